@@ -1,0 +1,1 @@
+"""The bundled Hydra configs, installed as ``simstudy.conf``."""

@@ -1,0 +1,2 @@
+name: dask
+address: null  # the scheduler, as tcp://HOST:PORT

@@ -1,0 +1,79 @@
+"""The comparison with published figures that a study's ``published`` key asks for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from simstudy.contract import InputError, nearest
+from simstudy.measures.catalogue import MEASURES
+from simstudy.measures.published import PublishedFigures, compare, read_published
+from simstudy.measures.summary import SUMMARY_COLUMNS
+from simstudy.report.layout import Table
+from simstudy.report.published import published_tables, verdict
+from simstudy.store.parquet import column_names
+from simstudy.study.model import Study
+from simstudy.study.values import label
+from simstudy.tables import read_table, write_table
+
+
+@dataclass(frozen=True)
+class Comparison:
+    figures: pd.DataFrame  # a row for each published figure that lies inside the run
+    skipped: int  # published rows that do not
+
+    @property
+    def agrees(self) -> bool:
+        """Whether every figure agrees, or is marked as an erratum."""
+        return self.figures.empty or bool((self.figures["agrees"] | self.figures["erratum"]).all())
+
+    def tables(self) -> list[Table]:
+        return [] if self.figures.empty else published_tables(self.figures)
+
+    def verdict(self) -> list[str]:
+        if self.figures.empty:
+            return [f"All {self.skipped} published rows lie outside this run, so none is compared."]
+        return verdict(self.figures, self.skipped)
+
+    def write(self, form: str = "text") -> str:
+        if form in ("csv", "json"):
+            return write_table(self.figures, form)
+        prefix = "% " if form == "latex" else ""
+        return "\n".join(
+            [
+                *(table.write(form) for table in self.tables()),
+                *(f"{prefix}{line}\n" for line in self.verdict()),
+            ]
+        )
+
+    def __repr__(self) -> str:
+        return self.write()
+
+
+class Publication:
+    """Read before the run, so that a mistake in the file costs no work."""
+
+    def __init__(self, study: Study) -> None:
+        assert study.settings.published
+        self.settings, columns = study.settings.published, column_names(study.design, SUMMARY_COLUMNS)
+        figures = read_published(read_table(self.settings.file), columns, Path(self.settings.file).name)
+        for names, known in ((self.settings.parameters, columns), (self.settings.tolerance, MEASURES)):
+            for name in names.keys() - known.keys():
+                raise InputError(
+                    f"published names '{name}', which the study does not have. {nearest(name, known)}"
+                )
+        pinned = {columns[name]: value for name, value in self.settings.parameters.items()}
+        pinned = {
+            name: label(value) if value is not None else None
+            for name, value in pinned.items()
+            if name not in figures.parameters
+        }
+        self.figures = PublishedFigures(
+            figures.rows.assign(**pinned), [*figures.parameters, *pinned], figures.measures
+        )
+
+    def compare(self, summary: pd.DataFrame) -> Comparison:
+        figures = compare(summary, self.figures, self.settings.tolerance)
+        return Comparison(
+            figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique())
+        )

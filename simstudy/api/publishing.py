@@ -1,0 +1,55 @@
+"""From the journal to the two tables that users read."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+import pandas as pd
+import pyarrow as pa
+
+from simstudy.contract import InputError, nearest
+from simstudy.measures.summary import summarize_groups
+from simstudy.store.folder import Folder
+from simstudy.store.journal import Journal
+from simstudy.store.manifest import Manifest
+from simstudy.store.parquet import EstimatesWriter, Layout
+from simstudy.store.rows import Rows
+
+_INCIDENTS_KEPT = 200
+
+
+def tabulate(
+    journal: Journal,
+    manifest: Manifest,
+    replications: dict[int, int],
+    write: Callable[[pa.Table], None] | None = None,
+) -> tuple[Manifest, pd.DataFrame]:
+    """The manifest with its tallies, and the summary. One batch of cells is in memory at a time."""
+    design = manifest.design
+    rows, layout = Rows(journal, design, replications), Layout(design, manifest.columns)
+    parts = []
+    for batch in rows.batches():
+        measures = summarize_groups(batch.counts, batch.columns, design.level)
+        parts.append(pd.concat([layout.keys(batch).to_pandas(), pd.DataFrame(measures)], axis="columns"))
+        for table in layout.tables(batch) if write else ():
+            write(table)  # type: ignore[misc]
+        del batch
+    if not rows.fits:
+        raise InputError("The run has no finished replications yet.")
+    for name in design.estimands or ():
+        if name not in rows.estimands and not (parts and name in set(parts[0]["estimand"])):
+            raise InputError(
+                f"estimands names '{name}', which no estimator returned. {nearest(name, rows.estimands)}"
+            )
+    incidents = sorted(rows.incidents.values(), key=lambda incident: -incident.fits)[:_INCIDENTS_KEPT]
+    tallied = replace(manifest, fits=dict(rows.fits), seconds=dict(rows.seconds), incidents=incidents)
+    return tallied, pd.concat(parts, ignore_index=True)
+
+
+def publish(folder: Folder, journal: Journal, manifest: Manifest, replications: dict[int, int]) -> None:
+    """Write both parquet files, and only then mark the run complete."""
+    with folder.replacing(folder.estimates) as draft, contextlib.closing(EstimatesWriter(draft)) as writer:
+        manifest, summary = tabulate(journal, manifest, replications, writer.write)
+    with folder.replacing(folder.summary) as draft:
+        summary.to_parquet(draft, index=False)
+    folder.write_text(folder.manifest, replace(manifest, status="complete").to_text())

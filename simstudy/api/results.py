@@ -1,0 +1,127 @@
+"""The results of a run, in memory or on disk. Opening them runs none of the study's code."""
+
+import os
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from simstudy.api.comparison import Comparison
+from simstudy.api.publishing import tabulate
+from simstudy.api.schedule import Schedule, share_of
+from simstudy.contract import InputError
+from simstudy.report.layout import overview
+from simstudy.store.folder import Folder
+from simstudy.store.journal import Journal
+from simstudy.store.manifest import Manifest
+from simstudy.store.parquet import Layout, decode_text
+from simstudy.store.rows import Rows
+from simstudy.study.model import Study
+
+
+class Results:
+    """Made by :func:`simstudy.run` and :func:`simstudy.load`."""
+
+    def __init__(
+        self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None
+    ) -> None:
+        self.manifest = manifest
+        self._summary, self._rows, self._folder = summary, rows, folder
+        self._study: Study | None = None
+        self.comparison: Comparison | None = None  # from a run whose study names published figures
+
+    @property
+    def path(self) -> Path | None:
+        return self._folder.path if self._folder else None
+
+    @property
+    def complete(self) -> bool:
+        """False for a run that was stopped: its tables hold the replications that it finished."""
+        return self.manifest.complete
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each cell, replication, estimator and estimand."""
+        if self._rows is None:
+            return pd.read_parquet(self._unchanged().estimates)
+        layout = Layout(self.manifest.design, self.manifest.columns)
+        tables = [decode_text(table) for batch in self._rows.batches() for table in layout.tables(batch)]
+        return pa.concat_tables(tables).to_pandas()
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each cell, estimator and estimand."""
+        return self._summary.copy()
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """Failed fits by estimator and cause, each with the first replication that met it."""
+        return self._incidents(failed=True)
+
+    @property
+    def warnings(self) -> pd.DataFrame:
+        """Fits that succeeded with warnings, laid out as :attr:`failures`."""
+        return self._incidents(failed=False).drop(columns=["status", "traceback"])
+
+    def __repr__(self) -> str:
+        return overview(self._summary).write()
+
+    def _incidents(self, failed: bool) -> pd.DataFrame:
+        rows: list[dict[str, Any]] = [
+            {**vars(incident), "cell": self.manifest.design.cells[incident.cell]}
+            for incident in self.manifest.incidents
+            if (incident.status != "ok") == failed
+        ]
+        return pd.DataFrame(
+            rows, columns=["estimator", "status", "fits", "message", "cell", "replication", "traceback"]
+        )
+
+    def _unchanged(self) -> Folder:
+        """The folder, unless another run has written to it since these results were opened."""
+        assert self._folder
+        now = self._folder.read_manifest()
+        if not (now.complete and now.design.gives_same_rows(self.manifest.design)):
+            raise InputError(f"Another run has since written to {self._folder.shown}. Run this study again.")
+        return self._folder
+
+
+def load(path: str | os.PathLike[str]) -> Results:
+    """The results that a run wrote to a folder."""
+    folder = Folder(path)
+    manifest = folder.read_manifest()
+    if manifest.complete:
+        if not (folder.summary.exists() and folder.estimates.exists()):
+            raise InputError(f"{folder.shown} has lost a parquet file. Running the study again restores it.")
+        return Results(manifest, pd.read_parquet(folder.summary), None, folder)
+    with folder.guard():
+        journal = Journal(folder.journal_path())
+        if manifest.shards:
+            refuse_missing_shards(journal, manifest)
+    counts = dict.fromkeys(range(len(manifest.design.cells)), manifest.design.replications)
+    results = from_journal(journal, manifest, counts, folder)
+    warnings.warn(
+        f"The run in {folder.shown} is incomplete: the replications column counts what it has finished.",
+        stacklevel=2,
+    )
+    return results
+
+
+def from_journal(
+    journal: Journal, manifest: Manifest, counts: dict[int, int], folder: Folder | None = None
+) -> Results:
+    return Results(*tabulate(journal, manifest, counts), Rows(journal, manifest.design, counts), folder)
+
+
+def missing_shards(journal: Journal, manifest: Manifest) -> list[str]:
+    design, count = manifest.design, manifest.shards or 1
+    shards = [(number, count) for number in range(1, count + 1)]
+    return [
+        "{}/{}".format(*s) for s in shards if not Schedule(journal, design, share_of(design, s)).is_done()
+    ]
+
+
+def refuse_missing_shards(journal: Journal, manifest: Manifest) -> None:
+    if missing := missing_shards(journal, manifest):
+        raise InputError(f"The run is incomplete. Missing or unfinished: shard {', '.join(missing)}.")

@@ -1,0 +1,137 @@
+"""All that a scenario or an estimator has to know."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import numpy as np
+
+ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value")
+
+
+@dataclass(slots=True)
+class Sample:
+    """One simulated data set, and the true value of each estimand in it."""
+
+    data: Any
+    truth: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Estimate:
+    """One estimand's estimate. Only ``value`` is required; a non-finite one is a failed fit.
+
+    ``two_rays`` marks a confidence set that is everything outside the two limits.
+    ``failure`` says why this one estimand has no value. In the block form every field may be
+    an array with an entry for each replication, and ``failure`` maps positions to errors.
+    """
+
+    value: Any
+    se: Any = None
+    df: Any = None
+    lower: Any = None
+    upper: Any = None
+    p_value: Any = None
+    _: KW_ONLY
+    two_rays: Any = False
+    failure: Any = None
+
+
+class InputError(ValueError):
+    """A mistake in a study, a command or a file. Its message is shown without a traceback."""
+
+
+class FitError(Exception):
+    """This data set has no estimate, for the reason given."""
+
+
+class NotConverged(FitError):
+    """The fit did not converge."""
+
+
+def nearest(name: object, valid: Iterable[object]) -> str:
+    """The sentence that ends an error about an unknown name."""
+    names = {str(known).lower(): str(known) for known in valid}
+    if not names:
+        return "There are none to choose from."
+    if close := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"Did you mean '{names[close[0]]}'?"
+    return f"Choose from: {', '.join(list(names.values())[:25])}{', ...' if len(names) > 25 else ''}."
+
+
+def block_scenario(function: Callable[..., Sample] | None = None, *, threads: bool = False) -> Any:
+    """Mark a scenario that draws a block of replications in one call.
+
+    It takes a list of generators, one for each replication. Its data is an array, or a mapping
+    of arrays, with one replication in each row. The result is an ordinary scenario, which draws
+    a block of one. ``threads=True`` promises that it releases the GIL, cannot crash, and leaves
+    global state (random, warnings) alone, so that it needs no process of its own.
+    """
+    if function is None:
+        return functools.partial(block_scenario, threads=threads)
+
+    @functools.wraps(function)
+    def draw_one(rng: np.random.Generator, *args: Any, **parameters: Any) -> Sample:
+        block = function([rng], *args, **parameters)
+        truth = {name: float(np.ravel(value)[0]) for name, value in block.truth.items()}
+        return Sample(one_data_set(block.data, 0), truth)
+
+    return _with_block(draw_one, function, threads)
+
+
+def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool = False) -> Any:
+    """Mark an estimator that fits a block of replications in one call.
+
+    Its data is as :func:`block_scenario` draws it, and ``rng`` is a list. The result is an
+    ordinary estimator, which fits a block of one and raises if no estimand has a value.
+    """
+    if function is None:
+        return functools.partial(block_estimator, threads=threads)
+
+    @functools.wraps(function)
+    def fit_one(data: Any, *args: Any, **options: Any) -> Any:
+        if "rng" in options:
+            options["rng"] = [options["rng"]]
+        block = function(stack_data_sets([data]), *args, **options)
+        if not isinstance(block, Mapping):
+            return _only_estimate(block)
+        fit = {estimand: _only_estimate(estimate) for estimand, estimate in block.items()}
+        if fit and all(estimate.failure for estimate in fit.values()):
+            raise next(iter(fit.values())).failure
+        return fit
+
+    return _with_block(fit_one, function, threads)
+
+
+def stack_data_sets(data_sets: list[Any]) -> Any:
+    """Data sets of one shape as a block: each column gains a first axis of replications."""
+    first = data_sets[0]
+    if not hasattr(first, "keys"):
+        return np.array(data_sets)
+    return {name: np.array([np.asarray(data[name]) for data in data_sets]) for name in first}
+
+
+def one_data_set(block: Any, position: int) -> Any:
+    """The data set at one position of a block."""
+    if isinstance(block, Mapping):
+        return {name: column[position] for name, column in block.items()}
+    return block[position]
+
+
+def _with_block(single: Any, block: Callable[..., Any], threads: bool) -> Any:
+    single.block, single.threads = block, threads
+    return single
+
+
+def _only_estimate(block: Any) -> Estimate:
+    block = block if isinstance(block, Estimate) else Estimate(block)
+    fields = (getattr(block, name) for name in ESTIMATE_FIELDS)
+    return Estimate(
+        *(None if values is None else float(np.ravel(values)[0]) for values in fields),
+        two_rays=bool(np.any(block.two_rays)),
+        failure=(block.failure or {}).get(0),
+    )

@@ -1,0 +1,1 @@
+"""Random streams, blocks of replications, workers and back ends. Knows no method."""

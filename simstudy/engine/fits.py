@@ -1,0 +1,126 @@
+"""The results of one estimator on consecutive replications of one cell."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column = NDArray[np.float64]
+
+OK = "ok"
+ERROR = "error"
+NON_FINITE = "non_finite"
+NOT_CONVERGED = "not_converged"
+MISSING = "missing"
+TIMEOUT = "timeout"
+CRASHED = "crashed"
+SCENARIO_ERROR = "scenario_error"
+
+FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
+_RECENT = 20  # outcomes searched for a match; join() removes any repeats that this lets through
+WHOLE_FIT = ("", "outcome of the fit")
+
+
+class Outcome(NamedTuple):
+    status: str
+    message: str = ""  # for a fit that is ok, its warnings
+
+    @property
+    def cause(self) -> str:
+        """The same for failures that differ only in the numbers that their messages quote."""
+        return f"{self.status}: " + re.sub(r"-?\b\d[\d.]*(e[-+]?\d+)?", "#", self.message)
+
+
+SUCCESS = Outcome(OK)
+
+
+@dataclass
+class Fits:
+    """Columns are keyed by (estimand, field). One that is absent is all NaN.
+
+    The fields are FIELDS, "truth" and "outcome". An outcome is a position in ``outcomes``, or NaN
+    where the fit did not return the estimand. WHOLE_FIT holds what befell the call as a whole.
+    """
+
+    start: int  # counting from 0
+    stop: int
+    columns: dict[tuple[str, str], Column] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=lambda: [SUCCESS])
+    tracebacks: dict[str, str] = field(default_factory=dict)  # the first of each cause
+    seconds: float = 0.0
+    breach: bool = False  # the code broke the contract, as against failing on its data
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def column(self, key: tuple[str, str]) -> Column:
+        """A column to write to."""
+        if key not in self.columns:
+            self.columns[key] = np.full(len(self), np.nan)
+        elif not self.columns[key].flags.writeable:
+            self.columns[key] = self.columns[key].copy()
+        return self.columns[key]
+
+    def code(self, outcome: Outcome) -> int:
+        if outcome not in self.outcomes[-_RECENT:]:
+            self.outcomes.append(outcome)
+        return self.outcomes.index(outcome, -_RECENT)
+
+    def estimands(self, having: str = "outcome") -> list[str]:
+        return [estimand for estimand, name in self.columns if name == having]
+
+    def with_status(self, status: str) -> NDArray[np.bool_]:
+        """Which fits as a whole have this status."""
+        codes = [code for code, outcome in enumerate(self.outcomes) if outcome.status == status]
+        return np.isin(self.columns[WHOLE_FIT], codes)
+
+    def any_success(self) -> bool:
+        succeeded = self.with_status(OK)
+        return any((succeeded & (self.columns[name, "outcome"] == 0)).any() for name in self.estimands())
+
+
+def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
+    """The pieces laid over one range, later ones on top. What none covers stays NaN."""
+    whole, codes, reached = Fits(start, stop), {SUCCESS: 0}, start
+    covered = np.zeros(stop - start, bool)
+    for piece in pieces:
+        first, last = max(piece.start, start), min(piece.stop, stop)
+        if first >= last:
+            continue
+        source, target = slice(first - piece.start, last - piece.start), slice(first - start, last - start)
+        recode = np.array([*(codes.setdefault(outcome, len(codes)) for outcome in piece.outcomes), np.nan])
+        for key in whole.columns.keys() - piece.columns.keys():
+            whole.column(key)[target] = np.nan
+        for key, column in piece.columns.items():
+            values = column[source]
+            if key[1].startswith("outcome") and len(piece.outcomes) > 1:
+                values = recode[np.nan_to_num(values, nan=-1).astype(np.intp)]
+            if is_repeated(values) and first == reached == start:
+                whole.columns[key] = repeated(values[0], len(whole))
+            elif not (is_repeated(values) and _repeats(whole.columns.get(key), values[0])):
+                whole.column(key)[target] = values
+        covered[target], reached = True, max(reached, last)
+        whole.tracebacks = piece.tracebacks | whole.tracebacks
+        whole.seconds += piece.seconds * (last - first) / len(piece)
+        whole.breach |= piece.breach
+    if not covered.all():
+        for key in {WHOLE_FIT, *whole.columns}:
+            whole.column(key)[~covered] = np.nan
+    whole.outcomes = list(codes)
+    return whole
+
+
+def repeated(value: Any, count: int) -> Any:
+    """A constant column that takes no memory."""
+    return np.broadcast_to(value, (count,))
+
+
+def is_repeated(column: Column) -> bool:
+    return column.strides == (0,)
+
+
+def _repeats(column: Column | None, value: float) -> bool:
+    return column is not None and is_repeated(column) and column[0] == value

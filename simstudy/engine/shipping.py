@@ -1,0 +1,109 @@
+"""A study, packed for a worker.
+
+The user's own modules go by value, so a worker runs exactly the code that was fingerprinted, even
+if the files are edited during the run.
+"""
+
+import io
+import pickle
+import random
+import sys
+import uuid
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from simstudy.contract import InputError
+from simstudy.engine.ambient import global_generators
+from simstudy.study.model import Program, Study
+
+_UNPICKLABLE = (pickle.PicklingError, TypeError, ValueError, AttributeError)
+
+
+@dataclass
+class Shipment:
+    pickled: bytes
+    blas_threads: int
+    timeout: float | None
+    # For a worker that shares no disk: the user's sources, and the files that parameters name.
+    sources: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@dataclass
+class Contents:
+    program: Program
+    warning_filters: list[Any]
+    numpy_errors: Any
+    generators: list[Any] = field(default_factory=list)  # that the user's code holds
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Notes the random generators that it meets, and keeps the global ones global."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.generators: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.random.RandomState | np.random.BitGenerator | random.Random):
+            for position, generator in enumerate(global_generators()):
+                if value is generator:
+                    return _global_generator, (position,)
+            self.generators.append(value)
+        return super().reducer_override(value)
+
+
+def pack(study: Study) -> Shipment:
+    filters = [entry for entry in warnings.filters if entry[0] in ("error", "ignore")]
+    contents = Contents(study.program, filters, np.geterr())
+    try:
+        pickled = _pickle(contents, study.modules)
+    except _UNPICKLABLE:
+        # A module holds something like a lock or a connection, so each worker imports its own.
+        try:
+            pickled = _pickle(contents, [])
+        except _UNPICKLABLE as error:
+            raise InputError(f"The study cannot be sent to a worker: {error}.") from None
+    return Shipment(pickled, study.settings.blas_threads, study.settings.timeout)
+
+
+def unpack(shipment: Shipment) -> Contents:
+    reader = pickle.Unpickler(io.BytesIO(shipment.pickled))
+    contents: Contents = reader.load()
+    contents.generators = reader.load()
+    return contents
+
+
+def pack_if_small(value: Any, limit: int) -> bytes | None:
+    """A prepared value for other workers to use, or None if each had better prepare its own."""
+    file = io.BytesIO()
+    try:
+        _Pickler(file).dump(value)
+    except _UNPICKLABLE:
+        return None
+    return file.getvalue() if file.tell() <= limit else None
+
+
+def _pickle(contents: Contents, modules: Sequence[str]) -> bytes:
+    by_value = [name for name in modules if name not in cloudpickle.list_registry_pickle_by_value()]
+    for name in by_value:
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+    try:
+        file = io.BytesIO()
+        pickler = _Pickler(file)
+        pickler.dump(contents)
+        pickler.dump(list(pickler.generators))  # one pickler, so these stay the very same objects
+        return file.getvalue()
+    finally:
+        for name in by_value:
+            cloudpickle.unregister_pickle_by_value(sys.modules[name])
+
+
+def _global_generator(position: int) -> Any:
+    return global_generators()[position]

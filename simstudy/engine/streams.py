@@ -1,0 +1,41 @@
+"""A random stream for each replication, which depends on its key and its number alone.
+
+Philox, a counter-based generator, turns (key, replication) into 256 bits in constant time.
+They seed an SFC64, which draws faster.
+"""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.typing import NDArray
+
+Seeds = NDArray[np.uint64]
+
+
+def seeds(stream: str, purpose: str, start: int, stop: int) -> Seeds:
+    """A row of four words for each replication from ``start`` to ``stop`` − 1."""
+    key = int.from_bytes(hashlib.sha256(f"{stream}/{purpose}".encode()).digest()[:16], "little")
+    return np.random.Philox(key=key, counter=start).random_raw(4 * (stop - start)).reshape(-1, 4)
+
+
+def generator(words: Seeds) -> np.random.Generator:
+    return np.random.Generator(np.random.SFC64(_Seed(words)))  # type: ignore[arg-type]
+
+
+class _Seed(ISpawnableSeedSequence):
+    """Words that are already well mixed. NumPy's SeedSequence would take 10 µs to mix them again."""
+
+    def __init__(self, words: Seeds) -> None:
+        self.words = words
+        self.parent: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        if dtype is np.uint64 and n_words <= len(self.words):
+            return self.words[:n_words]
+        return np.random.SeedSequence(self.words.tolist()).generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        self.parent = self.parent or np.random.SeedSequence(self.words.tolist())
+        return self.parent.spawn(n_children)

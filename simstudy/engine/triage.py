@@ -1,0 +1,70 @@
+"""Watches failures as they come in: reports each new cause, and stops a run that is hopeless."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+
+from simstudy.contract import InputError
+from simstudy.engine.blocks import Block, BlockResult
+from simstudy.engine.fits import OK, SCENARIO_ERROR, Fits, Outcome
+from simstudy.study.design import Design
+
+FAILURES_BEFORE_STOPPING = 50
+_CAUSES_REPORTED = 5  # for each estimator, while the run goes on
+
+
+class RunStopped(InputError):
+    """An estimator, or the scenario, has failed every time."""
+
+    def __init__(self, message: str, estimator: str, traceback: str) -> None:
+        super().__init__(f"{message}\n\n{traceback}".rstrip())
+        self.estimator = estimator
+
+
+class Triage:
+    def __init__(self, design: Design, proven: Iterable[str], say: Callable[[str], None]) -> None:
+        self.design, self.say = design, say
+        self.unproven = set(design.estimator_keys) - set(proven)
+        self.failures: Counter[str] = Counter()
+        self.planned: Counter[str] = Counter()
+        self.untried: dict[str, set[int]] = defaultdict(set)
+        self.causes: dict[str, dict[str, tuple[Outcome, str]]] = defaultdict(dict)
+
+    def expect(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            for label in self.unproven.intersection(block.estimators):
+                self.planned[label] += block.stop - block.start
+                self.untried[label].add(block.cell)
+
+    def examine(self, result: BlockResult) -> None:
+        for label, fits in result.fits.items():
+            self._report_new_causes(label, fits, result.block.cell)
+            if label in self.unproven and fits.any_success():
+                self.unproven = self.unproven - {label}  # a new set: the planner reads it on another thread
+            elif label in self.unproven:
+                self.failures[label] += len(fits)
+                self.untried[label].discard(result.block.cell)
+                self._stop_if_hopeless(label, fits.breach)
+
+    def _report_new_causes(self, label: str, fits: Fits, cell: int) -> None:
+        for outcome in fits.outcomes:
+            who = "the scenario" if outcome.status == SCENARIO_ERROR else label
+            known = self.causes[who]
+            if outcome.status != OK and len(known) < _CAUSES_REPORTED and outcome.cause not in known:
+                known[outcome.cause] = outcome, fits.tracebacks.get(outcome.cause, "")
+                self.say(f"New failure in {who} ({self.design.describe_cell(cell)}): {outcome.message}")
+
+    def _stop_if_hopeless(self, label: str, breach: bool) -> None:
+        # One cell may be beyond an estimator, so every cell gets its turn first. A run too small to
+        # be worth stopping finishes, with its failures as rows.
+        enough = (
+            self.failures[label] >= FAILURES_BEFORE_STOPPING
+            and self.planned[label] > FAILURES_BEFORE_STOPPING
+        )
+        finished = self.failures[label] == self.planned[label]
+        if self.untried[label] or not (enough or (breach and finished)):
+            return
+        who = "the scenario" if self.causes["the scenario"] and not self.causes[label] else label
+        empty = Outcome(OK, "it returned no estimate"), ""
+        outcome, traceback = next(iter(self.causes[who].values()), empty)
+        message = f"Stopped: {who} failed in all {self.failures[label]} of its first replications: {outcome.message}"
+        raise RunStopped(message, label, traceback)

@@ -1,0 +1,1 @@
+"""A table of estimates becomes a table of measures. Pure functions; knows no engine."""

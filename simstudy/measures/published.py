@@ -1,0 +1,129 @@
+"""A run's measures against the figures that a paper printed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError, nearest
+from simstudy.measures.catalogue import MEASURES
+from simstudy.tables import flags, match_columns, numbers
+
+MONTE_CARLO_SES = 3.5
+_REQUIRED = ("estimator", "estimand", "replications", "digits")
+_OPTIONAL = ("table", "compare_with", "erratum", "note")
+_SHARES = {"coverage"}
+
+
+@dataclass(frozen=True)
+class PublishedFigures:
+    rows: pd.DataFrame  # labelled by their line in the file
+    parameters: list[str]
+    measures: list[str]
+
+
+def read_published(table: pd.DataFrame, parameters: Mapping[str, str], source: str) -> PublishedFigures:
+    """``parameters`` maps each of the scenario's parameters to its column in the summary."""
+    known = [*_REQUIRED, *_OPTIONAL, *parameters.values(), *MEASURES]
+    table = match_columns(table, known).rename(
+        columns={k: v for k, v in parameters.items() if k not in known}
+    )
+    for name in table.columns:
+        if name not in known:
+            raise InputError(
+                f"{source} has a column '{name}' that is no parameter or measure. {nearest(name, known)}"
+            )
+    for name in _REQUIRED:
+        if name not in table:
+            raise InputError(f"{source} needs a column '{name}'.")
+        if table[name].isna().any():
+            raise InputError(f"{source}, row {table[name].isna().idxmax()}: '{name}' is empty.")
+    measures = [name for name in table.columns if name in MEASURES]
+    if not measures:
+        raise InputError(f"{source} has no column of measures, such as bias or coverage.")
+    rows = table.assign(**{name: numbers(table, name) for name in (*measures, "replications", "digits")})
+    rows["erratum"] = flags(table, "erratum") if "erratum" in table else False
+    for name in ("estimator", "estimand", "table", "note", "compare_with"):
+        rows[name] = table[name].map(_text) if name in table else ""
+    rows["compare_with"] = rows["compare_with"].where(rows["compare_with"] != "", rows["estimator"])
+    return PublishedFigures(rows, [name for name in table.columns if name in parameters.values()], measures)
+
+
+def compare(
+    summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapping[str, float]
+) -> pd.DataFrame:
+    """A row for each published figure that lies inside the run.
+
+    It agrees when it is within rounding plus 3.5 Monte Carlo SEs of the two runs combined, or
+    within its measure's fixed tolerance.
+    """
+    keys = [*published.parameters, "estimator", "estimand"]
+    ours: dict[tuple[Any, ...], list[dict[Any, Any]]] = {}
+    for row in summary.to_dict("records"):
+        ours.setdefault(tuple(_key(row[name]) for name in keys), []).append(row)
+
+    def find(row: Mapping[Any, Any], estimator: str) -> list[dict[Any, Any]]:
+        return ours.get(tuple(_key({**row, "estimator": estimator}[name]) for name in keys), [])
+
+    figures = []
+    for line, row in published.rows.to_dict("index").items():
+        matches = find(row, row["compare_with"])
+        if len(matches) > 1:
+            free = next(name for name in summary if _key(matches[0][name]) != _key(matches[1][name]))
+            raise InputError(f"Published row {line} matches several cells. Give the file a column '{free}'.")
+        named = next(iter(find(row, row["estimator"])), {})
+        for match, measure in ((match, measure) for match in matches for measure in published.measures):
+            if np.isnan(row[measure]):
+                continue
+            tolerance = tolerances.get(measure) or _tolerance(row, match, measure)
+            figures.append(
+                {
+                    "row": line,
+                    "table": row["table"],
+                    **{name: match[name] for name in published.parameters},
+                    **{
+                        name: row[name]
+                        for name in ("estimator", "estimand", "compare_with", "erratum", "note")
+                    },
+                    "digits": int(row["digits"]),
+                    "measure": measure,
+                    "published": row[measure],
+                    "value": match[measure],
+                    "mcse": match[f"{measure}_mcse"],
+                    "tolerance": tolerance,
+                    "agrees": bool(abs(match[measure] - row[measure]) <= tolerance),
+                    "replications": match["replications"],
+                    "failures": match["failures"],
+                    # Where another estimator stands in, the one that the paper names is shown too.
+                    "named_value": named.get(measure, np.nan),
+                    "named_mcse": named.get(f"{measure}_mcse", np.nan),
+                }
+            )
+    return pd.DataFrame(figures)
+
+
+def _tolerance(row: Mapping[Any, Any], ours: Mapping[Any, Any], measure: str) -> float:
+    used, theirs = max(ours["replications"] - ours["failures"], 1), row["replications"]
+    # The published run's MCSE is ours, scaled to its number of replications.
+    variance = ours[f"{measure}_mcse"] ** 2 * used
+    if measure in _SHARES and variance == 0:  # a share of 0 or 1 has an error all the same
+        pooled = np.clip((ours[measure] * used + row[measure] * theirs) / (used + theirs), 0, 1)
+        variance = pooled * (1 - pooled)
+    return float(0.5 * 10.0 ** -row["digits"] + MONTE_CARLO_SES * np.sqrt(variance * (1 / used + 1 / theirs)))
+
+
+def _text(value: Any) -> str:
+    return "" if pd.isna(value) else f"{value:g}" if isinstance(value, float) else str(value).strip()
+
+
+def _key(value: Any) -> Any:
+    """Equal for a value in the summary and the same value as a file spells it."""
+    if pd.isna(value):
+        return None
+    text = str(value).strip().lower()
+    try:
+        return float(f"{float({'true': 1, 'yes': 1, 'false': 0, 'no': 0}.get(text, text)):.10g}")
+    except ValueError:
+        return text

@@ -1,0 +1,1 @@
+"""Compiled numerics that the packs share."""

@@ -1,0 +1,70 @@
+"""How the packs use numba."""
+
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+# Only compiled code can call an inner routine: the wrapper for Python is half the compile time.
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """An inner routine. It cannot allocate, and so pays for no reference counts on its slices."""
+    return numba.njit(_nrt=False, **_INNER)(function)
+
+
+def inline(function: Function) -> Function:
+    """A small kernel that is always merged into its caller, so that the caller's loop vectorises."""
+    return numba.njit(_nrt=False, forceinline=True, **_INNER)(function)
+
+
+def allocator(function: Function) -> Function:
+    """An inner routine that makes arrays."""
+    return numba.njit(_nrt=True, **_INNER)(function)
+
+
+def entry(function: Function) -> Function:
+    """A routine that Python calls. It releases the GIL, and its machine code is kept on disk."""
+    # numba names a cache file after the function, and notices edits to that function's file only.
+    function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)).parent)
+    return numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function)
+
+
+@functools.cache
+def _source_digest(pack: Path) -> str:
+    sources = sorted({*pack.glob("*.py"), *Path(__file__).parent.glob("*.py")})
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
+
+
+class _CompilationNotice(event.Listener):
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith("simstudy."):
+            self.given = True
+            print("Compiling the numerical kernels. Later runs reuse them.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        """The listener interface requires it; the end needs no notice."""
+
+
+event.register("numba:compile", _CompilationNotice())

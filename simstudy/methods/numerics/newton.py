@@ -1,0 +1,99 @@
+"""The one Newton loop."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.methods.numerics.compiled import Floats, allocator, kernel
+from simstudy.methods.numerics.linear import FULL_RANK, assign, cholesky, dot, solve
+
+# Converged: the next step would gain less than this in log-likelihood...
+GAIN_TOLERANCE = 1e-8
+# ...and is short. On the way to a maximum at infinity the gain vanishes but the steps do not.
+STEP_TOLERANCE = 1e-3
+# Shares of the missing information to subtract: 1 is Newton's step and 0 is the EM gradient step.
+_SHARES = (1.0, 0.95, 0.85, 0.6, 0.0)
+_MAX_HALVINGS = 30
+
+
+class Derivatives(NamedTuple):
+    """A log-likelihood's derivatives. Minus its Hessian is ``complete − missing`` (Louis 1982)."""
+
+    gradient: Floats
+    complete: Floats
+    missing: Floats  # stays zero for a model with no latent variable
+    factor: Floats  # Cholesky factor of the information that the last step used
+    step: Floats
+    origin: Floats
+    flatness: Floats  # (1,): the most that any step of the last climb was longer than EM's would be
+
+
+@allocator
+def new_derivatives(size: int) -> Derivatives:
+    square = np.zeros((3, size, size))
+    flat = np.zeros((3, size))
+    return Derivatives(flat[0], square[0], square[1], square[2], flat[1], flat[2], np.zeros(1))
+
+
+@kernel
+def ascent_step(at: Derivatives) -> float:
+    """Set ``at.step`` from the most Newton-like positive definite information, and return its share."""
+    size = len(at.step)
+    for share in _SHARES:
+        for j in range(size):
+            for k in range(j + 1):
+                at.factor[j, k] = at.complete[j, k] - share * at.missing[j, k]
+        if cholesky(at.factor, size) == FULL_RANK:
+            assign(at.step, at.gradient)
+            solve(at.factor, at.step)
+            return share
+    return math.nan
+
+
+@kernel
+def _flatness(at: Derivatives) -> float:
+    """The complete information over the observed, along the step."""
+    total = 0.0
+    for j in range(len(at.step)):
+        total += at.step[j] * (at.complete[j, j] * at.step[j] + 2.0 * dot(at.complete[j], at.step, j))
+    return total / dot(at.gradient, at.step, len(at.step))
+
+
+def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: int) -> Any:
+    """Compile Newton's method with step halving for one model.
+
+    ``evaluate(model, theta, derivatives)`` returns the log-likelihood and fills in the derivatives.
+    The result moves ``theta`` to a maximum and returns the log-likelihood there, or NaN if it did
+    not converge. Parameters must be on the scale of standardised columns.
+    """
+
+    @kernel
+    def maximise(model: Any, theta: Floats, at: Derivatives) -> float:
+        size = len(theta)
+        loglik, steps, halvings = -math.inf, 0, 0
+        at.flatness[0] = 1.0
+        while steps < max_steps and halvings < _MAX_HALVINGS:
+            reached = evaluate(model, theta, at)
+            if reached >= loglik - GAIN_TOLERANCE:
+                loglik, steps, halvings = reached, steps + 1, 0
+                share = ascent_step(at)
+                if math.isnan(share):
+                    break
+                at.flatness[0] = max(at.flatness[0], _flatness(at) if share == 1.0 else math.inf)
+                gain = dot(at.gradient, at.step, size) / 2
+                assign(at.origin, theta)
+                for j in range(size):
+                    theta[j] += at.step[j]
+                short = dot(at.step, at.step, size) < STEP_TOLERANCE**2
+                if share == 1.0 and gain < GAIN_TOLERANCE and short:
+                    return loglik + gain
+            else:
+                halvings += 1
+                at.flatness[0] = math.inf
+                for j in range(size):
+                    theta[j] = (theta[j] + at.origin[j]) / 2
+        return math.nan
+
+    return maximise

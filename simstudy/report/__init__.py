@@ -1,0 +1,1 @@
+"""A table of measures becomes laid-out tables, figures and HTML."""

@@ -1,0 +1,34 @@
+"""Numbers, with the digits that their Monte Carlo errors support."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+_MOST_DECIMALS = 8
+
+
+def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
+    """One count for a column: down to the first digit of its typical MCSE, or the second if that is a 1."""
+    errors = [mcse for mcse in mcses if 0 < mcse < math.inf]
+    sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
+    step = float(np.median(errors)) / 2 if errors else float(np.median(sizes or [1.0])) / 1000
+    return max(0, -math.floor(math.log10(step)))
+
+
+def rounded(value: float, decimals: int) -> str:
+    if math.isnan(value):
+        return ""
+    if decimals > _MOST_DECIMALS or abs(value) >= 1e9:
+        return f"{value:.2e}"
+    return f"{value:z.{decimals}f}"
+
+
+def with_mcse(value: float, mcse: float, decimals: int) -> str:
+    """``0.948 (0.007)``. An MCSE that would round to nothing gets the digit that it needs."""
+    if not math.isfinite(value):
+        return rounded(value, decimals)
+    if math.isnan(mcse):
+        return f"{rounded(value, decimals)} (?)"
+    needed = -math.floor(math.log10(mcse)) if 1e-12 * abs(value) < mcse < 0.5 * 10.0**-decimals else decimals
+    return f"{rounded(value, decimals)} ({rounded(mcse, needed)})"

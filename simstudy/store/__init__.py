@@ -1,0 +1,1 @@
+"""Parquet files, the manifest and the journal of finished work. Knows no statistics."""

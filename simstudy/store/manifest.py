@@ -1,0 +1,70 @@
+"""manifest.json: what a results folder holds, and what made it."""
+
+import json
+import platform
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from simstudy.contract import InputError
+from simstudy.store.rows import Incident
+from simstudy.study.design import Design
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Manifest:
+    design: Design
+    columns: dict[str, str]  # the column that holds each parameter
+    versions: dict[str, str]
+    status: str = "incomplete"
+    shards: int | None = None
+    fits: dict[str, int] = field(default_factory=dict)  # by estimator
+    seconds: dict[str, float] = field(default_factory=dict)
+    incidents: list[Incident] = field(default_factory=list)
+
+    @property
+    def complete(self) -> bool:
+        return self.status == "complete"
+
+    def to_text(self) -> str:
+        """JSON with a line for each top-level key, and the long design last."""
+        content = {
+            "format_version": FORMAT_VERSION,
+            **vars(self),
+            "incidents": list(map(vars, self.incidents)),
+        }
+        content["design"] = content.pop("design").to_json()
+        lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items())
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        if (version := content.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {version}, which needs a newer simstudy.")
+        content["incidents"] = [Incident(**incident) for incident in content["incidents"]]
+        return Manifest(**{**content, "design": Design.from_json(content["design"])})
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is not a simstudy manifest.") from None
+
+
+def library_versions(packages: Iterable[str]) -> dict[str, str]:
+    """The versions of Python, simstudy, NumPy and the libraries that a study's code uses."""
+    versions = {"python": platform.python_version()}
+    for package in sorted({"simstudy", "numpy", *packages} - sys.stdlib_module_names):
+        if version := getattr(sys.modules.get(package), "__version__", None) or _installed_version(package):
+            versions[package] = str(version)
+    return versions
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # the two names differ, as for scikit-learn; this is slower
+        return next(map(metadata.version, metadata.packages_distributions().get(package, ())), None)

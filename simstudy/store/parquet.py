@@ -1,0 +1,125 @@
+"""The layout of estimates.parquet, and the key columns that summary.parquet shares with it."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from simstudy.contract import InputError
+from simstudy.engine.fits import FIELDS, repeated
+from simstudy.store.rows import Batch
+from simstudy.study.design import Design
+from simstudy.study.values import identity, label
+
+NUMBERS = ("truth", *FIELDS)
+FIXED_COLUMNS = ("replication", "estimator", "estimand", *NUMBERS, "status", "message")
+_ROW_GROUP = 250_000
+
+
+def column_names(design: Design, reserved: Collection[str]) -> dict[str, str]:
+    """The column that holds each parameter."""
+    taken = {*FIXED_COLUMNS, *reserved}
+    return {name: f"scenario.{name}" if name in taken else name for name in design.parameters}
+
+
+class Layout:
+    def __init__(self, design: Design, columns: dict[str, str]) -> None:
+        cells = [design.fixed | cell for cell in design.cells]
+        self.cells = {
+            column: _parameter_column([cell[name] for cell in cells]) for name, column in columns.items()
+        }
+
+    def keys(self, batch: Batch) -> pa.Table:
+        """A row for each group: its parameters, estimator and estimand."""
+        cells, estimators, estimands = zip(*batch.groups, strict=True)
+        columns = {name: values.take(pa.array(cells)) for name, values in self.cells.items()}
+        return pa.table({**columns, "estimator": pa.array(estimators), "estimand": pa.array(estimands)})
+
+    def tables(self, batch: Batch) -> Iterator[pa.Table]:
+        """The batch's rows, a row group at a time. Text stays dictionary-encoded until it is read."""
+        keys, total = self.keys(batch), sum(batch.counts)
+        ends, outcomes = np.cumsum(batch.counts), list(batch.outcomes)
+        for start in range(0, total, _ROW_GROUP):
+            rows = slice(start, min(start + _ROW_GROUP, total))
+            counts = np.diff(np.clip(ends, rows.start, rows.stop), prepend=rows.start)
+            group = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
+            columns = {name: _expand(keys[name].combine_chunks(), group) for name in keys.column_names}
+            columns["replication"] = batch.columns["replication"][rows].astype(np.int64)
+            for name in NUMBERS:
+                columns[name] = np.ascontiguousarray(batch.columns.get(name, repeated(np.nan, total))[rows])
+            for position, name in enumerate(("status", "message")):
+                texts = pa.array([outcome[position] for outcome in outcomes])
+                columns[name] = _expand(texts, np.ascontiguousarray(batch.columns["outcome"][rows]))
+            yield pa.table({name: columns[name] for name in (*self.cells, *FIXED_COLUMNS)})
+
+
+class EstimatesWriter:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.writer: pq.ParquetWriter | None = None
+
+    def write(self, table: pa.Table) -> None:
+        if self.writer is None:
+            # Without Arrow's schema, text is read back as text and not as categories.
+            repetitive = [name for name in table.column_names if name not in ("estimate", "se")]
+            self.writer = pq.ParquetWriter(
+                self.path, table.schema, store_schema=False, use_dictionary=repetitive, write_statistics=False
+            )
+        self.writer.write_table(table)
+
+    def close(self) -> None:
+        if self.writer:
+            self.writer.close()
+
+
+def decode_text(table: pa.Table) -> pa.Table:
+    fields = [
+        field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
+        for field in table.schema
+    ]
+    return table.cast(pa.schema(fields))
+
+
+def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
+    """The numeric columns of estimates.parquet, in consecutive parts of the given sizes."""
+    with pq.ParquetFile(path) as file:
+        if file.metadata.num_rows != sum(sizes):
+            raise InputError(f"{path} does not have the rows that its summary counts. Run the study again.")
+        batches, held = file.iter_batches(columns=["replication", *NUMBERS]), None
+        for size in sizes:
+            columns: dict[str, Any] = {}
+            filled = 0
+            while filled < size:
+                held = held if held is not None and len(held) else next(batches)
+                part, held = held.slice(0, size - filled), held.slice(size - filled)
+                for name in part.column_names:
+                    values = part[name].to_numpy(zero_copy_only=False)
+                    if name not in columns and not np.isnan(values).all():
+                        columns[name] = np.full(size, 0 if name == "replication" else np.nan)
+                    if name in columns:
+                        columns[name][filled : filled + len(part)] = values
+                filled += len(part)
+            yield columns
+
+
+def _expand(values: pa.Array, positions: Any) -> pa.Array:
+    if not pa.types.is_string(values.type):
+        return values.take(positions)
+    encoded = values.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(encoded.indices.take(positions), encoded.dictionary)
+
+
+def _parameter_column(values: list[Any]) -> pa.Array:
+    """Numbers, booleans and text keep their type. A list, a mapping or a mix of types becomes text."""
+    kinds = {type(value) for value in values} - {type(None)}
+    huge = any(type(value) is int and abs(value) >= 2**53 for value in values)
+    if not huge and (kinds <= {int, float} or kinds in ({bool}, {str})):
+        return pa.array(values, None if kinds else pa.float64())
+    texts = [None if value is None else label(value) for value in values]
+    if len(set(texts)) < len({identity(value) for value in values}):  # the text "1" beside the number 1
+        texts = [None if value is None else json.dumps(value) for value in values]
+    return pa.array(texts, pa.string())

@@ -1,0 +1,150 @@
+"""The journal's fits as the rows of a design: one for each cell, estimator, estimand and replication."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simstudy.engine.fits import FIELDS, MISSING, OK, SUCCESS, WHOLE_FIT, Fits, Outcome, is_repeated, repeated
+from simstudy.store.journal import Journal
+from simstudy.study.design import Design
+
+_BATCH_ROWS = 200_000
+_NOT_RETURNED = Outcome(MISSING, "the estimator did not return this estimand")
+
+
+@dataclass
+class Batch:
+    """The rows of whole cells. Those of each (cell, estimator, estimand) lie together, as a group."""
+
+    groups: list[tuple[int, str, str]] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+    # replication, truth, FIELDS and outcome, less any that is all NaN. A failure has no estimate.
+    columns: dict[str, Any] = field(default_factory=dict)
+    outcomes: dict[Outcome, int] = field(default_factory=lambda: {SUCCESS: 0})
+
+
+@dataclass
+class Incident:
+    """The fits of one estimator that failed, or warned, for one cause."""
+
+    estimator: str
+    status: str
+    message: str  # of the first
+    cell: int
+    replication: int
+    traceback: str
+    fits: int = 0
+
+
+class Rows:
+    """Reading the batches also tallies the incidents and the time."""
+
+    def __init__(self, journal: Journal, design: Design, replications: Mapping[int, int]) -> None:
+        self.journal, self.design, self.replications = journal, design, replications
+        self.incidents: dict[tuple[str, str], Incident] = {}
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.fits: Counter[str] = Counter()
+        self.estimands: dict[str, None] = {}  # all that were met, kept or not
+        self._returned_anywhere: dict[str, list[str]] = {}
+
+    def batches(self) -> Iterator[Batch]:
+        batch, parts, rows = Batch(), [], 0
+        for cell, count in self.replications.items():
+            for label in self.design.estimator_keys:
+                for estimand, columns in self._groups(cell, label, count, batch.outcomes):
+                    batch.groups.append((cell, label, estimand))
+                    batch.counts.append(len(columns["outcome"]))
+                    parts.append(columns)
+                    rows += batch.counts[-1]
+            if rows >= _BATCH_ROWS:
+                yield _concatenate(batch, parts)
+                batch, parts, rows = Batch(), [], 0
+        if rows:
+            yield _concatenate(batch, parts)
+
+    def _groups(
+        self, cell: int, label: str, count: int, codes: dict[Outcome, int]
+    ) -> Iterator[tuple[str, dict[str, Any]]]:
+        fits = self.journal.read(self.design, cell, label, count)
+        done = ~np.isnan(fits.columns[WHOLE_FIT])  # all, unless the run was stopped
+        if not done.any():
+            return
+        rows = slice(None) if done.all() else done
+        numbers = np.arange(1, count + 1, dtype=np.int32)[rows]
+        self.seconds[label] += fits.seconds
+        self.fits[label] += len(numbers)
+        estimands = fits.estimands() or self._elsewhere(label) or fits.estimands("truth") or [""]
+        self.estimands |= dict.fromkeys(estimands)
+        fits.outcomes.append(_NOT_RETURNED)
+        failed = np.array([outcome.status != OK for outcome in fits.outcomes])
+        met = []
+        for estimand in _in_order(estimands, fits, self.design.estimands):
+            keys = [(estimand, name) for name in ("truth", *FIELDS)]
+            columns = {key[1]: fits.columns[key][rows] for key in keys if key in fits.columns}
+            outcome = repeated(np.int32(0), len(numbers))
+            if len(fits.outcomes) > 2 or np.isnan(fits.columns.get((estimand, "outcome"), np.nan)).any():
+                met.append(local := _outcomes(fits, estimand, rows, failed))
+                columns |= {
+                    name: np.where(failed[local], np.nan, columns[name]) for name in FIELDS if name in columns
+                }
+                outcome = np.array(
+                    [codes.setdefault(known, len(codes)) for known in fits.outcomes], np.int32
+                )[local]
+            yield estimand, {"replication": numbers, "outcome": outcome, **columns}
+        if met:
+            self._tally(cell, label, fits, np.array(met), numbers)
+
+    def _elsewhere(self, label: str) -> list[str]:
+        if label not in self._returned_anywhere:
+            everywhere = (
+                self.journal.read(self.design, cell, label, n) for cell, n in self.replications.items()
+            )
+            self._returned_anywhere[label] = list(
+                {name: None for fits in everywhere for name in fits.estimands()}
+            )
+        return self._returned_anywhere[label]
+
+    def _tally(self, cell: int, label: str, fits: Fits, codes: Any, numbers: Any) -> None:
+        """``codes`` has a row for each estimand. A fit counts once for each outcome that it met."""
+        positions, columns = np.nonzero(codes.T)
+        pairs = np.unique(codes[columns, positions].astype(np.int64) * len(numbers) + positions)
+        for code, first, count in zip(
+            *np.unique(pairs // len(numbers), return_index=True, return_counts=True), strict=True
+        ):
+            outcome, number = fits.outcomes[code], int(numbers[pairs[first] % len(numbers)])
+            new = Incident(label, *outcome, cell, number, fits.tracebacks.get(outcome.cause, ""))
+            self.incidents.setdefault((label, outcome.cause), new).fits += int(count)
+
+
+def _in_order(estimands: list[str], fits: Fits, kept: list[str] | None) -> list[str]:
+    """Those asked for, or else as the estimator gave them."""
+    if kept is None:
+        return estimands
+    # An estimator that returns none of them only because it always failed still shows its failures.
+    return [name for name in kept if name in estimands] or ([] if fits.estimands() else kept)
+
+
+def _outcomes(fits: Fits, estimand: str, rows: Any, failed: Any) -> Any:
+    """Each row's outcome: the fit's failure, else the estimand's own, else the fit's warnings."""
+    whole = fits.columns[WHOLE_FIT][rows].astype(np.intp)
+    own = (
+        fits.column((estimand, "outcome"))[rows] if (estimand, "outcome") in fits.columns else whole * np.nan
+    )
+    own = np.nan_to_num(own, nan=len(fits.outcomes) - 1).astype(np.intp)
+    return np.where(failed[whole] | (own == 0), whole, own)
+
+
+def _concatenate(batch: Batch, parts: list[dict[str, Any]]) -> Batch:
+    for name in {name: None for part in parts for name in part}:
+        pieces = [part.pop(name, None) for part in parts]
+        if all(piece is not None and is_repeated(piece) and piece[0] == pieces[0][0] for piece in pieces):
+            batch.columns[name] = repeated(pieces[0][0], sum(batch.counts))
+        elif len(pieces) == 1:
+            batch.columns[name] = pieces[0]
+        else:
+            filled = zip(pieces, batch.counts, strict=True)
+            batch.columns[name] = np.concatenate([repeated(np.nan, n) if p is None else p for p, n in filled])
+    return batch

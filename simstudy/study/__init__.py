@@ -1,0 +1,1 @@
+"""A config or a Python call becomes one checked, immutable Study."""

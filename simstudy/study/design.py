@@ -1,0 +1,86 @@
+"""What a study computes, as plain data. Stored results are read from this, without any of its code."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides the rows of a scenario, an estimator or a cell."""
+
+    name: str  # as a user would say it: "estimator trimmed"
+    target: str = ""
+    code: dict[str, str] = field(default_factory=dict)  # a digest for each function, class and constant
+    files: dict[str, str] = field(default_factory=dict)  # a digest for each file that a value names
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def changes_since(self, earlier: "Recipe") -> list[str]:
+        """What differs, in words."""
+        changes = [f"the file {path} changed" for path in self.changed_files(earlier)]
+        for key in {**earlier.settings, **self.settings}:
+            before, now = earlier.settings.get(key, "its default"), self.settings.get(key, "its default")
+            if before != now:
+                changes.append(f"{key} went from {before} to {now}")
+        if self.target != earlier.target:
+            changes.append(f"it is now {self.target}, not {earlier.target}")
+        elif self.code != earlier.code:
+            shared = [
+                part for part in self.code if earlier.code.get(part, self.code[part]) != self.code[part]
+            ]
+            changes.append(f"the code changed ({', '.join((shared or list(self.code))[:5])})")
+        return changes
+
+    def changed_files(self, earlier: "Recipe") -> list[str]:
+        return [path for path, digest in self.files.items() if earlier.files.get(path, digest) != digest]
+
+    def outdates(self, earlier: "Recipe") -> bool:
+        """Whether ``earlier`` used code or a file that has since been edited."""
+        same_function = (self.name, self.target) == (earlier.name, earlier.target)
+        return bool(self.changed_files(earlier)) or (same_function and self.code != earlier.code)
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    description: str
+    parameters: list[str]  # every parameter of the scenario, in order
+    fixed: dict[str, Any]  # those that are the same in all cells
+    cells: list[dict[str, Any]]  # the others
+    # Stored rows are filed under three keys: the scenario's, the cell's and the estimator's.
+    scenario_key: str
+    cell_keys: list[str]
+    estimator_keys: dict[str, str]  # by label
+    recipes: dict[str, Recipe]  # by key; a cell has one only if it names a file
+    estimands: list[str] | None
+    replications: int
+    precision: dict[str, float]
+    seed: int
+    level: float
+    timeout: float | None
+
+    def describe_cell(self, cell: int) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.cells[cell].items()) or "the only cell"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "recipes": {key: vars(recipe) for key, recipe in self.recipes.items()}}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Design":
+        recipes = {key: Recipe(**recipe) for key, recipe in stored["recipes"].items()}
+        return cls(**{**stored, "recipes": recipes})
+
+    def gives_same_rows(self, other: "Design") -> bool:
+        return not self.differences(other)
+
+    def differences(self, other: "Design") -> list[str]:
+        """The parts of the design that make its rows differ from another's."""
+        parts = {
+            "scenario or seed": lambda design: design.scenario_key,
+            "cells": lambda design: (design.cell_keys, design.parameters),
+            "estimators": lambda design: list(design.estimator_keys.items()),
+            "estimands": lambda design: design.estimands,
+            "replications": lambda design: (design.replications, design.precision),
+            "level": lambda design: design.level,
+            "timeout": lambda design: design.timeout,
+        }
+        return [name for name, part in parts.items() if part(self) != part(other)]

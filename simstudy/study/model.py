@@ -1,0 +1,62 @@
+"""A checked study: the functions to call, and the values to call them with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from simstudy.study.design import Design
+from simstudy.study.settings import Settings
+
+
+@dataclass(frozen=True)
+class Step:
+    """The scenario, or the ``prepare`` function that runs before it."""
+
+    function: Callable[..., Any]
+    parameters: tuple[str, ...]  # the cell's parameters that it takes
+    takes_prepared: bool = False
+
+
+@dataclass(frozen=True)
+class Estimator:
+    label: str  # the name, with the options that the grid sweeps
+    name: str  # variants of one name share a random stream
+    function: Callable[..., Any]
+    options: dict[str, Any]
+    supplied: tuple[str, ...]  # which of rng, cell and level it takes
+
+
+@dataclass(frozen=True)
+class Cell:
+    parameters: dict[str, Any]
+    stream: str  # cells with the same stream draw the same random numbers
+
+
+@dataclass(frozen=True)
+class Program:
+    """The part of a study that a worker needs."""
+
+    scenario: Step
+    prepare: Step | None
+    estimators: dict[str, Estimator]  # by label
+    cells: list[Cell]
+    level: float
+    timeout: float | None
+
+    @property
+    def runs_on_threads(self) -> bool:
+        functions = [self.scenario.function, *(estimator.function for estimator in self.estimators.values())]
+        trusted = all(getattr(function, "threads", False) is True for function in functions)
+        return trusted and self.timeout is None
+
+
+@dataclass(frozen=True)
+class Study:
+    program: Program
+    design: Design
+    settings: Settings
+    config: dict[str, Any]  # resolved, for study.yaml
+    axes: dict[str, list[Any]]
+    modules: list[str]  # the user's own
+    files: list[str]  # that parameters and options name
+    libraries: list[str]

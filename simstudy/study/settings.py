@@ -1,0 +1,113 @@
+"""The keys of a study other than its scenario, estimators and cells."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+
+from annotated_types import Ge, Gt, Le, Lt
+
+from simstudy.contract import InputError, nearest
+from simstudy.study.signature import conform
+
+MAX_REPLICATIONS = 100_000_000
+STRUCTURE = ("scenario", "prepare", "estimators", "grid", "cells", "exclude")
+# They say where and how a study runs and change no row, so study.yaml leaves them out.
+RUNTIME = ("workers", "output", "shard", "backend")
+
+Section = TypeVar("Section")
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: Literal["local", "dask"] = "local"
+    address: str | None = None
+
+
+@dataclass(frozen=True)
+class Published:
+    file: str
+    # The published study's value for parameters that the file has no column for.
+    parameters: dict[str, Any] = field(default_factory=dict)
+    # Fixed tolerances, in place of the one from Monte Carlo error.
+    tolerance: dict[str, float] = field(default_factory=lambda: {"mean_se": 0.02})
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str = "study"
+    description: str = ""
+    replications: Annotated[int, Ge(1), Le(MAX_REPLICATIONS)] = 1000
+    seed: Annotated[int, Ge(0)] = 1
+    level: Annotated[float, Gt(0), Lt(1)] = 0.95
+    common_random_numbers: list[str] = field(default_factory=list)
+    estimands: list[str] | None = None
+    precision: dict[str, float] = field(default_factory=dict)
+    timeout: Annotated[float, Gt(0), Le(10**7)] | None = None
+    published: Published | None = None
+    modules: str | None = None  # the folder that holds the study's own modules
+    blas_threads: Annotated[int, Ge(1)] = 1
+    workers: Annotated[int, Ge(1), Le(1024)] | None = None
+    output: str | None = None
+    shard: tuple[int, int] | None = None
+    backend: Backend = Backend()
+
+
+KEYS = (*Settings.__dataclass_fields__, *STRUCTURE)
+
+
+def read_settings(config: Mapping[str, Any]) -> Settings:
+    for key in config:
+        if key not in KEYS:
+            raise InputError(f"Unknown key '{key}'. {nearest(key, KEYS)}")
+    given = {key: value for key, value in config.items() if key not in STRUCTURE and value is not None}
+    if given.get("workers") == -1:  # joblib's spelling of "all cores"
+        del given["workers"]
+    if "shard" in given:
+        given["shard"] = _shard(given["shard"])
+    if "precision" in given:
+        given["precision"] = _positive_numbers(given["precision"], "precision")
+    if "backend" in given:
+        given["backend"] = _backend(given["backend"])
+    if "published" in given:
+        given["published"] = _published(given["published"])
+    if given.get("estimands") == []:
+        raise InputError("estimands is empty. Leave it out to keep them all.")
+    return _section(Settings, given, "")
+
+
+def _section(kind: type[Section], given: Mapping[str, Any], prefix: str) -> Section:
+    annotations = get_type_hints(kind, include_extras=True)
+    for key in given:
+        if key not in annotations:
+            raise InputError(f"Unknown key '{prefix}{key}'. {nearest(key, annotations)}")
+    return kind(**{key: conform(value, annotations[key], prefix + key) for key, value in given.items()})
+
+
+def _backend(given: Any) -> Backend:
+    backend = _section(Backend, given if isinstance(given, Mapping) else {"name": given}, "backend.")
+    if (backend.name == "dask") != (backend.address is not None):
+        raise InputError("backend=dask and backend.address=tcp://HOST:PORT go together.")
+    return backend
+
+
+def _published(given: Any) -> Published:
+    section = dict(given) if isinstance(given, Mapping) else {"file": given}
+    if "file" not in section:
+        raise InputError("published needs a file.")
+    if "tolerance" in section:
+        section["tolerance"] = _positive_numbers(section["tolerance"], "published.tolerance")
+    return _section(Published, section, "published.")
+
+
+def _positive_numbers(given: Any, key: str) -> dict[str, float]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"{key} must map measures to numbers, as in {{bias: 0.002}}.")
+    return {name: conform(value, Annotated[float, Gt(0)], f"{key}.{name}") for name, value in given.items()}
+
+
+def _shard(given: Any) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", str(given))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"shard must be K/N with K from 1 to N, such as 3/10, not {given}.")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,133 @@
+"""A function's parameters, and whether given values suit their annotations."""
+
+import inspect
+import math
+import operator
+import types
+import typing
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from simstudy.contract import InputError, nearest
+from simstudy.study.values import label, tidy
+
+REQUIRED = inspect.Parameter.empty
+
+# The attribute that holds each annotated-types bound, its test, and its wording.
+_BOUNDS = {
+    "gt": (operator.gt, "greater than"),
+    "ge": (operator.ge, "at least"),
+    "lt": (operator.lt, "less than"),
+    "le": (operator.le, "at most"),
+}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text", type(None): "null"}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The keyword parameters that follow a function's first argument."""
+
+    defaults: dict[str, Any]  # REQUIRED where there is none
+    annotations: dict[str, Any]
+    supplied: tuple[str, ...]  # the names that the engine fills in
+    open_ended: bool  # it takes **keywords
+
+    def takes(self, name: str) -> bool:
+        return name in self.defaults or (self.open_ended and name not in self.supplied)
+
+    def check(self, name: str, value: Any, prefix: str) -> Any:
+        """The value as the function will receive it. ``prefix`` is what users type before the name."""
+        if not self.takes(name):
+            known = [prefix + parameter for parameter in self.defaults]
+            raise InputError(f"Unknown key '{prefix}{name}'. {nearest(prefix + name, known)}")
+        return conform(value, self.annotations.get(name, Any), prefix + name)
+
+    def require(self, given: Collection[str], prefix: str) -> None:
+        for name, default in self.defaults.items():
+            if default is REQUIRED and name not in given:
+                raise InputError(f"{prefix}{name} needs a value: it has no default.")
+
+
+def read_signature(function: Callable[..., Any], role: str, suppliable: Collection[str]) -> Signature:
+    if not callable(function):
+        raise InputError(f"{role} must be a function, not {type(function).__name__}.")
+    try:
+        first, *rest = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise InputError(f"{role} must be a Python function that takes at least one argument.") from None
+    named = [p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    return Signature(
+        defaults={p.name: p.default for p in named if p.name not in suppliable},
+        annotations={p.name: _evaluate(p.annotation, namespace) for p in named},
+        supplied=tuple(p.name for p in named if p.name in suppliable),
+        open_ended=any(p.kind is p.VAR_KEYWORD for p in (first, *rest)),
+    )
+
+
+def conform(value: Any, annotation: Any, key: str) -> Any:
+    """The value in the annotated type, or an error that names ``key``. Unknown annotations pass all."""
+    value = tidy(value)
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        value = conform(value, arguments[0], key)
+        for bound in arguments[1:]:
+            _check_bound(value, bound, key)
+    elif origin in (typing.Union, types.UnionType):
+        return _conform_to_any(value, arguments, key)
+    elif origin is Literal:
+        if value not in arguments:
+            raise InputError(f"{key} cannot be '{label(value)}'. {nearest(value, arguments)}")
+    elif origin in (list, Sequence) and arguments == (str,):
+        items = value if isinstance(value, list | tuple) else [value]
+        return [conform(item, str, key) for item in items]
+    elif isinstance(annotation, type) and annotation in _KINDS:
+        return _conform_scalar(value, annotation, key)
+    return value
+
+
+def _conform_to_any(value: Any, choices: tuple[Any, ...], key: str) -> Any:
+    if type(value) in choices:
+        return value
+    errors = []
+    for choice in choices:
+        try:
+            return conform(value, choice, key)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _conform_scalar(value: Any, kind: type, key: str) -> Any:
+    number = type(value) in (int, float) and not math.isnan(value)
+    if kind is float and number:
+        return float(value)
+    if kind is int and number and float(value).is_integer():
+        return int(value)
+    if kind is bool and number and value in (0, 1):
+        return bool(value)
+    if kind is str and (number or hasattr(value, "__fspath__")):
+        return str(value)
+    if kind is not float and type(value) is kind:
+        return value
+    hint = " Only grid: sweeps a list." if isinstance(value, list) else ""
+    raise InputError(f"{key} must be {_KINDS[kind]}, not {label(value)}.{hint}")
+
+
+def _check_bound(value: Any, bound: Any, key: str) -> None:
+    for attribute, (holds, wording) in _BOUNDS.items():
+        limit = getattr(bound, attribute, None)
+        if limit is not None and not holds(value, limit):
+            wanted = "finite" if math.isinf(limit) else f"{wording} {limit:,}"
+            raise InputError(f"{key} must be {wanted}, not {label(value)}.")
+
+
+def _evaluate(annotation: Any, namespace: Mapping[str, Any]) -> Any:
+    """Annotations are text under ``from __future__ import annotations``."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, dict(namespace))
+    except (NameError, AttributeError, SyntaxError, TypeError):  # meant for type checkers only
+        return Any

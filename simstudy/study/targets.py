@@ -1,0 +1,87 @@
+"""From ``_target_: module.function`` to the function."""
+
+import functools
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from simstudy.contract import InputError, nearest
+from simstudy.study.fingerprint import is_own_module
+
+
+class Importer:
+    """Imports a study's functions. Its own modules, in ``folder``, are read afresh from disk."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.folder = Path(folder or ".").resolve()
+        self.used_folder = False
+
+    def split(self, section: Any, key: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The function that a config section names, and the values that the section gives it."""
+        values = dict(section) if isinstance(section, Mapping) else {"_target_": section}
+        target = values.pop("_target_", None)
+        if target is None:
+            raise InputError(f"{key} needs a _target_, such as my_methods.my_function.")
+        function = self.function(target) if isinstance(target, str) else target
+        while isinstance(function, functools.partial) and not function.args:
+            function, values = function.func, {**function.keywords, **values}
+        return function, values
+
+    def function(self, target: str) -> Any:
+        if target.startswith("__main__.") or "<" in target:
+            raise InputError(f"{target} was defined in a script or notebook, so only that can run it.")
+        package, *path = target.split(".")
+        if not package or not path:
+            raise InputError(f"_target_ must be module.function, not '{target}'.")
+        if package != "simstudy":
+            self._use_folder()
+        # Python trusts bytecode whose source has the same size and the same second of change.
+        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, package != "simstudy"
+        try:
+            return self._locate(package, path)
+        finally:
+            sys.dont_write_bytecode = writes_bytecode
+
+    def _locate(self, name: str, path: list[str]) -> Any:
+        found = _import_if_present(name)
+        if found is None:
+            modules = [module.name for module in pkgutil.iter_modules([str(self.folder)])]
+            hint = f" {nearest(name, modules)}" if modules else ""
+            raise InputError(f"There is no module '{name}', installed or in {self.folder}.{hint}")
+        for part in path:
+            inner = getattr(found, part, None)
+            if inner is None and hasattr(found, "__path__"):
+                inner = _import_if_present(f"{name}.{part}")
+            if inner is None:
+                known = [key for key in dir(found) if not key.startswith("_")]
+                raise InputError(f"{name} has no '{part}'. {nearest(part, known)}")
+            found, name = inner, f"{name}.{part}"
+        return found
+
+    def _use_folder(self) -> None:
+        if self.used_folder:
+            return
+        self.used_folder = True
+        sys.path[:] = [str(self.folder), *(entry for entry in sys.path if entry != str(self.folder))]
+        importlib.invalidate_caches()
+        beside = {module.name for module in pkgutil.iter_modules([str(self.folder)])} - {"__main__"}
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in beside and is_own_module(module):
+                del sys.modules[name]
+
+
+def target_name(function: Any) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _import_if_present(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:  # the module exists, and one of its own imports failed
+            raise
+        return None

@@ -1,0 +1,83 @@
+"""When two parameter values are the same, and how a value is written down."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simstudy.study.fingerprint import fingerprint
+
+_LONGEST_LISTED_ARRAY = 100
+
+
+def tidy(value: Any) -> Any:
+    """The value that a function receives: Python scalars, with the rounding noise of a range removed."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float):
+        rounded = float(f"{value:.10g}")
+        return rounded + 0.0 if math.isclose(rounded, value, rel_tol=1e-14) else value
+    if type(value) in (list, tuple):
+        return type(value)(tidy(item) for item in value)
+    if type(value) is dict:
+        return {key: tidy(item) for key, item in value.items()}
+    return value
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON can hold it. Any other object becomes a label that tells it from its like."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.ndarray) and value.size <= _LONGEST_LISTED_ARRAY:
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    name = getattr(value, "__name__", "<")
+    if isinstance(name, str) and "<" not in name and not getattr(value, "__closure__", None):
+        return name
+    return f"{type(value).__name__}#{digest(fingerprint(value).parts)[:8]}"
+
+
+def is_plain(value: Any) -> bool:
+    """Whether :func:`plain` loses nothing of the value."""
+    if isinstance(value, dict):
+        return all(map(is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return value is None or isinstance(value, bool | int | float | str | os.PathLike)
+
+
+def identity(value: Any) -> str:
+    """Text that is equal for equal values: 1 and 1.0 share it, and so do a list and a tuple."""
+    return json.dumps(_whole_numbers(plain(tidy(value))), sort_keys=True, ensure_ascii=False)
+
+
+def label(value: Any) -> str:
+    """The value as a user would type it."""
+    written = plain(value)
+    return written if isinstance(written, str) else identity(written)
+
+
+def digest(content: Any) -> str:
+    """128 bits that stand for anything JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    return value

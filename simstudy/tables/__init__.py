@@ -1,0 +1,7 @@
+"""The one reader of users' files, and the one writer of tables."""
+
+from simstudy.tables.columns import find_column, flags, match_columns, numbers
+from simstudy.tables.reader import read_table
+from simstudy.tables.writer import FORMATS, write_table
+
+__all__ = ["FORMATS", "find_column", "flags", "match_columns", "numbers", "read_table", "write_table"]

@@ -1,0 +1,107 @@
+"""A table's columns, found by name and read as numbers or flags. Errors name the row."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError, nearest
+
+MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
+_TRUE, _FALSE = {"true", "t", "yes", "y", "1", "1.0"}, {"false", "f", "no", "n", "0", "0.0"}
+# A number in which one mark, if read as a thousands separator, would be well placed.
+_GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ",."}
+
+
+def find_column(columns: Iterable[Any], name: Any) -> Any:
+    """The column of that name, or else the only one that differs from it just in case or spacing."""
+    columns = list(columns)
+    matches = [column for column in columns if column == name] or _alike(columns, name)
+    if len(matches) > 1:
+        raise InputError(f"Several columns are named '{name}'. Rename all but one.")
+    if not matches:
+        raise InputError(f"There is no column '{name}'. {nearest(name, columns)}")
+    return matches[0]
+
+
+def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The table, with each column that is one of ``names`` spelt as that name."""
+    names = list(names)
+    spelt = [
+        column if column in names else next(iter(_alike(names, column)), column) for column in table.columns
+    ]
+    for name in names:
+        if spelt.count(name) > 1:
+            raise InputError(f"Several columns are named '{name}'. Rename all but one.")
+    return table.set_axis(spelt, axis="columns")
+
+
+def numbers(table: pd.DataFrame, name: Any) -> Any:
+    """A column as floats, with NaN where it is empty."""
+    column = table[find_column(table.columns, name)]
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan)
+    values, fault = parse_numbers(column, table.attrs.get("decimal"))
+    if fault:
+        raise InputError(f"Column '{name}', row {fault}")
+    return values.to_numpy(float, na_value=np.nan)
+
+
+def flags(table: pd.DataFrame, name: Any) -> Any:
+    """A column of true and false, however they are spelt. Empty is false."""
+    text = table[find_column(table.columns, name)].astype("str").str.strip().str.lower()
+    wrong = text.notna() & ~text.isin(_TRUE | _FALSE)
+    if wrong.any():
+        raise InputError(
+            f"Column '{name}', row {wrong.idxmax()}: '{text[wrong].iloc[0]}' is not true or false."
+        )
+    return text.isin(_TRUE).to_numpy()
+
+
+def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, str]:
+    """Text as numbers, and what is wrong if it is not. ``decimal`` is the file's mark, if it shows one."""
+    written = column.astype("str").str.strip()
+    written = written[written.notna() & ~written.isin(MISSING)]
+    text = written.str.replace("[−–]", "-", regex=True).str.replace(r"^(-?)∞$", r"\1inf", regex=True)
+    text = text.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
+    mark = decimal_mark(text) or decimal
+    if mark is None and (unclear := text.str.fullmatch(_GROUPED[","])).any():
+        value = written[unclear].iloc[0]
+        return (
+            column,
+            f"{unclear.idxmax()}: the comma in '{value}' may mark decimals or thousands. Use a point.",
+        )
+    mark, thousands = (",", ".") if mark == "," else (".", ",")
+    grouped = text.str.fullmatch(rf"{_GROUPED[thousands]}(?:\{mark}\d*)?")
+    text = text.where(~grouped, text.str.replace(thousands, ""))
+    mixed = text.str.contains(thousands, regex=False)
+    text = text.str.replace(mark, ".")
+    wrong = mixed | pd.to_numeric(text, errors="coerce").isna()
+    if wrong.any():
+        return column, f"{wrong.idxmax()}: '{written[wrong].iloc[0]}' is not a number."
+    # astype rounds correctly, which to_numeric does not.
+    values = pd.Series(np.nan, column.index)
+    values[(column.notna() & ~column.astype("str").str.strip().isin(MISSING)).to_numpy()] = text.astype(
+        float
+    ).to_numpy()
+    return values, ""
+
+
+def decimal_mark(text: pd.Series) -> str | None:
+    """The mark that most of these values can only be using for decimals, if any can."""
+    votes = {}
+    for mark, other in (",.", ".,"):
+        fraction = text.str.fullmatch(rf"[-+]?[\d\{other}]*\{mark}\d+(?:[eE][-+]?\d+)?")
+        votes[mark] = int((fraction & ~text.str.fullmatch(_GROUPED[mark])).sum())
+    return max(".,", key=votes.__getitem__) if any(votes.values()) else None
+
+
+def _alike(names: list[Any], wanted: Any) -> list[Any]:
+    return [name for name in names if _folded(name) == _folded(wanted)]
+
+
+def _folded(name: Any) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()
