@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from simstudy.startup import without_garbage_collection
+
 if TYPE_CHECKING:
     from simstudy.api.results import Results, load
     from simstudy.api.running import run
@@ -39,7 +41,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'simstudy' has no attribute '{name}'")
     module = f"api.{_API_MODULES[name]}" if name in _API_MODULES else "contract"
-    globals()[name] = getattr(importlib.import_module(f"simstudy.{module}"), name)
+    with without_garbage_collection():
+        globals()[name] = getattr(importlib.import_module(f"simstudy.{module}"), name)
     return globals()[name]
 
 

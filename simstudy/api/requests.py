@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from simstudy.contract import InputError
+from simstudy.startup import without_garbage_collection
 from simstudy.study.model import Study
 from simstudy.study.overrides import parse_overrides
 from simstudy.study.request import make_study
@@ -26,4 +27,5 @@ def resolve(
     typed = parse_overrides([overrides] if isinstance(overrides, str) else overrides)
     for key in typed.keys() & changes.keys():
         raise InputError(f"'{key}' is given twice.")
-    return make_study(study, changes | typed)
+    with without_garbage_collection():  # this imports the study's libraries
+        return make_study(study, changes | typed)

@@ -1,5 +1,7 @@
 """The command line: one thin file for each command, over the api."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Any
@@ -22,6 +24,8 @@ for command in (run,):
 
 def main() -> None:
     """A mistake gets a short message and exit status 2. Only the user's own code gets a traceback."""
+    gc.set_threshold(200_000)  # most objects are made by imports, and never freed
+    atexit.register(gc.freeze)  # or Python walks them all again, several times
     warnings.formatwarning = _one_line
     try:
         simstudy(prog_name="simstudy", standalone_mode=False)

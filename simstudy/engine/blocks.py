@@ -15,8 +15,8 @@ from simstudy.engine.returns import record_failure
 from simstudy.study.model import Program
 
 # A chunk's data sets are in memory together. Bounding its time bounds their size.
-_CHUNK_SECONDS = 0.005
-_LARGEST_CHUNK = 256
+_CHUNK_SECONDS = 0.01
+_LARGEST_CHUNK = 160
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _FAILURES_TO_GIVE_UP = 8
 
@@ -75,7 +75,7 @@ class BlockRunner:
             result.warm, self.chunks = self.chunks > 0, self.chunks + 1
             result.seconds = (now - began) / (result.stop - start)
             result.chunk = max(
-                1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 8 * result.chunk, _LARGEST_CHUNK)
+                1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, _LARGEST_CHUNK)
             )
             unproven = {label for label in unproven if not pieces[label][-1].any_success()}
             if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):

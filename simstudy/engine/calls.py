@@ -56,7 +56,10 @@ class Draws:
         return map(private_copy, data_sets)
 
     def as_block(self) -> Any:
-        return private_copy(self.block) if self.data_sets is None else stack_data_sets(self.data_sets)
+        """Read-only. An estimator that writes to it fails, and is then given copies one at a time."""
+        if self.data_sets is None:
+            return private_copy(self.block, share_arrays=True)
+        return stack_data_sets(self.data_sets)
 
 
 class CellCalls:

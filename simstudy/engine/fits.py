@@ -74,8 +74,9 @@ class Fits:
 
     def with_status(self, status: str) -> NDArray[np.bool_]:
         """Which fits as a whole have this status."""
-        codes = [code for code, outcome in enumerate(self.outcomes) if outcome.status == status]
-        return np.isin(self.columns[WHOLE_FIT], codes)
+        matches = np.array([outcome.status == status for outcome in self.outcomes])
+        found: NDArray[np.bool_] = matches[self.columns[WHOLE_FIT].astype(np.intp)]
+        return found
 
     def any_success(self) -> bool:
         succeeded = self.with_status(OK)

@@ -16,8 +16,9 @@ Seeds = NDArray[np.uint64]
 
 def seeds(stream: str, purpose: str, start: int, stop: int) -> Seeds:
     """A row of four words for each replication from ``start`` to ``stop`` − 1."""
-    key = int.from_bytes(hashlib.sha256(f"{stream}/{purpose}".encode()).digest()[:16], "little")
-    return np.random.Philox(key=key, counter=start).random_raw(4 * (stop - start)).reshape(-1, 4)
+    digest = hashlib.sha256(f"{stream}/{purpose}".encode()).digest()
+    key: Any = _Seed(np.frombuffer(digest, "<u8").astype(np.uint64))
+    return np.random.Philox(key, counter=start).random_raw(4 * (stop - start)).reshape(-1, 4)
 
 
 def generator(words: Seeds) -> np.random.Generator:

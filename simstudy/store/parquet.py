@@ -17,7 +17,7 @@ from simstudy.study.values import identity, label
 
 NUMBERS = ("truth", *FIELDS)
 FIXED_COLUMNS = ("replication", "estimator", "estimand", *NUMBERS, "status", "message")
-_ROW_GROUP = 250_000
+_ROW_GROUP = 100_000
 
 
 def column_names(design: Design, reserved: Collection[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from simstudy.engine.fits import FIELDS, MISSING, OK, SUCCESS, WHOLE_FIT, Fits, 
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 
-_BATCH_ROWS = 200_000
+_BATCH_ROWS = 80_000
 _NOT_RETURNED = Outcome(MISSING, "the estimator did not return this estimand")
 
 

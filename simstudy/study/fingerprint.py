@@ -204,6 +204,7 @@ class _Names:
     in_formulas: set[str] = field(default_factory=set)
 
 
+@functools.lru_cache(maxsize=4096)
 def _read_bytecode(code: types.CodeType) -> tuple[str, _Names, list[tuple[str, int, tuple[str, ...]]]]:
     """The instructions as text, the names they use, and their imports as (module, level, names)."""
     text, names, imports = [], _Names(), []

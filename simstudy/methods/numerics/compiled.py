@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -32,8 +33,15 @@ def kernel(function: Function) -> Function:
     return numba.njit(_nrt=False, **_INNER)(function)
 
 
+def scalar(function: Function) -> Function:
+    """A kernel whose loops are short, so that setting up vector sums would cost more than it saves."""
+    return numba.njit(_nrt=False, **{**_INNER, "fastmath": {"contract"}})(function)
+
+
 def inline(function: Function) -> Function:
-    """A small kernel that is always merged into its caller, so that the caller's loop vectorises."""
+    """A small kernel that is always merged into its caller, so that a loop around it vectorises,
+    or so that a large tuple of arrays need not be passed.
+    """
     return numba.njit(_nrt=False, forceinline=True, **_INNER)(function)
 
 
@@ -46,7 +54,21 @@ def entry(function: Function) -> Function:
     """A routine that Python calls. It releases the GIL, and its machine code is kept on disk."""
     # numba names a cache file after the function, and notices edits to that function's file only.
     function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)).parent)
-    return numba.njit(cache=True, nogil=True, _nrt=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
+    compiled._cache = _QuickCache(function)
+    return compiled
+
+
+class _QuickCache(caching.FunctionCache):
+    """numba's ``cache=True``, without first importing its compiler and SciPy, which takes 0.2 s.
+
+    Finished machine code needs only the allocator. A miss compiles, and that imports the rest.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @functools.cache

@@ -1,6 +1,6 @@
-"""exp and log as polynomials, accurate to about 14 digits.
+"""exp, log and sin as polynomials, accurate to about 14 digits.
 
-A call into the C library stops a loop from vectorising, and these two would then be most of a fit.
+A call into the C library stops a loop from vectorising, and would then be most of its time.
 """
 
 import math
@@ -10,44 +10,52 @@ import numpy as np
 from simstudy.methods.numerics.compiled import inline
 
 _LN2 = math.log(2)
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(14))
-_ATANH_SERIES = tuple(2 / power for power in range(1, 29, 2))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12))
+_ATANH_SERIES = tuple(2 / (2 * term + 1) for term in range(12))
+_SINE_SERIES = tuple((-1) ** term / math.factorial(2 * term + 1) for term in range(12))
 
 
 @inline
 def _polynomial(x: float, c: tuple[float, ...]) -> float:
-    """Σ c[k]·x^k for 14 coefficients, by Estrin's scheme. Written out: numba leaves a loop rolled."""
+    """Σ c[k]·x^k for 12 coefficients, by Estrin's scheme. Written out: numba leaves a loop rolled."""
     x2 = x * x
     x4 = x2 * x2
-    low = c[0] + c[1] * x + x2 * (c[2] + c[3] * x) + x4 * (c[4] + c[5] * x + x2 * (c[6] + c[7] * x))
-    high = c[8] + c[9] * x + x2 * (c[10] + c[11] * x) + x4 * (c[12] + c[13] * x)
-    return low + x4 * x4 * high
+    low = c[0] + c[1] * x + x2 * (c[2] + c[3] * x)
+    middle = c[4] + c[5] * x + x2 * (c[6] + c[7] * x)
+    high = c[8] + c[9] * x + x2 * (c[10] + c[11] * x)
+    return low + x4 * (middle + x4 * high)
 
 
 @inline
-def exp_of_negative(x: float) -> float:
-    """exp(x) for x ≤ 0, as 2^k · exp(r) with |r| ≤ ln(2)/2 and a Taylor series in r."""
-    x = max(x, -700.0)
+def tail(x: float) -> float:
+    """exp(−|x|), as 2^k · exp(r) with |r| ≤ ln(2)/2 and a Taylor series in r."""
+    x = max(-abs(x), -700.0)
     k = np.rint(x * (1 / _LN2))
     power = np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
     return _polynomial(x - k * _LN2, _EXP_SERIES) * power
 
 
 @inline
-def log1p_of_fraction(x: float) -> float:
-    """log(1 + x) for 0 ≤ x ≤ 1, as the series of 2·atanh(x / (2 + x))."""
-    s = x / (2.0 + x)
-    return s * _polynomial(s * s, _ATANH_SERIES)
-
-
-@inline
 def expit(x: float) -> float:
     """1 / (1 + exp(−x))."""
-    tail = exp_of_negative(-abs(x))
-    return (1.0 if x >= 0 else tail) / (1.0 + tail)
+    small = tail(x)
+    return (1.0 if x >= 0 else small) / (1.0 + small)
 
 
 @inline
-def softplus(x: float) -> float:
-    """log(1 + exp(x))."""
-    return max(x, 0.0) + log1p_of_fraction(exp_of_negative(-abs(x)))
+def log(x: float) -> float:
+    """log(x) for a positive normal double, as k·ln(2) + 2·atanh((m − 1)/(m + 1)) with m within √2 of 1."""
+    k = (np.float64(x * math.sqrt(2)).view(np.int64) >> 52) - 1023
+    m = np.int64(np.float64(x).view(np.int64) - (k << 52)).view(np.float64)
+    s = (m - 1.0) / (m + 1.0)
+    return np.int32(k) * _LN2 + s * _polynomial(s * s, _ATANH_SERIES)
+
+
+@inline
+def on_circle(fraction: float) -> tuple[float, float]:
+    """The cosine and sine of 2π·(fraction − 1/2), for a fraction in [0, 1], from the half angle."""
+    half = math.pi * (fraction - 0.5)
+    rest = math.pi / 2 - abs(half)
+    sine = half * _polynomial(half * half, _SINE_SERIES)
+    cosine = rest * _polynomial(rest * rest, _SINE_SERIES)
+    return (cosine - sine) * (cosine + sine), 2.0 * sine * cosine

@@ -5,7 +5,7 @@ Symmetric matrices are held in their lower triangle.
 
 import math
 
-from simstudy.methods.numerics.compiled import Floats, inline, kernel
+from simstudy.methods.numerics.compiled import Floats, inline, kernel, scalar
 
 # A column is collinear when the earlier ones leave less than this share of its sum of squares.
 COLLINEAR = 1e-11
@@ -46,8 +46,8 @@ def combine(columns: Floats, coefficients: Floats, length: int, out: Floats) -> 
 
 @kernel
 def add_gram(columns: Floats, weight: Floats, length: int, gram: Floats) -> None:
-    """gram[j, k] += Σ_i weight[i] · columns[j, i] · columns[k, i], for the first len(gram) columns."""
-    last = len(gram) - 1
+    """gram[j, k] += Σ_i weight[i] · columns[j, i] · columns[k, i], for the columns that gram has room for."""
+    last = min(len(gram), len(columns)) - 1
     # Two by two, since loading the columns is what takes the time.
     for j in range(0, last + 1, 2):
         j1 = min(j + 1, last)
@@ -69,28 +69,28 @@ def add_gram(columns: Floats, weight: Floats, length: int, gram: Floats) -> None
                 gram[j1, k1] += s11
 
 
-@kernel
+@scalar
 def cholesky(matrix: Floats, size: int) -> int:
     """Factor the leading block in place as L·L', keeping 1/L[j, j] on the diagonal.
 
     Returns FULL_RANK, or the first column whose pivot is not clearly positive.
     """
     for j in range(size):
-        for k in range(j):
-            total = matrix[j, k]
-            for m in range(k):
-                total -= matrix[j, m] * matrix[k, m]
-            matrix[j, k] = total * matrix[k, k]
         pivot = matrix[j, j]
         for m in range(j):
             pivot -= matrix[j, m] * matrix[j, m]
         if not pivot > COLLINEAR * abs(matrix[j, j]):
             return j
         matrix[j, j] = 1.0 / math.sqrt(pivot)
+        for k in range(j + 1, size):  # column by column, so that these rows do not wait for each other
+            total = matrix[k, j]
+            for m in range(j):
+                total -= matrix[k, m] * matrix[j, m]
+            matrix[k, j] = total * matrix[j, j]
     return FULL_RANK
 
 
-@kernel
+@scalar
 def solve(factor: Floats, vector: Floats) -> None:
     """Replace ``vector`` by (L·L')⁻¹ · vector, with L from :func:`cholesky`."""
     size = len(vector)

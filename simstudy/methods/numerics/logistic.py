@@ -1,9 +1,10 @@
 """The one logistic regression."""
 
+import math
 from typing import NamedTuple
 
-from simstudy.methods.numerics.compiled import Floats, allocator, kernel
-from simstudy.methods.numerics.elementary import expit, softplus
+from simstudy.methods.numerics.compiled import Floats, allocator, inline, kernel
+from simstudy.methods.numerics.elementary import expit, tail
 from simstudy.methods.numerics.linear import add_gram, combine, dot, fill
 from simstudy.methods.numerics.newton import Derivatives, maximiser
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows
@@ -26,19 +27,29 @@ def new_logistic(tiles: Tiles) -> Logistic:
 
 
 @kernel
+def expit_rows(log_odds: Floats, present: Floats, length: int, out: Floats) -> float:
+    """out = expit(η). Returns Σ log(1 + exp η) over the rows present.
+
+    That is Σ max(η, 0) + log Π(1 + exp −|η|), with one logarithm: a tile's product cannot overflow.
+    """
+    total, product = 0.0, 1.0
+    for i in range(length):
+        value = log_odds[i]
+        total += present[i] * max(value, 0.0)
+        product *= 1.0 + present[i] * tail(value)
+        out[i] = expit(value)
+    return total + math.log(product)
+
+
+@inline
 def predict(model: Logistic, tile: int, beta: Floats) -> float:
     """Set one tile's log odds η and probabilities π. Returns Σ log(1 − π)."""
     length, weight = model.tiles.length[tile], model.tiles.weight[tile]
     combine(model.tiles.columns[tile], beta, length, model.log_odds)
-    total = 0.0
-    for i in range(length):
-        log_odds = model.log_odds[i]
-        total -= weight[i] * softplus(log_odds)
-        model.probability[i] = expit(log_odds)
-    return total
+    return -expit_rows(model.log_odds, weight, length, model.probability)
 
 
-@kernel
+@inline
 def observe(model: Logistic, tile: int, response: float) -> float:
     """Give all of a tile one response s. Returns Σ s·η, the rest of its log-likelihood."""
     length = model.tiles.length[tile]
@@ -46,17 +57,19 @@ def observe(model: Logistic, tile: int, response: float) -> float:
     return response * dot(model.tiles.weight[tile], model.log_odds, length)
 
 
-@kernel
+@inline
 def add_derivatives(model: Logistic, tile: int, gradient: Floats, information: Floats) -> None:
     """Add one tile's score Σ (s − π)·x and information Σ π(1 − π)·x·x'."""
     length, weight, columns = model.tiles.length[tile], model.tiles.weight[tile], model.tiles.columns[tile]
+    response, probability, variance = model.response, model.probability, model.scratch
     for i in range(length):
-        model.scratch[i] = weight[i] * (model.response[i] - model.probability[i])
+        variance[i] = weight[i] * probability[i] * (1.0 - probability[i])
     for j in range(len(gradient)):
-        gradient[j] += dot(model.scratch, columns[j], length)
-    for i in range(length):
-        model.scratch[i] = weight[i] * model.probability[i] * (1.0 - model.probability[i])
-    add_gram(columns, model.scratch, length, information)
+        total = 0.0
+        for i in range(length):
+            total += weight[i] * (response[i] - probability[i]) * columns[j, i]
+        gradient[j] += total
+    add_gram(columns[: len(gradient)], variance, length, information)
 
 
 @kernel

@@ -16,6 +16,7 @@ STEP_TOLERANCE = 1e-3
 # Shares of the missing information to subtract: 1 is Newton's step and 0 is the EM gradient step.
 _SHARES = (1.0, 0.95, 0.85, 0.6, 0.0)
 _MAX_HALVINGS = 30
+_SAME_MAXIMUM = 0.05  # a Newton step that lands this near a known maximum is on its way there
 
 
 class Derivatives(NamedTuple):
@@ -27,6 +28,7 @@ class Derivatives(NamedTuple):
     factor: Floats  # Cholesky factor of the information that the last step used
     step: Floats
     origin: Floats
+    known: Floats  # a maximum already found, which a climb need not reach again; or infinity
     flatness: Floats  # (1,): the most that any step of the last climb was longer than EM's would be
 
 
@@ -34,7 +36,9 @@ class Derivatives(NamedTuple):
 def new_derivatives(size: int) -> Derivatives:
     square = np.zeros((3, size, size))
     flat = np.zeros((3, size))
-    return Derivatives(flat[0], square[0], square[1], square[2], flat[1], flat[2], np.zeros(1))
+    return Derivatives(
+        flat[0], square[0], square[1], square[2], flat[1], flat[2], np.full(size, np.inf), np.zeros(1)
+    )
 
 
 @kernel
@@ -65,8 +69,8 @@ def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: 
     """Compile Newton's method with step halving for one model.
 
     ``evaluate(model, theta, derivatives)`` returns the log-likelihood and fills in the derivatives.
-    The result moves ``theta`` to a maximum and returns the log-likelihood there, or NaN if it did
-    not converge. Parameters must be on the scale of standardised columns.
+    The result moves ``theta`` to a maximum and returns the log-likelihood there, or NaN if it
+    reached no new one. Parameters must be on the scale of standardised columns.
     """
 
     @kernel
@@ -84,8 +88,12 @@ def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: 
                 at.flatness[0] = max(at.flatness[0], _flatness(at) if share == 1.0 else math.inf)
                 gain = dot(at.gradient, at.step, size) / 2
                 assign(at.origin, theta)
+                distance = 0.0
                 for j in range(size):
                     theta[j] += at.step[j]
+                    distance += (theta[j] - at.known[j]) ** 2
+                if share == 1.0 and distance < _SAME_MAXIMUM**2:
+                    break
                 short = dot(at.step, at.step, size) < STEP_TOLERANCE**2
                 if share == 1.0 and gain < GAIN_TOLERANCE and short:
                     return loglik + gain

@@ -32,7 +32,7 @@ from simstudy.methods.principal.trial import (
 # A rival maximum gives the controls to the strata the other way round. The first start lies between
 # the two, where the likelihood is then flat. With few rows, rivals also arise by chance.
 # docs/principal.md has the measured hit rates.
-_FLAT = 3.5
+_FLAT = 4.5
 _ROWS_FOR_ONE_START = 20  # for each outcome parameter, in the smaller stratum of the treated arm
 _ROWS_FOR_THREE_STARTS = 6
 _SPLIT = 2.5  # the log odds that one SD of residual adds in a further start
@@ -67,7 +67,6 @@ def er_joint(
 class _Search(NamedTuple):
     beta: Floats  # a rough logit in the treated arm
     theta: Floats
-    best: Floats
     direction: Floats  # H⁻¹·∂CACE/∂θ at the best maximum
 
 
@@ -79,10 +78,10 @@ def _fit_trials(
     width = covariates.shape[1] + 1
     tiles = new_tiles(rows, width - 1, GROUPS)
     model = mixture.new_mixture(tiles, width if adjust_outcome else 1)
-    size = len(model.missing) + 1
+    size = len(model.contrast) + 1
     at, search = (
         new_derivatives(size),
-        _Search(np.zeros(width), np.zeros(size), np.zeros(size), np.zeros(size)),
+        _Search(np.zeros(width), np.zeros(size), np.zeros(size)),
     )
     results, faults = np.zeros((3, count)), np.zeros((count, 2), np.int64)
     fill(results, math.nan)
@@ -95,8 +94,8 @@ def _fit_trials(
         faults[r, 0], faults[r, 1] = fault, column
         if fault == OK:
             scale, intercepts = tiles.scale[width], model.index[COMPLIER, :, 0]
-            results[0, r] = (search.best[intercepts[1]] - search.best[intercepts[0]]) * scale
-            results[1, r] = mixture.sandwich_se(model, search.best, search.direction) * scale
+            results[0, r] = (at.known[intercepts[1]] - at.known[intercepts[0]]) * scale
+            results[1, r] = mixture.sandwich_se(model, at.known, search.direction) * scale
             results[2, r] = loglik - rows * math.log(scale * math.sqrt(2 * math.pi))
     return results, faults
 
@@ -115,6 +114,7 @@ def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: i
         for j in range(len(search.beta)):
             search.beta[j] += model.logit_at.step[j]
 
+    fill(at.known, math.inf)
     rows_each = min(counts[COMPLIER], counts[NEVER_TAKER]) / (terms + 1)
     every_start = 5 + 2 * terms
     highest, start, wanted = -math.inf, np.int64(0), max(starts, 1)
@@ -123,7 +123,7 @@ def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: i
             loglik = _maximise(model, search.theta, at)
             if loglik > highest + 1e-6:
                 highest = loglik
-                assign(search.best, search.theta)
+                assign(at.known, search.theta)
                 fill(search.direction, 0.0)
                 search.direction[model.index[COMPLIER, 1, 0]] = 1.0
                 search.direction[model.index[COMPLIER, 0, 0]] = -1.0

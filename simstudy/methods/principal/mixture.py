@@ -11,10 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.methods.numerics.compiled import Floats, Integers, allocator, kernel
-from simstudy.methods.numerics.elementary import expit, softplus
+from simstudy.methods.numerics.compiled import Floats, Integers, allocator, inline, kernel, scalar
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, assign, cholesky, combine, fill, solve
-from simstudy.methods.numerics.logistic import Logistic, add_derivatives, new_logistic, observe, predict
+from simstudy.methods.numerics.logistic import (
+    Logistic,
+    add_derivatives,
+    expit_rows,
+    new_logistic,
+    observe,
+    predict,
+)
 from simstudy.methods.numerics.newton import Derivatives, new_derivatives
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows
 from simstudy.methods.principal.trial import COMPLIER, CONTROL, GROUPS, NEVER_TAKER
@@ -28,7 +34,6 @@ class Mixture(NamedTuple):
     control_moments: Floats  # the same over all controls, with weight 1
     residual: Floats  # (stratum, row): (Y − m_u)/σ_u in the tile in hand
     contrast: Floats  # (parameter, row): ∇log(π_c·f_c) − ∇log(π_n·f_n) in the tile in hand
-    missing: Floats  # Σ r(1 − r)·contrast·contrast'
     coefficients: Floats
     normal: Floats
 
@@ -51,7 +56,6 @@ def new_mixture(tiles: Tiles, terms: int) -> Mixture:
         np.zeros((width + 1, width + 1)),
         aligned_rows(2),
         aligned_rows(shared),
-        np.zeros((shared, shared)),
         np.zeros(width + 1),
         np.zeros((width + 1, width + 1)),
     )
@@ -68,7 +72,7 @@ def sum_observed_moments(model: Mixture) -> None:
             add_gram(tiles.columns[tile], tiles.weight[tile], tiles.length[tile], moments)
 
 
-@kernel
+@inline
 def standardise_residuals(model: Mixture, tile: int, theta: Floats, stratum: int, arm: int) -> None:
     tiles, index = model.logit.tiles, model.index[stratum, arm]
     terms, residual = len(index) - 1, model.residual[stratum]
@@ -80,7 +84,7 @@ def standardise_residuals(model: Mixture, tile: int, theta: Floats, stratum: int
         residual[i] = (outcome[i] - residual[i]) * precision
 
 
-@kernel
+@inline
 def classify_controls(model: Mixture, tile: int, theta: Floats) -> float:
     """The E step for a tile of controls, after ``predict``. Returns Σ log[(π_c·f_c + π_n·f_n)/π_n]."""
     logit, tiles = model.logit, model.logit.tiles
@@ -91,13 +95,12 @@ def classify_controls(model: Mixture, tile: int, theta: Floats) -> float:
     for i in range(tiles.length[tile]):
         log_f_c = -0.5 * model.residual[COMPLIER, i] ** 2 - log_sd_c
         log_f_n = -0.5 * model.residual[NEVER_TAKER, i] ** 2 - log_sd_n
-        log_odds = logit.log_odds[i] + log_f_c - log_f_n
-        total += tiles.weight[tile, i] * (log_f_n + softplus(log_odds))
-        logit.response[i] = expit(log_odds)
-    return total
+        logit.scratch[i] = logit.log_odds[i] + log_f_c - log_f_n
+        total += tiles.weight[tile, i] * log_f_n
+    return total + expit_rows(logit.scratch, tiles.weight[tile], tiles.length[tile], logit.response)
 
 
-@kernel
+@inline
 def add_control_moments(model: Mixture, tile: int) -> None:
     """Share a tile of controls between the strata, by the logit's response."""
     logit, tiles = model.logit, model.logit.tiles
@@ -111,7 +114,7 @@ def add_control_moments(model: Mixture, tile: int) -> None:
         never_takers.flat[j] = model.control_moments.flat[j] - compliers.flat[j]
 
 
-@kernel
+@scalar
 def maximise_outcome_models(model: Mixture, theta: Floats) -> bool:
     """The M step for the outcome: weighted least squares from the moments. False if one is singular."""
     terms, y = model.index.shape[2] - 1, len(model.normal) - 1
@@ -146,8 +149,6 @@ def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
     fill(at.gradient, 0.0)
     fill(at.complete, 0.0)
     fill(at.missing, 0.0)
-    fill(model.logit_at.complete, 0.0)
-    fill(model.missing, 0.0)
     loglik = 0.0
     for tile in range(tiles.first[GROUPS]):
         loglik += predict(logit, tile, theta[:width])
@@ -156,20 +157,17 @@ def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
         else:
             loglik += classify_controls(model, tile, theta)
             add_control_moments(model, tile)
-            _add_missing_information(model, tile, theta)
-        add_derivatives(logit, tile, at.gradient[:width], model.logit_at.complete)
-    for j in range(width):
-        assign(at.complete[j], model.logit_at.complete[j])
-    for j in range(len(model.missing)):
-        assign(at.missing[j], model.missing[j])
+            _add_missing_information(model, tile, theta, at.missing)
+        add_derivatives(logit, tile, at.gradient[:width], at.complete)
     for stratum in range(2):
         for arm in range(2):
             loglik += arm * _add_outcome_derivatives(model, theta, stratum, arm, at)
     return loglik
 
 
-@kernel
-def _add_missing_information(model: Mixture, tile: int, theta: Floats) -> None:
+@inline
+def _add_missing_information(model: Mixture, tile: int, theta: Floats, missing: Floats) -> None:
+    """Σ r(1 − r)·contrast·contrast'."""
     logit, tiles, contrast = model.logit, model.logit.tiles, model.contrast
     columns, length, terms = tiles.columns[tile], tiles.length[tile], model.index.shape[2] - 1
     for j in range(len(model.logit_at.step)):
@@ -186,10 +184,10 @@ def _add_missing_information(model: Mixture, tile: int, theta: Floats) -> None:
             row[i] = sign * (residual[i] ** 2 - 1.0)
     for i in range(length):
         logit.scratch[i] = tiles.weight[tile, i] * logit.response[i] * (1.0 - logit.response[i])
-    add_gram(contrast, logit.scratch, length, model.missing)
+    add_gram(contrast, logit.scratch, length, missing)
 
 
-@kernel
+@scalar
 def _add_outcome_derivatives(model: Mixture, theta: Floats, stratum: int, arm: int, at: Derivatives) -> float:
     """Add the complete-data derivatives of Σ r_u·log f_u over one arm, and return that sum.
 

@@ -5,77 +5,100 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from annotated_types import Ge, Gt, Lt
+from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import Sample, block_scenario
-from simstudy.methods.numerics.compiled import Floats, Integers, entry
-from simstudy.methods.numerics.elementary import expit
+from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
+from simstudy.methods.numerics.elementary import expit, log, on_circle
+from simstudy.methods.numerics.uniforms import addresses, draw_uniforms
 
-Positive = Annotated[float, Gt(0)]
+Finite = Annotated[float, Gt(-math.inf), Lt(math.inf)]
+Positive = Annotated[float, Gt(0), Lt(math.inf)]
 
 
 @block_scenario(threads=True)
 def principal(
     rngs: Sequence[np.random.Generator],
-    n: Annotated[int, Gt(0)] = 500,
-    cace: float = 0.5,
-    nace: float = 0.0,
+    n: Annotated[int, Gt(0), Le(20_000_000)] = 500,
+    cace: Finite = 0.5,
+    nace: Finite = 0.0,
     odds_ratio: Positive = 0.5,
-    pi_deviation: float = 0.0,
+    pi_deviation: Finite = 0.0,
     bimodal: bool = False,
-    complier_slope: float = 0.0,
-    never_taker_slope: float = 0.0,
+    complier_slope: Finite = 0.0,
+    never_taker_slope: Finite = 0.0,
     complier_sd: Positive = 1.0,
     never_taker_sd: Positive = 1.0,
-    compliance_intercept: float = 0.0,
+    compliance_intercept: Finite = 0.0,
     assignment_probability: Annotated[float, Gt(0), Lt(1)] = 0.5,
-    mode_distance: Annotated[float, Ge(0)] = 3.0,
+    mode_distance: Annotated[float, Ge(0), Lt(math.inf)] = 3.0,
+    n_covariates: Annotated[int, Ge(1), Le(100)] = 1,
 ) -> Sample:
     """A trial with one-sided noncompliance, whose columns are y, z, s and x.
 
     X is standard normal, and logit P(complier) = compliance_intercept + log(odds_ratio)·X.
     Compliers have Y = 1 + cace·Z + slope·X + sd·ε, and never-takers 1 − pi_deviation + nace·Z +
     slope·X + sd·ε. With ``bimodal``, a complier's ε gains ±mode_distance/2 with equal chance.
+    Further covariates are x2, x3, ..., all standard normal; X is then their sum over √n_covariates.
     """
-    # The modes are drawn last, so that cells which share random numbers share all the rest.
-    normal, uniform = np.empty((len(rngs), 2, n)), np.empty((len(rngs), 3 if bimodal else 2, n))
-    for rng, normal_rows, uniform_rows in zip(rngs, normal, uniform, strict=True):
-        rng.standard_normal(out=normal_rows)
-        rng.random(out=uniform_rows)
-    y, z, s, x = _build_trials(
-        normal,
-        uniform,
+    y, z, s, x = _draw_trials(
+        addresses(rngs),
+        int(n),
+        int(n_covariates),
         float(assignment_probability),
         (float(compliance_intercept), math.log(odds_ratio)),
         (1.0, float(cace), float(complier_slope), float(complier_sd)),
         (1.0 - pi_deviation, float(nace), float(never_taker_slope), float(never_taker_sd)),
         mode_distance / 2 if bimodal else 0.0,
     )
-    return Sample({"y": y, "z": z, "s": s, "x": x}, truth={"cace": cace, "nace": nace})
+    covariates = {f"x{j + 1 if j else ''}": x[j] for j in range(len(x))}
+    return Sample({"y": y, "z": z, "s": s, **covariates}, truth={"cace": cace, "nace": nace})
 
 
 @entry
-def _build_trials(
-    normal: Floats,
-    uniform: Floats,
+def _draw_trials(
+    generators: Integers,
+    n: int,
+    n_covariates: int,
     assignment_probability: float,
     beta: tuple[float, float],
     complier: tuple[float, float, float, float],
     never_taker: tuple[float, float, float, float],
     mode: float,
-) -> tuple[Floats, Integers, Integers, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     """Each stratum's tuple is (α, γ, λ, σ) of equation (1)."""
-    count, _, n = normal.shape
-    y, x = np.empty((count, n)), np.empty((count, n))
-    z, s = np.empty((count, n), np.int64), np.empty((count, n), np.int64)
+    count, scale = len(generators), 1 / math.sqrt(n_covariates)
+    y, x = np.empty((count, n)), np.empty((n_covariates, count, n))
+    z, s = np.empty((count, n)), np.empty((count, n))
+    uniform, index, unused = np.empty(n), np.empty(n), np.empty(n)
     for r in range(count):
-        side = uniform[r, -1]
+        _draw_normals(generators[r], x[0, r], y[r])
+        draw_uniforms(generators[r], uniform)
+        # Further covariates come last, so that cells which share random numbers share all the rest.
+        for j in range(1, n_covariates, 2):
+            _draw_normals(generators[r], x[j, r], x[j + 1, r] if j + 1 < n_covariates else unused)
+        index[:] = 0.0
+        for j in range(n_covariates):
+            for i in range(n):
+                index[i] += x[j, r, i] * scale
+        # A uniform, given which side of a cut it fell on, is uniform there, and so serves again.
         for i in range(n):
-            covariate, noise = normal[r, 0, i], normal[r, 1, i]
-            assigned = uniform[r, 0, i] < assignment_probability
-            complies = uniform[r, 1, i] < expit(beta[0] + beta[1] * covariate)
-            shift = mode if side[i] < 0.5 else -mode
-            alpha, gamma, slope, sd = complier if complies else never_taker
-            y[r, i] = alpha + gamma * assigned + slope * covariate + sd * (noise + shift * complies)
-            x[r, i], z[r, i], s[r, i] = covariate, assigned, assigned & complies
+            draw, cut = uniform[i], assignment_probability
+            assigned = draw < cut
+            draw = draw / cut if assigned else (draw - cut) / (1.0 - cut)
+            score = expit(beta[0] + beta[1] * index[i])
+            noise = y[r, i] + (mode if draw < score / 2 else -mode if draw < score else 0.0)
+            alpha, gamma, slope, sd = complier if draw < score else never_taker
+            y[r, i] = alpha + gamma * assigned + slope * index[i] + sd * noise
+            z[r, i], s[r, i] = assigned, assigned & (draw < score)
     return y, z, s, x
+
+
+@kernel
+def _draw_normals(generator: int, first: Floats, second: Floats) -> None:
+    """Two rows of standard normals by Box & Muller's (1958) transform, which vectorises."""
+    draw_uniforms(generator, first)
+    draw_uniforms(generator, second)
+    for i in range(len(first)):
+        radius, (cosine, sine) = math.sqrt(-2.0 * log(1.0 - first[i])), on_circle(second[i])
+        first[i], second[i] = radius * cosine, radius * sine

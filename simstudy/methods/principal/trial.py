@@ -88,11 +88,12 @@ def _numbers(data: Mapping[str, Any], name: str) -> Floats:
     if name not in data:
         raise InputError(f"The data has no column '{name}'. {nearest(name, data)}")
     try:
-        column = np.require(data[name], np.float64, ["C", "W"])
+        column = np.ascontiguousarray(data[name], np.float64).view()
     except (TypeError, ValueError) as error:
         raise InputError(f"Column '{name}' is not numeric: {error}") from None
     if column.ndim != 2:
         raise InputError(f"Column '{name}' must hold one number for each person.")
+    column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
     return column
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.contract import Estimate, block_estimator
-from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
+from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
 from simstudy.methods.numerics.newton import new_derivatives
@@ -109,7 +109,7 @@ def _score_rows(logit: Logistic, beta: Floats, scores: Floats) -> None:
             scores[tile, i] = logit.probability[i]
 
 
-@kernel
+@inline
 def _weigh(logit: Logistic, tile: int, stratum: int, work: _Regression) -> None:
     """Put the probability that each row belongs to the stratum in ``work.rows[0]``."""
     tiles = logit.tiles

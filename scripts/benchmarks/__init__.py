@@ -1,0 +1,1 @@
+"""Timings of simstudy beside its peers."""

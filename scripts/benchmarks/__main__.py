@@ -1,0 +1,28 @@
+"""Prints a Markdown table, a row as each timing ends."""
+
+from pathlib import Path
+
+import click
+
+from benchmarks import paper
+from benchmarks.timing import HERE
+
+SUITES = {suite.__name__: suite for suite in (paper.paper, paper.paper_large, paper.paper_elsewhere)}
+
+
+@click.command()
+@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option(
+    "--peers",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    default=HERE.parents[2] / "shared" / "peers",
+    help="The folder of the peers' scripts.",
+)
+def main(suites: tuple[str, ...], peers: Path) -> None:
+    """Run the given suites, or all."""
+    print("| case | measured | target |\n|---|---|---|")
+    for name in suites or SUITES:
+        SUITES[name](peers)
+
+
+main(prog_name="scripts/benchmark")

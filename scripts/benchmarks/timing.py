@@ -1,0 +1,68 @@
+"""Whole-process timings, and the table that they are printed in."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    megabytes: float  # the peak of the largest process
+
+
+def process(*command: object) -> Timing:
+    """Run a command in an empty folder."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        began = time.perf_counter()
+        environment = {**os.environ, "PYTHONPATH": str(HERE.parent)}
+        child = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - began
+        if child.returncode:
+            log.seek(0)
+            sys.exit(f"{command} failed:\n{log.read().decode()[-2000:]}")
+    return Timing(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+
+
+def python(*arguments: object) -> Timing:
+    return process(sys.executable, *arguments)
+
+
+def simstudy(*arguments: object) -> Timing:
+    return process(Path(sys.executable).with_name("simstudy"), *arguments)
+
+
+def around(ours: Callable[[], Timing], theirs: Callable[[], Timing]) -> tuple[Timing, Timing]:
+    """Their time, and the median of ours from before and after it, since a machine's speed drifts."""
+    before, peer = [ours() for _ in range(2)], theirs()
+    runs = [*before, *(ours() for _ in range(3))]
+    return Timing(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs)), peer
+
+
+def best_of(function: Callable[[], object], repeats: int = 3) -> float:
+    """Seconds for a call in this process, warm."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def ratio(case: str, ours: Timing, peer: str, theirs: Timing, target: float | None = None) -> None:
+    times = theirs.seconds / ours.seconds
+    measured = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB; {peer} {theirs.seconds:.1f} s: {times:.2f} times as fast"
+    show(case, measured, f"{target:g} times" if target else "", target is None or times >= target)
+
+
+def show(case: str, measured: str, target: str = "", met: bool = True) -> None:
+    print(f"| {case} | {measured} | {target}{'' if met else ', MISSED'} |", flush=True)
