@@ -25,9 +25,7 @@ def paper(peers: Path) -> None:
 def paper_large(peers: Path) -> None:
     """10,000 replications. The peer takes a quarter of an hour."""
     run("replications=2")
-    ours, theirs = around(
-        partial(run, "replications=10000"), partial(python, peers / "joblib_paper.py", 10000, 2)
-    )
+    ours, theirs = around(partial(run, "replications=10000"), partial(python, peers / "joblib_paper.py", 10000, 2))
     ratio("`replications=10000`", ours, "joblib script", theirs, 75)
     show("Its memory", f"{ours.megabytes:.0f} MB", "500 MB", ours.megabytes < 500)
 

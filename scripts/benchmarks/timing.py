@@ -60,7 +60,9 @@ def best_of(function: Callable[[], object], repeats: int = 3) -> float:
 
 def ratio(case: str, ours: Timing, peer: str, theirs: Timing, target: float | None = None) -> None:
     times = theirs.seconds / ours.seconds
-    measured = f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB; {peer} {theirs.seconds:.1f} s: {times:.2f} times as fast"
+    measured = (
+        f"{ours.seconds:.2f} s, {ours.megabytes:.0f} MB; {peer} {theirs.seconds:.1f} s: {times:.2f} times as fast"
+    )
     show(case, measured, f"{target:g} times" if target else "", target is None or times >= target)
 
 

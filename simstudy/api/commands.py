@@ -1,13 +1,21 @@
-"""What each command does, as text for it to print."""
+"""What the commands that run a study's code do, as text for it to print."""
 
+import sys
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from simstudy.api.replaying import replay, replay_command
 from simstudy.api.requests import resolve
 from simstudy.api.results import Results
 from simstudy.api.running import run_study
+from simstudy.contract import InputError
 from simstudy.engine.progress import Progress
-from simstudy.report.layout import overview
+from simstudy.report.digits import supported_decimals
+from simstudy.report.layout import write_summary
+from simstudy.study.grammar import parse_value, split_list, split_words
+from simstudy.study.model import Study
 from simstudy.study.values import label
 from simstudy.tables import write_table
 
@@ -18,16 +26,7 @@ _CAUSES_SHOWN = 10
 def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The tables to print, and whether the published figures agree."""
     study = resolve(source, overrides=words)
-    design, progress = study.design, Progress(study.design.name)
-    for name, values in study.axes.items():
-        shown = [label(value) for value in values]
-        if len(shown) > _VALUES_SHOWN:
-            shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values):,} values) ..."]
-        progress.say(f"{name}: {', '.join(shown)}")
-    progress.say(
-        f"{design.name}: {_count(len(design.cells), 'cell')}, {_count(len(design.estimator_keys), 'estimator')}, "
-        f"{'up to ' if design.precision else ''}{_count(design.replications, 'replication')}"
-    )
+    design, progress = study.design, _announce(study)
     output = study.settings.output or str(Path("results", design.name))
     results = run_study(study, output, progress)
     if results is None:
@@ -39,9 +38,83 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         return comparison.write(form), comparison.agrees
     for line in comparison.verdict() if comparison else ():
         progress.say(line)
-    summary = results.summary()
-    text = write_table(summary, form) if form in ("csv", "json") else overview(summary).write(form)
-    return text, comparison is None or comparison.agrees
+    return write_summary(results.summary(), form), comparison is None or comparison.agrees
+
+
+def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
+    """The table to print, and whether the study passed."""
+    from simstudy.api.checking import check_study
+
+    study = resolve(source, overrides=words)
+    progress = _announce(study)
+    found = check_study(study)
+    projection = (
+        f"Projected{', at the most' if study.design.precision else ''}: {_duration(found.seconds)} of computing on "
+        f"{_count(found.workers, 'worker')}, and {max(found.bytes / 1e6, 0.1):,.1f} MB of disk."
+    )
+    for line in [*found.problems, *([projection] if form in ("csv", "json") else [])]:
+        progress.say(line)
+    notes = [projection, f"{_count(len(found.problems), 'problem')} found."]
+    return write_table(found.trials, form, notes=notes), not found.problems
+
+
+def replay_from_words(folder: str, words: Iterable[str], pdb: bool, save: str | None, form: str) -> str:
+    given = split_words(words)
+    if "replication" not in given:
+        raise InputError("replay needs replication=NUMBER, counting from 1.")
+    number, names = parse_value(given.pop("replication")), given.pop("estimators", given.pop("estimator", ""))
+    rows = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save).estimates
+    if form not in ("csv", "json"):
+        rows = rows.loc[:, "estimator":].replace("", None).dropna(axis="columns", how="all")
+    return write_table(rows, form)
+
+
+def solve_command(source: str, words: Iterable[str], form: str) -> str:
+    from simstudy.api.solving import solve
+
+    given = split_words(words)
+    for key in ("parameter", "between", "measure", "target"):
+        if key not in given:
+            raise InputError(f"solve needs {key}=, as in: parameter=n between=10,200 measure=power target=0.8")
+    arguments: dict[str, Any] = {key: given.pop(key) for key in ("parameter", "measure", "estimand") if key in given}
+    arguments |= {key: parse_value(given.pop(key)) for key in ("target", "whole") if key in given}
+    arguments["between"] = [parse_value(end) for end in split_list(given.pop("between"))]
+    table = solve(source, overrides=[f"{key}={text}" for key, text in given.items()], **arguments)
+    if form not in ("csv", "json"):
+        decimals = supported_decimals(table["value"], (table["upper"] - table["lower"]) / 4)
+        table = table.round(dict.fromkeys(("value", "lower", "upper"), decimals))
+    note = (
+        f"{arguments['measure']} reaches {arguments['target']:g} at value; lower and upper bound its Monte Carlo error."
+    )
+    return write_table(table, form, notes=[note])
+
+
+def merge_command(words: Iterable[str], form: str) -> str:
+    from simstudy.api.housekeeping import merge
+
+    output = split_words(word for word in words if word.startswith("output=")).get("output")
+    results = merge([word for word in words if not word.startswith("output=")], output)
+    print(f"Results are in {output or results.path}", file=sys.stderr)
+    return write_summary(results.summary(), form)
+
+
+def list_command(form: str) -> str:
+    from simstudy.api.bundled import contents
+
+    table = contents()
+    if form != "text":
+        return write_table(table, form)
+    lines = []
+    for kind, rows in table.groupby("kind", sort=False):
+        lines.append({"study": "Studies"}.get(str(kind), f"{kind}s".title()))
+        for row in rows.itertuples():
+            texts = (
+                textwrap.fill(str(text), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+                for text in (row.description, row.parameters)
+            )
+            lines += [f"  {row.name}", *texts]
+        lines.append("")
+    return "\n".join(lines)
 
 
 def incident_lines(results: Results, folder: str) -> list[str]:
@@ -54,7 +127,33 @@ def incident_lines(results: Results, folder: str) -> list[str]:
             lines.append(f"{incident['fits']:>9,}  {incident['estimator']}{status}: {incident['message']}")
         if len(table) > _CAUSES_SHOWN:
             lines.append(f"{'':>9}  and more causes, in the message column of estimates.parquet")
+    if len(failures := results.failures):
+        lines.append(f"To see the first of these again: {replay_command(folder, failures.iloc[0])}")
     return lines
+
+
+def _announce(study: Study) -> Progress:
+    """Each axis as it was expanded, since range() leaves out its end."""
+    design, progress = study.design, Progress(study.design.name)
+    for name, values in study.axes.items():
+        shown = [label(value) for value in values]
+        if len(shown) > _VALUES_SHOWN:
+            shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values):,} values) ..."]
+        progress.say(f"{name}: {', '.join(shown)}")
+    progress.say(
+        f"{design.name}: {_count(len(design.cells), 'cell')}, {_count(len(design.estimator_keys), 'estimator')}, "
+        f"{'up to ' if design.precision else ''}{_count(design.replications, 'replication')}"
+    )
+    return progress
+
+
+def _duration(seconds: float) -> str:
+    unit, size = next(
+        pair
+        for pair in (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
+        if seconds > 2 * pair[1] or pair[1] == 1
+    )
+    return f"{seconds / size:,.1f} {unit}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -59,21 +59,15 @@ class Publication:
         figures = read_published(read_table(self.settings.file), columns, Path(self.settings.file).name)
         for names, known in ((self.settings.parameters, columns), (self.settings.tolerance, MEASURES)):
             for name in names.keys() - known.keys():
-                raise InputError(
-                    f"published names '{name}', which the study does not have. {nearest(name, known)}"
-                )
+                raise InputError(f"published names '{name}', which the study does not have. {nearest(name, known)}")
         pinned = {columns[name]: value for name, value in self.settings.parameters.items()}
         pinned = {
             name: label(value) if value is not None else None
             for name, value in pinned.items()
             if name not in figures.parameters
         }
-        self.figures = PublishedFigures(
-            figures.rows.assign(**pinned), [*figures.parameters, *pinned], figures.measures
-        )
+        self.figures = PublishedFigures(figures.rows.assign(**pinned), [*figures.parameters, *pinned], figures.measures)
 
     def compare(self, summary: pd.DataFrame) -> Comparison:
         figures = compare(summary, self.figures, self.settings.tolerance)
-        return Comparison(
-            figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique())
-        )
+        return Comparison(figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()))

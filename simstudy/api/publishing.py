@@ -8,14 +8,21 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.contract import InputError, nearest
+from simstudy.measures.groups import Grouped
+from simstudy.measures.options import Options
 from simstudy.measures.summary import summarize_groups
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
 from simstudy.store.parquet import EstimatesWriter, Layout
-from simstudy.store.rows import Rows
+from simstudy.store.rows import Batch, Rows
 
 _INCIDENTS_KEPT = 200
+
+
+def grouped(layout: Layout, batch: Batch) -> Grouped:
+    columns = {name: column for name, column in batch.columns.items() if name != "outcome"}
+    return Grouped.consecutive(layout.keys(batch).to_pandas(), batch.counts, columns)
 
 
 def tabulate(
@@ -29,8 +36,7 @@ def tabulate(
     rows, layout = Rows(journal, design, replications), Layout(design, manifest.columns)
     parts = []
     for batch in rows.batches():
-        measures = summarize_groups(batch.counts, batch.columns, design.level)
-        parts.append(pd.concat([layout.keys(batch).to_pandas(), pd.DataFrame(measures)], axis="columns"))
+        parts.append(summarize_groups(grouped(layout, batch), Options.read(design.level)))
         for table in layout.tables(batch) if write else ():
             write(table)  # type: ignore[misc]
         del batch
@@ -38,9 +44,7 @@ def tabulate(
         raise InputError("The run has no finished replications yet.")
     for name in design.estimands or ():
         if name not in rows.estimands and not (parts and name in set(parts[0]["estimand"])):
-            raise InputError(
-                f"estimands names '{name}', which no estimator returned. {nearest(name, rows.estimands)}"
-            )
+            raise InputError(f"estimands names '{name}', which no estimator returned. {nearest(name, rows.estimands)}")
     incidents = sorted(rows.incidents.values(), key=lambda incident: -incident.fits)[:_INCIDENTS_KEPT]
     tallied = replace(manifest, fits=dict(rows.fits), seconds=dict(rows.seconds), incidents=incidents)
     return tallied, pd.concat(parts, ignore_index=True)

@@ -2,35 +2,43 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from simstudy.api.analysis import Analysis
 from simstudy.api.comparison import Comparison
-from simstudy.api.publishing import tabulate
+from simstudy.api.publishing import grouped, tabulate
 from simstudy.api.schedule import Schedule, share_of
 from simstudy.contract import InputError
-from simstudy.report.layout import overview
+from simstudy.measures.groups import Grouped
+from simstudy.report.factors import key_columns, varying
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
-from simstudy.store.parquet import Layout, decode_text
+from simstudy.store.parquet import Layout, decode_text, read_numbers
 from simstudy.store.rows import Rows
 from simstudy.study.model import Study
 
+if TYPE_CHECKING:
+    from simstudy.report.page import Provenance
 
-class Results:
+_PART_ROWS = 500_000
+
+
+class Results(Analysis):
     """Made by :func:`simstudy.run` and :func:`simstudy.load`."""
 
-    def __init__(
-        self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None
-    ) -> None:
+    def __init__(self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None) -> None:
         self.manifest = manifest
-        self._summary, self._rows, self._folder = summary, rows, folder
-        self._study: Study | None = None
+        super().__init__(self._groups, manifest.design.level, summary)
+        self._rows, self._folder = rows, folder
+        self.study: Study | None = None  # with its code, if it was run in this process
         self.comparison: Comparison | None = None  # from a run whose study names published figures
 
     @property
@@ -51,10 +59,6 @@ class Results:
         tables = [decode_text(table) for batch in self._rows.batches() for table in layout.tables(batch)]
         return pa.concat_tables(tables).to_pandas()
 
-    def summary(self) -> pd.DataFrame:
-        """A row for each cell, estimator and estimand."""
-        return self._summary.copy()
-
     @property
     def failures(self) -> pd.DataFrame:
         """Failed fits by estimator and cause, each with the first replication that met it."""
@@ -65,8 +69,30 @@ class Results:
         """Fits that succeeded with warnings, laid out as :attr:`failures`."""
         return self._incidents(failed=False).drop(columns=["status", "traceback"])
 
-    def __repr__(self) -> str:
-        return overview(self._summary).write()
+    def _groups(self) -> Iterator[Grouped]:
+        """The estimates, some whole cells at a time."""
+        if self._rows:
+            layout = Layout(self.manifest.design, self.manifest.columns)
+            yield from (grouped(layout, batch) for batch in self._rows.batches())
+            return
+        # The rows of estimates.parquet lie in the order of the summary's groups.
+        summary = self.summary()
+        keys, counts = summary[key_columns(summary)], summary["replications"].to_numpy()
+        parameters = varying(summary, key_columns(summary)[:-2])
+        cell = keys.groupby(parameters, sort=False, dropna=False).ngroup().to_numpy() if parameters else 0 * counts
+        part = (np.cumsum(counts) - counts)[np.searchsorted(cell, cell)] // _PART_ROWS
+        groups = np.split(np.arange(len(keys)), np.flatnonzero(np.diff(part)) + 1)
+        parts = read_numbers(self._unchanged().estimates, [int(counts[rows].sum()) for rows in groups])
+        for rows, columns in zip(groups, parts, strict=True):
+            yield Grouped.consecutive(keys.iloc[rows], counts[rows], columns)
+
+    def _default_output(self, name: str) -> Path:
+        return Path(self._folder.shown if self._folder else "", name)
+
+    def _provenance(self) -> "Provenance":
+        from simstudy.api.provenance import provenance
+
+        return provenance(self, self._folder)
 
     def _incidents(self, failed: bool) -> pd.DataFrame:
         rows: list[dict[str, Any]] = [
@@ -108,18 +134,14 @@ def load(path: str | os.PathLike[str]) -> Results:
     return results
 
 
-def from_journal(
-    journal: Journal, manifest: Manifest, counts: dict[int, int], folder: Folder | None = None
-) -> Results:
+def from_journal(journal: Journal, manifest: Manifest, counts: dict[int, int], folder: Folder | None = None) -> Results:
     return Results(*tabulate(journal, manifest, counts), Rows(journal, manifest.design, counts), folder)
 
 
 def missing_shards(journal: Journal, manifest: Manifest) -> list[str]:
     design, count = manifest.design, manifest.shards or 1
     shards = [(number, count) for number in range(1, count + 1)]
-    return [
-        "{}/{}".format(*s) for s in shards if not Schedule(journal, design, share_of(design, s)).is_done()
-    ]
+    return ["{}/{}".format(*s) for s in shards if not Schedule(journal, design, share_of(design, s)).is_done()]
 
 
 def refuse_missing_shards(journal: Journal, manifest: Manifest) -> None:

@@ -1,7 +1,7 @@
 """Running a study."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from simstudy.engine.blocks import BlockResult
 from simstudy.engine.execution import Execution
 from simstudy.engine.progress import Progress
 from simstudy.engine.triage import RunStopped
+from simstudy.measures.catalogue import find_measure
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal, Segment
@@ -48,7 +49,7 @@ def run(
 
 def run_study(study: Study, output: str | None, progress: Progress) -> Results | None:
     design, shard = study.design, study.settings.shard
-    publication = study.settings.published and Publication(study)
+    publication = check_before_running(study)
     columns = column_names(design, SUMMARY_COLUMNS)
     manifest = Manifest(design, columns, library_versions(study.libraries), shards=shard and shard[1])
     if output is None:
@@ -64,9 +65,31 @@ def run_study(study: Study, output: str | None, progress: Progress) -> Results |
             finished = (_run_shard if shard else _run_whole)(study, folder, manifest, progress)
         results = load(output) if finished else None
     if results:
-        results._study = study
+        results.study = study
         results.comparison = publication and publication.compare(results.summary())
     return results
+
+
+def check_before_running(study: Study) -> Publication | None:
+    """The checks that need to know the measures."""
+    for measure in study.design.precision:
+        find_measure(measure)
+    return Publication(study) if study.settings.published else None
+
+
+def saver(journal: Journal, design: Design) -> Callable[[BlockResult], None]:
+    def save(result: BlockResult) -> None:
+        for label, fits in result.fits.items():
+            seconds = max(fits.seconds, result.seconds * len(fits) / len(result.fits))
+            journal.save(design, result.block.cell, label, fits, seconds)
+
+    return save
+
+
+def refuse_only_copy(folder: Folder, journal: Journal) -> None:
+    """Finished tables whose journal has been deleted must not be replaced."""
+    if folder.estimates.exists() and not journal.recipes():
+        raise InputError(f"{folder.shown} holds the only copy of other results. Choose another output.")
 
 
 def _run_whole(study: Study, folder: Folder, manifest: Manifest, progress: Progress) -> bool:
@@ -87,17 +110,11 @@ def _run_whole(study: Study, folder: Folder, manifest: Manifest, progress: Progr
 def _run_shard(study: Study, folder: Folder, manifest: Manifest, progress: Progress) -> bool:
     assert study.settings.shard
     design, writer = study.design, "shard-{}-of-{}".format(*study.settings.shard)
-    share = {
-        design.cell_keys[cell]: wanted for cell, wanted in share_of(design, study.settings.shard).items()
-    }
+    share = {design.cell_keys[cell]: wanted for cell, wanted in share_of(design, study.settings.shard).items()}
 
     def is_mine(segment: Segment) -> bool:
         wanted = share.get(segment.cell, range(0))
-        return (
-            segment.scenario == design.scenario_key
-            and segment.start < wanted.stop
-            and segment.stop > wanted.start
-        )
+        return segment.scenario == design.scenario_key and segment.start < wanted.stop and segment.stop > wanted.start
 
     with contextlib.ExitStack() as stack:
         with folder.guard():
@@ -129,18 +146,12 @@ def _refuse_if_busy(folder: Folder, manifest: Manifest, writer: str) -> None:
     if live := folder.live_writers():
         running = folder.read_manifest()
         if "fits" in (writer, *live) or writer in live or running.shards != manifest.shards:
-            raise InputError(
-                f"Another run is writing to {folder.shown}. Wait for it, or choose another output."
-            )
+            raise InputError(f"Another run is writing to {folder.shown}. Wait for it, or choose another output.")
         if differences := running.design.differences(manifest.design):
-            raise InputError(
-                f"The shards running in {folder.shown} differ from this one in: {', '.join(differences)}."
-            )
+            raise InputError(f"The shards running in {folder.shown} differ from this one in: {', '.join(differences)}.")
 
 
-def _take_over(
-    study: Study, folder: Folder, journal: Journal, manifest: Manifest, progress: Progress
-) -> bool:
+def _take_over(study: Study, folder: Folder, journal: Journal, manifest: Manifest, progress: Progress) -> bool:
     """Make the folder this design's, and say what that changes. True if there is nothing to do."""
     design = study.design
     if folder.manifest.exists():
@@ -151,18 +162,12 @@ def _take_over(
         )
         for library, version in manifest.versions.items():
             if before.versions.get(library, version) != version:
-                progress.say(
-                    f"{library} is now {version}. Stored rows were made with {before.versions[library]}."
-                )
-        if before.complete and intact:
-            only_copy = not journal.recipes()  # work/ has been deleted
-            if same and (only_copy or Schedule(journal, design, share_of(design, None)).is_done()):
-                progress.say("Every replication is already done.")
-                return True
-            if only_copy:
-                raise InputError(
-                    f"{folder.shown} holds the only copy of other results. Choose another output."
-                )
+                progress.say(f"{library} is now {version}. Stored rows were made with {before.versions[library]}.")
+        finished = before.complete and intact and same
+        if finished and (not journal.recipes() or Schedule(journal, design, share_of(design, None)).is_done()):
+            progress.say("Every replication is already done.")
+            return True
+        refuse_only_copy(folder, journal)
     _explain_recomputing(journal, design, progress)
     journal.register(design.recipes)
     journal.commit()
@@ -190,20 +195,20 @@ def _compute(study: Study, journal: Journal, progress: Progress) -> dict[int, in
     design = study.design
     schedule = Schedule(journal, design, share_of(design, study.settings.shard))
 
-    def save(result: BlockResult) -> None:
-        for label, fits in result.fits.items():
-            seconds = max(fits.seconds, result.seconds * len(fits) / len(result.fits))
-            journal.save(design, result.block.cell, label, fits, seconds)
-
     try:
         with Execution(study, progress, journal.proven(design)) as execution:
             for spans in schedule:
-                execution.run(spans, save)
+                execution.run(spans, saver(journal, design))
     except RunStopped:
         journal.delete(_unproven(journal, design))
         raise
     finally:
         journal.commit()
+    if schedule.imprecise:
+        progress.say(
+            f"{len(schedule.imprecise)} cell(s) reached {design.replications:,} replications short of the precision "
+            f"asked for, among them {design.describe_cell(schedule.imprecise[0])}."
+        )
     return schedule.replications
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
+from simstudy.api.precision import imprecise_cells, looks
 from simstudy.engine.blocks import Block
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
@@ -24,8 +25,7 @@ def missing_spans(journal: Journal, design: Design, share: Mapping[int, range]) 
     spans = []
     for cell, wanted in share.items():
         gaps = {
-            label: journal.missing(design, cell, label, wanted.start, wanted.stop)
-            for label in design.estimator_keys
+            label: journal.missing(design, cell, label, wanted.start, wanted.stop) for label in design.estimator_keys
         }
         opening: dict[int, list[str]] = {}
         for label, ranges in gaps.items():
@@ -46,10 +46,20 @@ class Schedule:
     def __init__(self, journal: Journal, design: Design, share: Share) -> None:
         self.journal, self.design, self.share = journal, design, share
         self.replications = {cell: wanted.stop for cell, wanted in share.items()}
+        self.imprecise: list[int] = []  # the cells that used all their replications and missed a target
 
     def __iter__(self) -> Iterator[list[Block]]:
-        if spans := missing_spans(self.journal, self.design, self.share):
-            yield spans
+        if not self.design.precision:
+            yield from filter(None, [missing_spans(self.journal, self.design, self.share)])
+            return
+        self.imprecise = list(self.share)
+        for look in looks(self.design.replications):
+            if not self.imprecise:
+                return
+            if spans := missing_spans(self.journal, self.design, dict.fromkeys(self.imprecise, range(look))):
+                yield spans
+            self.replications |= dict.fromkeys(self.imprecise, look)
+            self.imprecise = imprecise_cells(self.journal, self.design, self.imprecise, look)
 
     def is_done(self) -> bool:
         return next(iter(self), None) is None

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from simstudy import __version__
-from simstudy.cli.run import run
+from simstudy.cli import check, clean, listing, merge, new, plot, replay, report, run, solve, summarize, table
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -18,8 +18,8 @@ def simstudy() -> None:
     """Monte Carlo simulation studies: how does an estimator behave when its assumptions fail?"""
 
 
-for command in (run,):
-    simstudy.add_command(command)
+for module in (check, clean, listing, merge, new, plot, replay, report, run, solve, summarize, table):
+    simstudy.add_command(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def main() -> None:

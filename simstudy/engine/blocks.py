@@ -29,6 +29,7 @@ class Block:
     stop: int
     seconds: float = float("inf")  # after which the rest is handed back
     chunk: int = 1  # the replications to take at once, to begin with
+    largest_chunk: int = _LARGEST_CHUNK
     unproven: frozenset[str] = frozenset()  # estimators with no success yet, which end the block by failing
     prepared: bytes | None = None
     # Set by the supervisor, for what a dead worker could not report.
@@ -75,7 +76,7 @@ class BlockRunner:
             result.warm, self.chunks = self.chunks > 0, self.chunks + 1
             result.seconds = (now - began) / (result.stop - start)
             result.chunk = max(
-                1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, _LARGEST_CHUNK)
+                1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, block.largest_chunk)
             )
             unproven = {label for label in unproven if not pieces[label][-1].any_success()}
             if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
@@ -105,6 +106,4 @@ class BlockRunner:
 
 def _no_draws(start: int, stop: int, cause: Any) -> Draws:
     cause = cause.message if isinstance(cause, Outcome) else cause
-    return Draws(
-        start, stop, data_sets=[None] * (stop - start), failures=dict.fromkeys(range(stop - start), cause)
-    )
+    return Draws(start, stop, data_sets=[None] * (stop - start), failures=dict.fromkeys(range(stop - start), cause))

@@ -71,9 +71,7 @@ class CellCalls:
 
     def prepare(self) -> Any:
         assert self.program.prepare
-        keywords = private_copy(
-            {name: self.cell.parameters[name] for name in self.program.prepare.parameters}
-        )
+        keywords = private_copy({name: self.cell.parameters[name] for name in self.program.prepare.parameters})
         self._seeder("prepare", 0, 1)(0)
         return self.program.prepare.function(generator(self._seeds("prepare", 0, 1)[0]), **keywords)
 
@@ -215,9 +213,7 @@ class CellCalls:
 
     def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, Any]]:
         supplies = {"cell": self.cell.parameters, "level": self.program.level}
-        return _fresh(
-            estimator.options | {name: supplies[name] for name in estimator.supplied if name != "rng"}
-        )
+        return _fresh(estimator.options | {name: supplies[name] for name in estimator.supplied if name != "rng"})
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(self.guards.watchdog.call, function) if self.guards.watchdog else function

@@ -78,9 +78,15 @@ class Fits:
         found: NDArray[np.bool_] = matches[self.columns[WHOLE_FIT].astype(np.intp)]
         return found
 
+    def successes(self) -> NDArray[np.bool_]:
+        """Which fits gave an estimate of some estimand."""
+        estimated = np.zeros(len(self), bool)
+        for name in self.estimands():
+            estimated |= self.columns[name, "outcome"] == 0
+        return estimated & self.with_status(OK)
+
     def any_success(self) -> bool:
-        succeeded = self.with_status(OK)
-        return any((succeeded & (self.columns[name, "outcome"] == 0)).any() for name in self.estimands())
+        return bool(self.successes().any())
 
 
 def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:

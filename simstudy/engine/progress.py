@@ -27,9 +27,7 @@ class Progress:
         self.total += fits
         if self.live and self.bar is None and fits:
             layout = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} fits, {elapsed}{postfix}"
-            self.bar = tqdm(
-                desc=self.name, total=self.total, bar_format=layout, file=sys.stderr, dynamic_ncols=True
-            )
+            self.bar = tqdm(desc=self.name, total=self.total, bar_format=layout, file=sys.stderr, dynamic_ncols=True)
         elif self.bar is not None:
             self.bar.total = self.total
 

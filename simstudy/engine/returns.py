@@ -27,10 +27,7 @@ def read_truth(sample: Any, block: bool = False) -> dict[str, Any]:
     if not isinstance(sample, Sample):
         raise Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(sample).__name__}")
     try:
-        return {
-            str(name): np.array(value, float) if block else float(value)
-            for name, value in sample.truth.items()
-        }
+        return {str(name): np.array(value, float) if block else float(value) for name, value in sample.truth.items()}
     except (AttributeError, TypeError, ValueError):
         raise Breach("a Sample's truth must map each estimand's name to one number") from None
 

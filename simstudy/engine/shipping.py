@@ -8,7 +8,6 @@ import io
 import pickle
 import random
 import sys
-import uuid
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -29,10 +28,7 @@ class Shipment:
     pickled: bytes
     blas_threads: int
     timeout: float | None
-    # For a worker that shares no disk: the user's sources, and the files that parameters name.
-    sources: dict[str, bytes] = field(default_factory=dict)
-    files: dict[str, bytes] = field(default_factory=dict)
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    files: dict[str, bytes] = field(default_factory=dict)  # by relative path, for a worker that shares no disk
 
 
 @dataclass

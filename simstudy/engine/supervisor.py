@@ -119,13 +119,11 @@ class Supervisor:
 
     def _lay_out_files(self) -> str | None:
         """Write what was shipped, and return the folder that the worker should run in."""
-        shipped = {**self.shipment.sources, **self.shipment.files}
+        shipped = self.shipment.files
         if not shipped:
             return None
         # Deep enough that a path which starts with ../ stays inside the scratch folder.
-        folder = Path(
-            self.scratch.name, *["up"] * (1 + max(Path(name).parts.count("..") for name in shipped))
-        )
+        folder = Path(self.scratch.name, *["up"] * (1 + max(Path(name).parts.count("..") for name in shipped)))
         folder.mkdir(parents=True)
         for name, content in shipped.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,10 @@
 """Watches failures as they come in: reports each new cause, and stops a run that is hopeless."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from simstudy.contract import InputError
+from simstudy.contract import InputError, nearest
 from simstudy.engine.blocks import Block, BlockResult
 from simstudy.engine.fits import OK, SCENARIO_ERROR, Fits, Outcome
 from simstudy.study.design import Design
@@ -39,6 +40,7 @@ class Triage:
         for label, fits in result.fits.items():
             self._report_new_causes(label, fits, result.block.cell)
             if label in self.unproven and fits.any_success():
+                warn_if_no_truth(label, fits)
                 self.unproven = self.unproven - {label}  # a new set: the planner reads it on another thread
             elif label in self.unproven:
                 self.failures[label] += len(fits)
@@ -56,10 +58,7 @@ class Triage:
     def _stop_if_hopeless(self, label: str, breach: bool) -> None:
         # One cell may be beyond an estimator, so every cell gets its turn first. A run too small to
         # be worth stopping finishes, with its failures as rows.
-        enough = (
-            self.failures[label] >= FAILURES_BEFORE_STOPPING
-            and self.planned[label] > FAILURES_BEFORE_STOPPING
-        )
+        enough = self.failures[label] >= FAILURES_BEFORE_STOPPING and self.planned[label] > FAILURES_BEFORE_STOPPING
         finished = self.failures[label] == self.planned[label]
         if self.untried[label] or not (enough or (breach and finished)):
             return
@@ -68,3 +67,13 @@ class Triage:
         outcome, traceback = next(iter(self.causes[who].values()), empty)
         message = f"Stopped: {who} failed in all {self.failures[label]} of its first replications: {outcome.message}"
         raise RunStopped(message, label, traceback)
+
+
+def warn_if_no_truth(label: str, fits: Fits) -> None:
+    returned, truths = fits.estimands(), fits.estimands("truth")
+    if truths and not set(returned) & set(truths):
+        warnings.warn(
+            f"{label} returns {', '.join(map(repr, returned[:5]))}, for which the scenario has no truth, so it "
+            f"gets no bias or coverage. {nearest(returned[0], truths)}",
+            stacklevel=2,
+        )

@@ -50,9 +50,7 @@ def run(block: Block) -> BlockResult | None:
 def _collect_warnings(guards: Guards, filters: list[Any]) -> None:
     def collect(message: Warning | str, category: type[Warning], *where: Any) -> None:
         if not is_setting_up(sys._getframe()):  # or it would mark whichever fit came first
-            guards.warnings.append(
-                describe(message if isinstance(message, Warning) else category(message)).message
-            )
+            guards.warnings.append(describe(message if isinstance(message, Warning) else category(message)).message)
 
     warnings.resetwarnings()
     warnings.filters[:] = filters  # type: ignore[index]

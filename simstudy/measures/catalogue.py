@@ -1,16 +1,231 @@
-"""The performance measures (Morris, White & Crowther 2019, Statistics in Medicine 38, table 6)."""
+"""The performance measures, after Morris, White & Crowther (2019), Statistics in Medicine 38, table 6.
+
+e is the error, s the model SE, S the empirical SE and n the number of replications used. Each MCSE
+follows from its measure's formula by the delta method (see statistic.py).
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
 
+import numpy as np
+
+from simstudy.contract import InputError, nearest
+from simstudy.measures import statistic
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Statistic
 
-MEASURES: dict[str, Callable[[Replications], Statistic]] = {
-    "bias": lambda r: r.mean(r.error),
-    "empirical_se": lambda r: r.variance**0.5,
-    "model_se": lambda r: r.mean(r.se**2) ** 0.5,
-    "mean_se": lambda r: r.mean(r.se),
-    "rmse": lambda r: r.mean(r.error**2) ** 0.5,
-    "coverage": lambda r: r.share_covering(r.truth),
-    "mean_estimate": lambda r: r.mean(r.estimate),
-}
+_NORMAL_IQR = 2 * NormalDist().inv_cdf(0.75)
+TRUTH, SE, INTERVAL = "a truth", "an SE", "an SE or limits"
+BOTH = "a truth, and an SE or limits"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """``compute`` takes the replications, and for a comparison also those of the reference."""
+
+    name: str
+    label: str
+    compute: Callable[..., Statistic]
+    needs: str = "estimates"
+    target: Callable[[float], float] | None = None  # the ideal value, given the level
+    normal_mcse: Callable[..., Any] | None = None  # the textbook MCSE, where that assumes normal estimates
+    is_share: bool = False
+    counts_failures: bool = False  # it can be computed with failed fits among the replications
+
+
+def _zero(level: float) -> float:
+    return 0.0
+
+
+def _one(level: float) -> float:
+    return 1.0
+
+
+def _relative_error(r: Replications) -> Any:
+    ratio = r.error / r.truth
+    ratio[((r.truth == 0) & r.used).any(axis=1)] = np.nan
+    return ratio
+
+
+def _relative_bias(r: Replications) -> Statistic:
+    return r.mean(_relative_error(r))
+
+
+def _median_bias(r: Replications) -> Statistic:
+    return r.ranked.quantile(0.5) * np.where(r.has("truth"), 1.0, np.nan)
+
+
+def _median_variance(r: Replications) -> Statistic:
+    median, middle = r.ranked_se.quantile(0.5), (r.ranked_se.sizes - 1) / 2
+    value = (r.ranked_se.at(np.floor(middle)) ** 2 + r.ranked_se.at(np.ceil(middle)) ** 2) / 2
+    return median.mapped(value, 2 * median.value)
+
+
+def _model_se_error_mcse(r: Replications) -> Any:
+    variance = r.mean_variance
+    spread = (variance.mcse / variance.value) ** 2 / 4 + 1 / (2 * (r.n - 1))
+    return 100 * np.sqrt(variance.value / r.variance.value * spread)
+
+
+def _coverage(r: Replications) -> Statistic:
+    return r.hit_rate(r.covers(r.truth), r.judged)
+
+
+def _bias_eliminated_coverage(r: Replications) -> Statistic:
+    centre = r.truth + r.bias.value[:, None]
+    if not r.has("truth").all():
+        centre = np.where(r.has("truth")[:, None], centre, r.mean(r.estimate).value[:, None])
+    return r.hit_rate(r.covers(centre), r.has_interval & ~np.isnan(centre))
+
+
+def _interval_width(r: Replications) -> Statistic:
+    width = r.interval[1] - r.interval[0]
+    width[r.two_rays] = np.inf
+    width[r.has("lower") != r.has("upper")] = np.nan
+    return r.mean(width)
+
+
+def _power(r: Replications) -> Statistic:
+    """From p-values where a group has them, and otherwise from the interval, which the test then matches."""
+    rejects, known = ~r.covers(r.null), r.has_interval
+    if (tested := r.has("p_value")[:, None]).any():
+        alpha = round(1 - r.level, 12)  # 1 − 0.95 is a little over 0.05
+        rejects, known = (
+            np.where(tested, r.p_value < alpha, rejects),
+            np.where(tested, ~np.isnan(r.p_value), known),
+        )
+    return r.hit_rate(rejects, known)
+
+
+def _relative_precision_mcse(r: Replications, reference: Replications) -> Any:
+    own, other = (side.scatter - side.mean(side.scatter).value[:, None] for side in (r, reference))
+    covariance = r.mean(own * other).value * r.n / (r.n - 1)
+    unshared = np.maximum(1 - covariance**2 / (r.variance.value * reference.variance.value), 0)
+    return 200 * reference.variance.value / r.variance.value * np.sqrt(unshared / (r.n - 1))
+
+
+_SINGLE = [
+    Measure("bias", "Bias", lambda r: r.bias, TRUTH, _zero),
+    Measure(
+        "empirical_se",
+        "Empirical SE",
+        lambda r: r.variance**0.5,
+        normal_mcse=lambda r: np.sqrt(r.variance.value / (2 * (r.n - 1))),
+    ),
+    Measure("model_se", "Model SE", lambda r: r.mean_variance**0.5, SE),
+    Measure("mean_se", "Mean SE", lambda r: r.mean_se, SE),
+    Measure("rmse", "RMSE", lambda r: r.mse**0.5, TRUTH),
+    Measure("coverage", "Coverage", _coverage, BOTH, lambda level: level, is_share=True, counts_failures=True),
+    Measure("mean_estimate", "Mean estimate", lambda r: r.mean(r.estimate)),
+    Measure("median_estimate", "Median estimate", Replications.median_estimate),
+    Measure("relative_bias", "Relative bias", _relative_bias, "a truth other than 0", _zero),
+    Measure("percent_bias", "Bias (%)", lambda r: 100 * _relative_bias(r), "a truth other than 0", _zero),
+    Measure("standardized_bias", "Standardised bias", lambda r: r.bias / r.variance**0.5, TRUTH, _zero),
+    Measure("median_bias", "Median bias", _median_bias, TRUTH, _zero),
+    Measure("robust_se", "Robust SE", lambda r: (r.ranked.quantile(0.75) - r.ranked.quantile(0.25)) / _NORMAL_IQR),
+    Measure("mse", "MSE", lambda r: r.mse, TRUTH),
+    Measure("mean_absolute_error", "Mean absolute error", lambda r: r.mean(np.abs(r.error)), TRUTH),
+    Measure(
+        "mean_absolute_relative_error",
+        "Mean absolute relative error",
+        lambda r: r.mean(np.abs(_relative_error(r))),
+        "a truth other than 0",
+    ),
+    Measure("mean_variance", "Mean variance", lambda r: r.mean_variance, SE),
+    Measure("median_variance", "Median variance", _median_variance, SE),
+    Measure(
+        "model_se_error",
+        "Error in model SE (%)",
+        lambda r: 100 * ((r.mean_variance / r.variance) ** 0.5 - 1),
+        SE,
+        _zero,
+        _model_se_error_mcse,
+    ),
+    Measure("se_ratio", "SE ratio", lambda r: r.mean_se / r.variance**0.5, SE, _one),
+    Measure("squared_se_ratio", "Squared SE ratio", lambda r: r.mean_se**2 / r.variance, SE, _one),
+    Measure(
+        "bias_eliminated_coverage",
+        "Bias-eliminated coverage",
+        _bias_eliminated_coverage,
+        INTERVAL,
+        lambda level: level,
+        is_share=True,
+        counts_failures=True,
+    ),
+    Measure(
+        "interval_above_truth",
+        "Interval above the truth",
+        lambda r: r.share((r.interval[0] > r.truth) & ~r.two_rays, r.judged),
+        BOTH,
+        lambda level: (1 - level) / 2,
+        is_share=True,
+    ),
+    Measure(
+        "interval_below_truth",
+        "Interval below the truth",
+        lambda r: r.share((r.interval[1] < r.truth) & ~r.two_rays, r.judged),
+        BOTH,
+        lambda level: (1 - level) / 2,
+        is_share=True,
+    ),
+    Measure("interval_width", "Interval width", _interval_width, "an SE or both limits"),
+    Measure("power", "Power", _power, "an SE, limits or a p-value", is_share=True, counts_failures=True),
+    Measure(
+        "failure_rate",
+        "Failure rate",
+        lambda r: statistic.share(r.failed, r.attempted),
+        is_share=True,
+        counts_failures=True,
+    ),
+]
+_PAIRED = [
+    Measure(
+        "relative_precision",
+        "Gain in precision (%)",
+        lambda r, reference: 100 * (reference.variance / r.variance - 1),
+        "reference=NAME",
+        _zero,
+        _relative_precision_mcse,
+    ),
+    Measure(
+        "relative_efficiency",
+        "Relative MSE",
+        lambda r, reference: r.mse / reference.mse,
+        "reference=NAME",
+        _one,
+    ),
+]
+
+MEASURES = {measure.name: measure for measure in _SINGLE}
+COMPARISONS = {measure.name: measure for measure in _PAIRED}
+
+
+def find_measure(name: str) -> Measure:
+    if name not in MEASURES:
+        hint = "It needs a reference." if name in COMPARISONS else nearest(name, [*MEASURES, *COMPARISONS])
+        raise InputError(f"There is no measure '{name}' here. {hint}")
+    return MEASURES[name]
+
+
+def label_of(column: str) -> str:
+    """For any column of measures in a summary."""
+    base = column.removesuffix("_difference")
+    known = (MEASURES | COMPARISONS).get(base)
+    return (known.label if known else base) + ("" if base == column else ", difference")
+
+
+def target_of(column: str, level: float) -> float | None:
+    known = (MEASURES | COMPARISONS).get(column)
+    if known is None:
+        return 0.0 if column.endswith("_difference") else None
+    return known.target(level) if known.target else None
+
+
+def replications_needed(bias: float, empirical_se: float, power: float = 0.9, level: float = 0.95) -> int:
+    """The replications with which a test at this level detects a bias of this size with this power."""
+    if not (bias != 0 and empirical_se > 0 and 0 < power < 1 and 0 < level < 1):
+        raise InputError("bias must not be 0, empirical_se must be positive, and power and level lie in (0, 1).")
+    z = NormalDist().inv_cdf((1 + level) / 2) + NormalDist().inv_cdf(power)
+    return int(np.ceil((z * empirical_se / bias) ** 2))

@@ -9,12 +9,11 @@ import pandas as pd
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures.catalogue import MEASURES
-from simstudy.tables import flags, match_columns, numbers
+from simstudy.tables import cell_key, flags, match_columns, numbers
 
 MONTE_CARLO_SES = 3.5
 _REQUIRED = ("estimator", "estimand", "replications", "digits")
 _OPTIONAL = ("table", "compare_with", "erratum", "note")
-_SHARES = {"coverage"}
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,10 @@ class PublishedFigures:
 def read_published(table: pd.DataFrame, parameters: Mapping[str, str], source: str) -> PublishedFigures:
     """``parameters`` maps each of the scenario's parameters to its column in the summary."""
     known = [*_REQUIRED, *_OPTIONAL, *parameters.values(), *MEASURES]
-    table = match_columns(table, known).rename(
-        columns={k: v for k, v in parameters.items() if k not in known}
-    )
+    table = match_columns(table, known).rename(columns={k: v for k, v in parameters.items() if k not in known})
     for name in table.columns:
         if name not in known:
-            raise InputError(
-                f"{source} has a column '{name}' that is no parameter or measure. {nearest(name, known)}"
-            )
+            raise InputError(f"{source} has a column '{name}' that is no parameter or measure. {nearest(name, known)}")
     for name in _REQUIRED:
         if name not in table:
             raise InputError(f"{source} needs a column '{name}'.")
@@ -51,9 +46,7 @@ def read_published(table: pd.DataFrame, parameters: Mapping[str, str], source: s
     return PublishedFigures(rows, [name for name in table.columns if name in parameters.values()], measures)
 
 
-def compare(
-    summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapping[str, float]
-) -> pd.DataFrame:
+def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapping[str, float]) -> pd.DataFrame:
     """A row for each published figure that lies inside the run.
 
     It agrees when it is within rounding plus 3.5 Monte Carlo SEs of the two runs combined, or
@@ -62,16 +55,16 @@ def compare(
     keys = [*published.parameters, "estimator", "estimand"]
     ours: dict[tuple[Any, ...], list[dict[Any, Any]]] = {}
     for row in summary.to_dict("records"):
-        ours.setdefault(tuple(_key(row[name]) for name in keys), []).append(row)
+        ours.setdefault(tuple(cell_key(row[name]) for name in keys), []).append(row)
 
     def find(row: Mapping[Any, Any], estimator: str) -> list[dict[Any, Any]]:
-        return ours.get(tuple(_key({**row, "estimator": estimator}[name]) for name in keys), [])
+        return ours.get(tuple(cell_key({**row, "estimator": estimator}[name]) for name in keys), [])
 
     figures = []
     for line, row in published.rows.to_dict("index").items():
         matches = find(row, row["compare_with"])
         if len(matches) > 1:
-            free = next(name for name in summary if _key(matches[0][name]) != _key(matches[1][name]))
+            free = next(name for name in summary if cell_key(matches[0][name]) != cell_key(matches[1][name]))
             raise InputError(f"Published row {line} matches several cells. Give the file a column '{free}'.")
         named = next(iter(find(row, row["estimator"])), {})
         for match, measure in ((match, measure) for match in matches for measure in published.measures):
@@ -83,10 +76,7 @@ def compare(
                     "row": line,
                     "table": row["table"],
                     **{name: match[name] for name in published.parameters},
-                    **{
-                        name: row[name]
-                        for name in ("estimator", "estimand", "compare_with", "erratum", "note")
-                    },
+                    **{name: row[name] for name in ("estimator", "estimand", "compare_with", "erratum", "note")},
                     "digits": int(row["digits"]),
                     "measure": measure,
                     "published": row[measure],
@@ -108,7 +98,7 @@ def _tolerance(row: Mapping[Any, Any], ours: Mapping[Any, Any], measure: str) ->
     used, theirs = max(ours["replications"] - ours["failures"], 1), row["replications"]
     # The published run's MCSE is ours, scaled to its number of replications.
     variance = ours[f"{measure}_mcse"] ** 2 * used
-    if measure in _SHARES and variance == 0:  # a share of 0 or 1 has an error all the same
+    if MEASURES[measure].is_share and variance == 0:  # a share of 0 or 1 has an error all the same
         pooled = np.clip((ours[measure] * used + row[measure] * theirs) / (used + theirs), 0, 1)
         variance = pooled * (1 - pooled)
     return float(0.5 * 10.0 ** -row["digits"] + MONTE_CARLO_SES * np.sqrt(variance * (1 / used + 1 / theirs)))
@@ -116,14 +106,3 @@ def _tolerance(row: Mapping[Any, Any], ours: Mapping[Any, Any], measure: str) ->
 
 def _text(value: Any) -> str:
     return "" if pd.isna(value) else f"{value:g}" if isinstance(value, float) else str(value).strip()
-
-
-def _key(value: Any) -> Any:
-    """Equal for a value in the summary and the same value as a file spells it."""
-    if pd.isna(value):
-        return None
-    text = str(value).strip().lower()
-    try:
-        return float(f"{float({'true': 1, 'yes': 1, 'false': 0, 'no': 0}.get(text, text)):.10g}")
-    except ValueError:
-        return text

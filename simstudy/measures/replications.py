@@ -1,65 +1,166 @@
 """The replications of many groups, as a measure sees them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from simstudy.measures.statistic import Column, Groups, Statistic
+from simstudy.measures import statistic
+from simstudy.measures.intervals import critical_values
+from simstudy.measures.statistic import Matrix, Ranked, Statistic, count
+
+_RESULTS = ("estimate", "se", "lower", "upper", "p_value")
 
 
-class Replications(Groups):
-    """The usable rows. Columns hold NaN where a value was not given."""
+@dataclass(frozen=True, eq=False)
+class Replications:
+    """Each attribute is a matrix with a row for each group, and NaN where a value is not to be used.
 
-    def __init__(self, counts: Any, columns: Mapping[str, Any], level: float) -> None:
-        super().__init__(counts)
-        self.level, self.given = level, set(columns)
-        unknown = np.broadcast_to(np.nan, self.rows)
-        self.estimate, self.truth, self.se, self.df, self.lower, self.upper = (
-            columns.get(name, unknown) for name in ("estimate", "truth", "se", "df", "lower", "upper")
-        )
+    A measure combines :meth:`mean`, :meth:`share` and :meth:`quantile` by ordinary arithmetic.
+    """
+
+    columns: Mapping[str, Matrix]
+    attempted: Matrix
+    failed: Matrix
+    used: Matrix
+    level: float
+    null: float  # the value that power tests against
+    limits_hold: bool  # False at a level other than the study's own
+    failures_miss: bool
+
+    def keeping(self, kept: Matrix) -> Replications:
+        """With only these of the used replications."""
+        if not (self.used & ~kept).any():
+            return self
+        used = self.used & kept
+        blanked = {name: np.where(used, self.columns[name], np.nan) for name in _RESULTS if name in self.columns}
+        return replace(self, columns={**self.columns, **blanked}, used=used)
+
+    def __getattr__(self, name: str) -> Matrix:
+        """estimate, se, df, lower, upper, p_value and truth."""
+        if name not in (*_RESULTS, "df", "truth"):
+            raise AttributeError(f"replications have no '{name}'")
+        return self.columns.get(name, np.broadcast_to(np.nan, self.used.shape))
+
+    def mean(self, values: Matrix) -> Statistic:
+        whole = self.n.min() == self.used.shape[1]
+        return statistic.mean(values if whole else np.where(self.used, values, np.nan))
+
+    def share(self, events: Matrix, known: Matrix | None = None) -> Statistic:
+        """The share of replications with an event, among those where it is ``known``."""
+        return statistic.share(events, self.used if known is None else self.used & known)
+
+    def quantile(self, values: Matrix, p: float) -> Statistic:
+        return Ranked(np.where(self.used, values, np.nan)).quantile(p)
 
     @cached_property
-    def error(self) -> Column:
+    def n(self) -> Any:
+        return count(self.used)
+
+    def has(self, name: str) -> Any:
+        """For each group, whether any used replication gives this column."""
+        if name not in self._has:
+            given = name in self.columns
+            self._has[name] = (self.used & ~np.isnan(self.columns[name])).any(axis=1) if given else self.n < 0
+        return self._has[name]
+
+    @cached_property
+    def _has(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def error(self) -> Matrix:
         return self.estimate - self.truth
 
     @cached_property
-    def variance(self) -> Statistic:
-        """S², with divisor n − 1. It is that of the errors, since the truth may vary between rows."""
-        described = self.each_row(np.isnan(self.sum(self.truth)))
-        values = np.where(described, self.estimate, self.error)
-        squares = (values - self.each_row(self.mean(values).value)) ** 2
-        return self.mean(squares) * (self.counts / (self.counts - 1.0))
+    def bias(self) -> Statistic:
+        return self.mean(self.error)
 
     @cached_property
-    def interval(self) -> tuple[Column, Column]:
-        """The estimator's own limits in a group that has any, and otherwise estimate ± c·se."""
-        half_width = critical_values(self.df, self.level) * self.se
-        lower, upper = self.estimate - half_width, self.estimate + half_width
-        if self.given & {"lower", "upper"}:
-            has_lower, has_upper = (
-                self.each_row(self.sum(~np.isnan(x)) > 0) for x in (self.lower, self.upper)
-            )
-            lower = np.where(has_lower, self.lower, np.where(has_upper, -np.inf, lower))
-            upper = np.where(has_upper, self.upper, np.where(has_lower, np.inf, upper))
+    def mse(self) -> Statistic:
+        return self.mean(self.error**2)
+
+    @cached_property
+    def mean_se(self) -> Statistic:
+        return self.mean(self.se)
+
+    @cached_property
+    def mean_variance(self) -> Statistic:
+        return self.mean(self.se**2)
+
+    @cached_property
+    def scatter(self) -> Matrix:
+        """What spreads are measured on: the errors, since the truth may vary, or else the estimates."""
+        return (
+            self.error if self.has("truth").all() else np.where(self.has("truth")[:, None], self.error, self.estimate)
+        )
+
+    @cached_property
+    def variance(self) -> Statistic:
+        """S², with the divisor n − 1."""
+        centre = self.bias if self.scatter is self.error else self.mean(self.scatter)
+        squares = self.scatter - centre.value[:, None]
+        return self.mean(np.square(squares, out=squares)) * (self.n / (self.n - 1.0))
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        return Ranked(self.scatter)
+
+    @cached_property
+    def ranked_se(self) -> Ranked:
+        return Ranked(self.se)
+
+    def median_estimate(self) -> Statistic:
+        truth = self.truth[:, :1]
+        if not self.has("truth").any():
+            return self.ranked.quantile(0.5)
+        # The errors are in order already. They serve unless a truth varies, or dwarfs its estimates.
+        if (self.truth == truth).all():
+            median = self.ranked.quantile(0.5) + truth[:, 0]
+            if (np.abs(median.value) > 1e-4 * np.abs(truth[:, 0])).all():
+                return median
+        return Ranked(self.estimate).quantile(0.5)
+
+    @cached_property
+    def interval(self) -> tuple[Matrix, Matrix]:
+        """The estimator's own limits in a group that has any, and otherwise estimate ± c·se.
+
+        In a group that has only one of the limits, the other is infinite.
+        """
+        half_width = critical_values(self.columns.get("df"), self.level) * self.se
+        lower, upper = self.estimate - half_width, np.add(self.estimate, half_width, out=half_width)
+        has_lower, has_upper = self.has("lower"), self.has("upper")
+        if (own := has_lower | has_upper).any():
+            lower[own] = np.where(has_lower[own, None], self.lower[own], -np.inf) if self.limits_hold else np.nan
+            upper[own] = np.where(has_upper[own, None], self.upper[own], np.inf) if self.limits_hold else np.nan
         return lower, upper
 
-    def share_covering(self, value: Column) -> Statistic:
-        """Intervals are closed. Swapped limits are two rays. An unknown interval is not a miss."""
-        lower, upper = self.interval
-        above, below = lower <= value, value <= upper
-        known = ~(np.isnan(lower) | np.isnan(upper) | np.isnan(value))
-        return self.share(np.where(lower > upper, above | below, above & below), known)
+    @cached_property
+    def has_interval(self) -> Matrix:
+        """An unknown interval is left out. It is not a miss."""
+        return ~(np.isnan(self.interval[0]) | np.isnan(self.interval[1]))
 
+    @cached_property
+    def judged(self) -> Matrix:
+        return self.has_interval & ~np.isnan(self.truth)
 
-def critical_values(df: Column, level: float) -> Any:
-    """The t quantile for each row, or the normal one where it has no degrees of freedom."""
-    normal = NormalDist().inv_cdf((1 + level) / 2)
-    if np.isnan(df).all():
-        return normal
-    from scipy.special import stdtrit
+    @cached_property
+    def two_rays(self) -> Matrix:
+        """Swapped limits stand for the set outside them."""
+        return self.interval[0] > self.interval[1]
 
-    distinct, position = np.unique(df, return_inverse=True)
-    return np.where(np.isfinite(distinct), stdtrit(distinct, (1 + level) / 2), normal)[position]
+    def covers(self, value: Any) -> Matrix:
+        """Intervals are closed."""
+        above, below = self.interval[0] <= value, value <= self.interval[1]
+        return (above & below) | (self.two_rays & (above | below))
+
+    def hit_rate(self, events: Matrix, known: Matrix) -> Statistic:
+        """As :meth:`share`, but a failed fit is a miss if the caller chose that."""
+        known = known & self.used
+        if self.failures_miss:
+            return statistic.share(events & known, known | (self.failed & (known.any(axis=1) | (self.n == 0))[:, None]))
+        return statistic.share(events, known)

@@ -1,29 +1,121 @@
 """A row of measures for each group of estimates."""
 
+import math
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from simstudy.measures.catalogue import MEASURES
+from simstudy.contract import InputError
+from simstudy.measures import screening
+from simstudy.measures.catalogue import COMPARISONS, MEASURES, Measure
+from simstudy.measures.groups import Grouped
+from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
-from simstudy.measures.statistic import Groups
+from simstudy.measures.statistic import Statistic, count
+
+_MOST_THREADS = 4
+# The textbook MCSE stands unless the robust one differs from it by 2.5 of its own SEs. That SE is
+# √(24/n)/4 of its size for normal estimates, since it is in effect an estimate of their kurtosis.
+_NORMAL_TOLERANCE = 2.5 * math.sqrt(24) / 4
 
 SUMMARY_COLUMNS = (
-    "replications",
-    "failures",
-    *(f"{name}{end}" for name in MEASURES for end in ("", "_mcse")),
+    *("replications", "failures", "used", "outliers", "pairs", "bradley", "failure_rule", "notes"),
+    *(f"{name}{end}" for name in (*MEASURES, *COMPARISONS) for end in ("", "_mcse")),
 )
 
 
-def summarize_groups(counts: Any, columns: Mapping[str, Any], level: float) -> dict[str, Any]:
-    groups = Groups(np.asarray(counts))
-    usable = np.isfinite(columns.get("estimate", np.full(groups.rows, np.nan)))
-    used = groups.sum(usable).astype(np.intp)
-    replications = Replications(used, {name: column[usable] for name, column in columns.items()}, level)
-    table = {"replications": groups.counts, "failures": groups.counts - used}
-    with np.errstate(all="ignore"):
-        for name, measure in MEASURES.items():
-            statistic = measure(replications)
-            table[name], table[f"{name}_mcse"] = statistic.value, statistic.mcse
+def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
+    if options.aligns and "replication" not in grouped.columns:
+        raise InputError("To match the estimators' results, name the column that numbers them: replication=NAME.")
+    for measure in options.measures:
+        if measure.name in grouped.keys:
+            raise InputError(f"'{measure.name}' is the name of a parameter. Give the measure another.")
+    sheets = list(grouped.sheets(options.aligns))
+
+    def work(groups: Any) -> dict[str, Any]:
+        with np.errstate(all="ignore"):
+            return _summarize_sheet(grouped, groups, options)
+
+    # Large groups go one at a time, for the sake of memory. NumPy releases the GIL.
+    threads = 1 if grouped.counts.max() > 500_000 else min(len(sheets), os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        parts = list(pool.map(work, sheets) if threads > 1 else map(work, sheets))
+    back = np.argsort(np.concatenate(sheets))
+    table = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
+    notes = table.pop("notes")
+    if "coverage" in table:
+        table["bradley"] = _bradley(table["coverage"], options.level)
+    table |= {"failure_rule": options.failures, "notes": pd.array(notes, dtype="str")}
+    return pd.concat([grouped.keys.reset_index(drop=True), pd.DataFrame(table)], axis="columns")
+
+
+def _summarize_sheet(grouped: Grouped, groups: Any, options: Options) -> dict[str, Any]:
+    screened = screening.screen(*grouped.matrices(groups, options.aligns), options)
+    r = screened.replications
+    if options.failures == "common":
+        units = np.unique(grouped.units[groups], return_index=True, return_counts=True)
+        order = np.argsort(units[1])
+        r = r.keeping(np.repeat(np.logical_and.reduceat(r.used, units[1][order]), units[2][order], axis=0))
+    table = {
+        "replications": count(r.attempted),
+        "failures": count(r.failed),
+        "used": r.n,
+        "outliers": screened.outliers,
+    }
+    for measure in options.measures:
+        table |= _evaluate(measure, options, r)
+    if options.reference is not None:
+        is_reference = grouped.keys["estimator"].to_numpy()[groups] == options.reference
+        references = dict(zip(grouped.units[groups][is_reference].tolist(), np.flatnonzero(is_reference), strict=True))
+        table |= _compare(r, np.array([references.get(unit, -1) for unit in grouped.units[groups].tolist()]), options)
+    return table | {"notes": screening.notes(screened, r, options, table.get("pairs"))}
+
+
+def _compare(r: Replications, rows: Any, options: Options) -> dict[str, Any]:
+    """Each group against the group in ``rows``, or against nothing where that is −1."""
+    attempted = r.attempted & r.attempted[rows] & (rows >= 0)[:, None]
+    columns = {name: matrix[rows] for name, matrix in r.columns.items()}
+    sides = [
+        replace(r, attempted=attempted, failed=r.failed & attempted).keeping(attempted),
+        replace(r, columns=columns, attempted=attempted, failed=r.failed[rows] & attempted, used=r.used[rows]).keeping(
+            attempted
+        ),
+    ]
+    pairs = [side.keeping(sides[0].used & sides[1].used) for side in sides]
+    table = {"pairs": pairs[0].n}
+    for measure in options.comparisons:
+        table |= _evaluate(measure, options, *pairs)
+    for measure in options.measures:
+        own, other = sides if measure.counts_failures and options.failures == "miss" else pairs
+        difference = measure.compute(own) - measure.compute(other)
+        table |= {
+            f"{measure.name}_difference": difference.value,
+            f"{measure.name}_difference_mcse": difference.mcse,
+        }
     return table
+
+
+def _evaluate(measure: Measure, options: Options, *replications: Replications) -> Mapping[str, Any]:
+    statistic = measure.compute(*replications)
+    if not isinstance(statistic, Statistic):
+        raise InputError(
+            f"The measure '{measure.name}' must be made from r.mean(), r.share() or r.quantile(), which carry its "
+            f"Monte Carlo SE. It returned {type(statistic).__name__}."
+        )
+    mcse = statistic.mcse
+    if measure.normal_mcse and options.mcse != "robust":
+        normal = measure.normal_mcse(*replications)
+        close = np.abs(np.log(mcse / normal)) < _NORMAL_TOLERANCE / np.sqrt(replications[0].n)
+        mcse = np.where((close | (options.mcse == "normal")) & ~np.isnan(mcse), normal, mcse)
+    return {measure.name: statistic.value, f"{measure.name}_mcse": mcse}
+
+
+def _bradley(coverage: Any, level: float) -> Any:
+    """Bradley's (1978) bands: the error rate within 10% (stringent) or 50% (liberal) of the nominal one."""
+    excess = np.abs((1 - coverage) / (1 - level) - 1).round(9)
+    return np.select([excess <= 0.1, excess <= 0.5, excess > 0.5], ["stringent", "liberal", "outside"], "")

@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from simstudy.measures.options import FAILURE_RULES
 from simstudy.report.digits import supported_decimals, with_mcse
+from simstudy.report.factors import key_columns, measure_columns, varying
 from simstudy.tables import write_table
 
 MCSE_NOTE = "Monte Carlo SEs are in brackets."
+USUAL_MEASURES = ("bias", "empirical_se", "model_se", "rmse", "coverage")
+_NOTES_SHOWN = 8
 
 
 @dataclass
@@ -21,30 +25,66 @@ class Table:
         return write_table(self.cells, form, self.title, self.notes)
 
 
-def key_columns(summary: pd.DataFrame) -> list[str]:
-    """The columns that tell a summary's rows apart: the parameters, the estimator and the estimand."""
-    return list(summary.columns[: summary.columns.get_loc("replications")])
-
-
-def varying(summary: pd.DataFrame, columns: Sequence[str]) -> list[str]:
-    return [name for name in columns if summary[name].nunique(dropna=False) > 1]
-
-
-def formatted(summary: pd.DataFrame, measure: str) -> pd.Series:
+def formatted(summary: pd.DataFrame, measure: str, digits: int | None = None) -> pd.Series:
     """A measure as text. Each estimand has its own scale, and so its own decimals."""
     text = pd.Series("", summary.index, object)
     for _, rows in summary.groupby("estimand", sort=False, dropna=False):
         values, mcses = rows[measure].tolist(), rows[f"{measure}_mcse"].tolist()
-        decimals = supported_decimals(values, mcses)
+        decimals = supported_decimals(values, mcses) if digits is None else digits
         text[rows.index] = [with_mcse(*pair, decimals) for pair in zip(values, mcses, strict=True)]
     return text
 
 
-def overview(summary: pd.DataFrame) -> Table:
+def usual_measures(summary: pd.DataFrame) -> list[str]:
+    """What to show when the caller names nothing."""
+    names = [
+        *USUAL_MEASURES,
+        "relative_precision",
+        "bias_difference",
+        "rmse_difference",
+        "coverage_difference",
+    ]
+    if "mean_estimate" in summary and (summary["bias"].isna() & summary["mean_estimate"].notna()).any():
+        names.insert(0, "mean_estimate")  # an estimand with no truth
+    return [name for name in names if name in summary and summary[name].notna().any()] or measure_columns(summary)[:1]
+
+
+def overview(summary: pd.DataFrame, measures: Sequence[str] | None = None) -> Table:
     """A row for each cell, estimator and estimand."""
-    measures = ["bias", "empirical_se", "model_se", "rmse", "coverage"]
-    if (summary["bias"].isna() & summary["mean_estimate"].notna()).any():  # an estimand with no truth
-        measures.insert(0, "mean_estimate")
-    keys = [*varying(summary, key_columns(summary)[:-2]), "estimator", "estimand", "replications", "failures"]
-    shown = {name: formatted(summary, name) for name in measures if summary[name].notna().any()}
-    return Table(summary[keys].assign(**shown), notes=[MCSE_NOTE])
+    keys = [*varying(summary, key_columns(summary)[:-2]), "estimator"]
+    keys += ["estimand"] if (summary["estimand"] != "").any() else []
+    counts = ["replications", "failures"]
+    counts += ["used"] if (summary["used"] != summary["replications"] - summary["failures"]).any() else []
+    counts += ["pairs"] if "pairs" in summary else []
+    measures = measures or usual_measures(summary)
+    cells = summary[keys + counts].assign(**{name: formatted(summary, name) for name in measures})
+    return Table(cells, notes=footnotes(summary, measures))
+
+
+def write_summary(summary: pd.DataFrame, form: str, measures: Sequence[str] | None = None) -> str:
+    """All of it, unrounded, as CSV or JSON; otherwise an overview."""
+    return write_table(summary, form) if form in ("csv", "json") else overview(summary, measures).write(form)
+
+
+def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
+    """How failures were counted, and the notes that bear on these measures."""
+    failures, total = summary["failures"].sum(), summary["replications"].sum()
+    rule = FAILURE_RULES[summary["failure_rule"].iloc[0]]
+    lines = [f"{MCSE_NOTE} {f'{failures:,} of {total:,} estimates failed.' if failures else 'No fit failed.'} {rule}"]
+    found: dict[tuple[str, str], int] = {}
+    several = summary["estimand"].nunique() > 1
+    for row in summary.loc[summary["notes"] != "", ["estimator", "estimand", "notes"]].itertuples():
+        for note in row.notes.split("; "):
+            if "relative bias" in note and not any("relative" in name or "percent" in name for name in measures):
+                continue
+            number, _, rest = note.partition(" ")
+            key = (
+                f"{row.estimator}, {row.estimand}" if several else row.estimator,
+                rest if number.isdigit() else note,
+            )
+            found[key] = found.get(key, 0) + (int(number) if number.isdigit() else 0)
+    by_note: dict[str, list[str]] = {}
+    for (who, note), count in found.items():
+        by_note.setdefault(f"{count:,} {note}" if count else note, []).append(who)
+    lines += [f"{'; '.join(who)}: {note}." for note, who in by_note.items()]
+    return lines if len(lines) <= _NOTES_SHOWN else [*lines[:_NOTES_SHOWN], "More is in the summary's notes column."]

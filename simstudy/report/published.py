@@ -5,14 +5,13 @@ from typing import Any
 import pandas as pd
 
 from simstudy.report.digits import rounded, with_mcse
-from simstudy.report.layout import MCSE_NOTE, Table, varying
-from simstudy.tables.writer import cell_text
+from simstudy.report.factors import varying
+from simstudy.report.layout import MCSE_NOTE, Table
+from simstudy.tables import cell_text
 
 
 def published_tables(figures: pd.DataFrame) -> list[Table]:
-    parameters = list(
-        figures.columns[figures.columns.get_loc("table") + 1 : figures.columns.get_loc("estimator")]
-    )
+    parameters = list(figures.columns[figures.columns.get_loc("table") + 1 : figures.columns.get_loc("estimator")])
     return [_table(str(name), rows, parameters) for name, rows in figures.groupby("table", sort=False)]
 
 
@@ -21,9 +20,7 @@ def verdict(figures: pd.DataFrame, skipped: int) -> list[str]:
     rows = figures.groupby("row").agg(agrees=("agrees", "all"), erratum=("erratum", "any"))
     sentence = f"{rows['agrees'].sum()} of {len(rows)} published rows agree."
     if errata := int((rows["erratum"] & ~rows["agrees"]).sum()):
-        sentence += (
-            f" {errata} differs, and is a known erratum." if errata == 1 else f" {errata} are known errata."
-        )
+        sentence += f" {errata} differs, and is a known erratum." if errata == 1 else f" {errata} are known errata."
     if skipped:
         sentence += f" {skipped} more lie outside this run."
     wrong = figures[~figures["agrees"] & ~figures["erratum"]]
@@ -47,9 +44,7 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
         for figure in rows.itertuples():
             column, source = (figure.estimator, figure.measure), "simstudy"
             if figure.compare_with != figure.estimator:
-                by_source[source][column] = with_mcse(
-                    figure.named_value, figure.named_mcse, figure.digits + 1
-                )
+                by_source[source][column] = with_mcse(figure.named_value, figure.named_mcse, figure.digits + 1)
                 source = f"as {figure.compare_with}"
             by_source.setdefault(source, {})[column] = with_mcse(figure.value, figure.mcse, figure.digits + 1)
             mark = "" if figure.agrees else " †" if figure.erratum else " *"
@@ -62,14 +57,10 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
             lines.append({**labels, ("", "source"): source, **cells})
             labels = dict.fromkeys(labels)
     order = [
-        (estimator, measure)
-        for estimator in figures["estimator"].unique()
-        for measure in figures["measure"].unique()
+        (estimator, measure) for estimator in figures["estimator"].unique() for measure in figures["measure"].unique()
     ]
     columns = pd.MultiIndex.from_tuples([*(("", key) for key in (*keys, "source")), *order])
-    cells = pd.DataFrame(
-        [[line.get(column) for column in columns] for line in lines], columns=columns, dtype=object
-    )
+    cells = pd.DataFrame([[line.get(column) for column in columns] for line in lines], columns=columns, dtype=object)
     fixed = figures[[key for key in (*parameters, "estimand") if key not in keys]].astype(object).iloc[0]
     title = ", ".join(f"{key} = {cell_text(value)}" for key, value in fixed.items())
     return Table(cells, f"Table {name}: {title}" if name else title, _notes(figures))

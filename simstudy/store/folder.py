@@ -51,6 +51,7 @@ class Folder:
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
+        self.work.mkdir(exist_ok=True)
         with FileLock(self.work / "folder.mutex"):
             yield
 

@@ -71,14 +71,10 @@ class Journal:
 
     def save(self, design: Design, cell: int, label: str, fits: Fits, seconds: float) -> None:
         """``seconds`` is the work that would be lost with these fits."""
-        timed_out = (
-            (np.flatnonzero(fits.with_status(TIMEOUT)) + fits.start).tolist() if design.timeout else []
-        )
+        timed_out = (np.flatnonzero(fits.with_status(TIMEOUT)) + fits.start).tolist() if design.timeout else []
         limit = design.timeout if timed_out else np.inf
         keys = _keys(design, cell, label)
-        self._insert(
-            (*keys, fits.start, fits.stop, limit, json.dumps(timed_out), fits.any_success()), _encode(fits)
-        )
+        self._insert((*keys, fits.start, fits.stop, limit, json.dumps(timed_out), fits.any_success()), _encode(fits))
         self.unsaved_seconds += seconds
         if self.unsaved_seconds > _UNSAVED_SECONDS:
             self.commit()
@@ -86,9 +82,7 @@ class Journal:
     def missing(self, design: Design, cell: int, label: str, start: int, stop: int) -> list[tuple[int, int]]:
         """The ranges still to fit. A fit that timed out under a lower limit than today's is one."""
         gaps, reached = [], start
-        for first, last in sorted(
-            r for s in self.index.get(_keys(design, cell, label), ()) for r in _done(s, design)
-        ):
+        for first, last in sorted(r for s in self.index.get(_keys(design, cell, label), ()) for r in _done(s, design)):
             if reached < first and reached < stop:
                 gaps.append((reached, min(first, stop)))
             reached = max(reached, last)
@@ -122,9 +116,7 @@ class Journal:
         self._read_index()
 
     def _insert(self, keys: tuple[Any, ...], content: tuple[str, bytes]) -> None:
-        added = self.database.execute(
-            "INSERT OR IGNORE INTO segments VALUES (?,?,?,?,?,?,?,?,?,?)", keys + content
-        )
+        added = self.database.execute("INSERT OR IGNORE INTO segments VALUES (?,?,?,?,?,?,?,?,?,?)", keys + content)
         if added.rowcount:
             self.index[keys[:3]].append(Segment(added.lastrowid or 0, *keys))
 

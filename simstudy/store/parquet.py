@@ -29,9 +29,7 @@ def column_names(design: Design, reserved: Collection[str]) -> dict[str, str]:
 class Layout:
     def __init__(self, design: Design, columns: dict[str, str]) -> None:
         cells = [design.fixed | cell for cell in design.cells]
-        self.cells = {
-            column: _parameter_column([cell[name] for cell in cells]) for name, column in columns.items()
-        }
+        self.cells = {column: _parameter_column([cell[name] for cell in cells]) for name, column in columns.items()}
 
     def keys(self, batch: Batch) -> pa.Table:
         """A row for each group: its parameters, estimator and estimand."""
@@ -77,10 +75,7 @@ class EstimatesWriter:
 
 
 def decode_text(table: pa.Table) -> pa.Table:
-    fields = [
-        field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field
-        for field in table.schema
-    ]
+    fields = [field.with_type(pa.string()) if pa.types.is_dictionary(field.type) else field for field in table.schema]
     return table.cast(pa.schema(fields))
 
 

@@ -87,24 +87,16 @@ class Rows:
             outcome = repeated(np.int32(0), len(numbers))
             if len(fits.outcomes) > 2 or np.isnan(fits.columns.get((estimand, "outcome"), np.nan)).any():
                 met.append(local := _outcomes(fits, estimand, rows, failed))
-                columns |= {
-                    name: np.where(failed[local], np.nan, columns[name]) for name in FIELDS if name in columns
-                }
-                outcome = np.array(
-                    [codes.setdefault(known, len(codes)) for known in fits.outcomes], np.int32
-                )[local]
+                columns |= {name: np.where(failed[local], np.nan, columns[name]) for name in FIELDS if name in columns}
+                outcome = np.array([codes.setdefault(known, len(codes)) for known in fits.outcomes], np.int32)[local]
             yield estimand, {"replication": numbers, "outcome": outcome, **columns}
         if met:
             self._tally(cell, label, fits, np.array(met), numbers)
 
     def _elsewhere(self, label: str) -> list[str]:
         if label not in self._returned_anywhere:
-            everywhere = (
-                self.journal.read(self.design, cell, label, n) for cell, n in self.replications.items()
-            )
-            self._returned_anywhere[label] = list(
-                {name: None for fits in everywhere for name in fits.estimands()}
-            )
+            everywhere = (self.journal.read(self.design, cell, label, n) for cell, n in self.replications.items())
+            self._returned_anywhere[label] = list({name: None for fits in everywhere for name in fits.estimands()})
         return self._returned_anywhere[label]
 
     def _tally(self, cell: int, label: str, fits: Fits, codes: Any, numbers: Any) -> None:
@@ -130,9 +122,7 @@ def _in_order(estimands: list[str], fits: Fits, kept: list[str] | None) -> list[
 def _outcomes(fits: Fits, estimand: str, rows: Any, failed: Any) -> Any:
     """Each row's outcome: the fit's failure, else the estimand's own, else the fit's warnings."""
     whole = fits.columns[WHOLE_FIT][rows].astype(np.intp)
-    own = (
-        fits.column((estimand, "outcome"))[rows] if (estimand, "outcome") in fits.columns else whole * np.nan
-    )
+    own = fits.column((estimand, "outcome"))[rows] if (estimand, "outcome") in fits.columns else whole * np.nan
     own = np.nan_to_num(own, nan=len(fits.outcomes) - 1).astype(np.intp)
     return np.where(failed[whole] | (own == 0), whole, own)
 

@@ -77,9 +77,7 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         if name not in names:
             raise InputError(f"common_random_numbers has no parameter '{name}'. {nearest(name, names)}")
     cells = _cells(points, scenario.signature, settings, recipes)
-    estimators, estimator_keys, sections = _estimators(
-        config.get("estimators"), axes, importer, settings, recipes
-    )
+    estimators, estimator_keys, sections = _estimators(config.get("estimators"), axes, importer, settings, recipes)
 
     functions = [function for function in (scenario.prepare, scenario.function) if function]
     streams = {"seed": settings.seed, "common_random_numbers": sorted(settings.common_random_numbers)}
@@ -96,6 +94,7 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         cell_keys=list(cells),
         estimator_keys=estimator_keys,
         recipes=recipes.by_key,
+        summaries=recipes.summaries,
         estimands=settings.estimands,
         replications=settings.replications,
         precision=settings.precision,
@@ -118,14 +117,13 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         "cells": listed,
         "exclude": exclusions,
     }
-    program = Program(
-        *scenario.steps(names), estimators, list(cells.values()), settings.level, settings.timeout
-    )
+    program = Program(*scenario.steps(names), estimators, list(cells.values()), settings.level, settings.timeout)
     return Study(
         program,
         design,
         settings,
         config={key: plain(value) for key, value in resolved.items() if value not in (None, "", [], {})},
+        defaults=defaults,
         axes=axes,
         modules=sorted(recipes.modules),
         files=[name for name, content in recipes.file_digests.items() if content],
@@ -142,9 +140,7 @@ def _module_folder(modules: set[str]) -> str | None:
     return None
 
 
-def _cells(
-    points: list[dict[str, Any]], signature: Signature, settings: Settings, recipes: Recipes
-) -> dict[str, Cell]:
+def _cells(points: list[dict[str, Any]], signature: Signature, settings: Settings, recipes: Recipes) -> dict[str, Cell]:
     cells = {}
     for parameters in points:
         signature.require(parameters, "scenario.")
@@ -189,8 +185,6 @@ def _estimators(
             stated = {option: options[option] for option in recipes.stated(options, signature.defaults)}
             if "level" in signature.supplied:
                 stated["level"] = settings.level
-            keys[full] = recipes.function_key(
-                f"estimator {name}", [function], signature.defaults | options, stated
-            )
+            keys[full] = recipes.function_key(f"estimator {name}", [function], signature.defaults | options, stated)
         resolved[name] = {"_target_": target_name(function), **given}
     return estimators, keys, resolved

@@ -24,19 +24,12 @@ class Recipe:
         if self.target != earlier.target:
             changes.append(f"it is now {self.target}, not {earlier.target}")
         elif self.code != earlier.code:
-            shared = [
-                part for part in self.code if earlier.code.get(part, self.code[part]) != self.code[part]
-            ]
+            shared = [part for part in self.code if earlier.code.get(part, self.code[part]) != self.code[part]]
             changes.append(f"the code changed ({', '.join((shared or list(self.code))[:5])})")
         return changes
 
     def changed_files(self, earlier: "Recipe") -> list[str]:
         return [path for path, digest in self.files.items() if earlier.files.get(path, digest) != digest]
-
-    def outdates(self, earlier: "Recipe") -> bool:
-        """Whether ``earlier`` used code or a file that has since been edited."""
-        same_function = (self.name, self.target) == (earlier.name, earlier.target)
-        return bool(self.changed_files(earlier)) or (same_function and self.code != earlier.code)
 
 
 @dataclass(frozen=True)
@@ -51,6 +44,7 @@ class Design:
     cell_keys: list[str]
     estimator_keys: dict[str, str]  # by label
     recipes: dict[str, Recipe]  # by key; a cell has one only if it names a file
+    summaries: dict[str, str]  # by key: the first paragraph of the function's docstring
     estimands: list[str] | None
     replications: int
     precision: dict[str, float]

@@ -69,10 +69,7 @@ def is_own_module(module: Any) -> bool:
 @functools.cache
 def _library_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), Path(sys.base_prefix, "DLLs"), Path(__file__).parents[1]]
-    return [
-        Path(folder).resolve()
-        for folder in (*folders, *site.getsitepackages(), sysconfig.get_path("platstdlib"))
-    ]
+    return [Path(folder).resolve() for folder in (*folders, *site.getsitepackages(), sysconfig.get_path("platstdlib"))]
 
 
 class _Walk:
@@ -209,9 +206,7 @@ def _read_bytecode(code: types.CodeType) -> tuple[str, _Names, list[tuple[str, i
     """The instructions as text, the names they use, and their imports as (module, level, names)."""
     text, names, imports = [], _Names(), []
     for unit in _nested(code):
-        text.append(
-            repr((unit.co_varnames, unit.co_argcount, unit.co_kwonlyargcount, unit.co_exceptiontable))
-        )
+        text.append(repr((unit.co_varnames, unit.co_argcount, unit.co_kwonlyargcount, unit.co_exceptiontable)))
         steps = [step for step in dis.get_instructions(unit) if step.opname != "EXTENDED_ARG"]
         for position, step in enumerate(steps):
             argument = step.argval
@@ -224,9 +219,7 @@ def _read_bytecode(code: types.CodeType) -> tuple[str, _Names, list[tuple[str, i
             elif step.opname == "IMPORT_NAME":
                 imports.append((argument, steps[position - 2].argval, steps[position - 1].argval or ()))
             elif isinstance(argument, str) and "~" in argument:
-                names.in_formulas.update(
-                    "".join(c if c.isalnum() or c == "_" else " " for c in argument).split()
-                )
+                names.in_formulas.update("".join(c if c.isalnum() or c == "_" else " " for c in argument).split())
             elif isinstance(argument, types.CodeType):
                 argument = argument.co_name
             elif isinstance(argument, frozenset):

@@ -45,6 +45,12 @@ def split_commas(text: str) -> list[str]:
     return [piece.strip() for piece in pieces[1:]]
 
 
+def split_list(text: str) -> list[str]:
+    """Literal names, given as ``a,b`` or ``[a,b]``."""
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [re.sub(r"""^(['"])(.*)\1$""", r"\2", name) for name in split_commas(inner) if name]
+
+
 def parse_value(text: str) -> Any:
     """One value, or a :class:`Sweep` for a comma list or ``range()``."""
     if re.fullmatch(r"\d{1,18}", text):  # spares the common case the parser's start-up
@@ -54,9 +60,7 @@ def parse_value(text: str) -> Any:
         return pieces[0]
     if "" in pieces:
         raise InputError(f"'{text}' has an empty value. Leave no space after a comma.")
-    return Sweep(
-        [value for piece in pieces for value in (piece.values if isinstance(piece, Sweep) else [piece])]
-    )
+    return Sweep([value for piece in pieces for value in (piece.values if isinstance(piece, Sweep) else [piece])])
 
 
 def _parse_piece(text: str) -> Any:

@@ -56,6 +56,7 @@ class Study:
     design: Design
     settings: Settings
     config: dict[str, Any]  # resolved, for study.yaml
+    defaults: dict[str, Any]  # of the scenario's parameters
     axes: dict[str, list[Any]]
     modules: list[str]  # the user's own
     files: list[str]  # that parameters and options name

@@ -6,7 +6,7 @@ from typing import Any
 from simstudy.contract import InputError, nearest
 from simstudy.study.build import Scenario
 from simstudy.study.config import load_group
-from simstudy.study.grammar import Sweep, parse_value, split_commas, split_words
+from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
 from simstudy.study.grid import read_rows
 from simstudy.study.settings import KEYS
 from simstudy.study.signature import REQUIRED
@@ -34,8 +34,7 @@ def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
         elif key in _LITERAL:
             overrides[key] = text
         elif key in _LISTS:
-            inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-            overrides[key] = [name.strip("'\"") for name in split_commas(inner) if name]
+            overrides[key] = split_list(text)
         else:
             overrides[key] = parse_value(text)
     return overrides
@@ -111,14 +110,10 @@ def _select(config: dict[str, Any], wanted: Any) -> dict[str, Any]:
         if name in chosen:
             raise InputError(f"Two estimators are named '{name}'. Give each a name of its own.")
         if isinstance(entry, str) and (entry in present or "." not in entry):
-            entry = (
-                present.get(entry) or load_group("estimators", entry, config.get("modules"), present)[entry]
-            )
+            entry = present.get(entry) or load_group("estimators", entry, config.get("modules"), present)[entry]
         chosen[name] = _section(entry)
     for name in present.keys() - chosen.keys():
-        config["grid"] = {
-            k: axis for k, axis in config["grid"].items() if not k.startswith(f"estimators.{name}.")
-        }
+        config["grid"] = {k: axis for k, axis in config["grid"].items() if not k.startswith(f"estimators.{name}.")}
     return chosen
 
 

@@ -21,6 +21,7 @@ class Recipes:
 
     def __init__(self) -> None:
         self.by_key: dict[str, Recipe] = {}
+        self.summaries: dict[str, str] = {}
         self.modules: set[str] = set()
         self.libraries: set[str] = set()
         self.file_digests: dict[str, str | None] = {}
@@ -39,6 +40,7 @@ class Recipes:
             described["warnings raised as errors"] = ", ".join(sorted(raised))
         recipe = Recipe(name, target_name(functions[-1]), code, self.files(values.values()), described)
         self.by_key[key := digest(asdict(recipe))] = recipe
+        self.summaries[key] = " ".join((functions[-1].__doc__ or "").strip().partition("\n\n")[0].split())
         return key
 
     def cell_key(self, stated: Mapping[str, str], values: Mapping[str, Any]) -> str:

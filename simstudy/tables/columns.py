@@ -30,9 +30,7 @@ def find_column(columns: Iterable[Any], name: Any) -> Any:
 def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The table, with each column that is one of ``names`` spelt as that name."""
     names = list(names)
-    spelt = [
-        column if column in names else next(iter(_alike(names, column)), column) for column in table.columns
-    ]
+    spelt = [column if column in names else next(iter(_alike(names, column)), column) for column in table.columns]
     for name in names:
         if spelt.count(name) > 1:
             raise InputError(f"Several columns are named '{name}'. Rename all but one.")
@@ -55,9 +53,7 @@ def flags(table: pd.DataFrame, name: Any) -> Any:
     text = table[find_column(table.columns, name)].astype("str").str.strip().str.lower()
     wrong = text.notna() & ~text.isin(_TRUE | _FALSE)
     if wrong.any():
-        raise InputError(
-            f"Column '{name}', row {wrong.idxmax()}: '{text[wrong].iloc[0]}' is not true or false."
-        )
+        raise InputError(f"Column '{name}', row {wrong.idxmax()}: '{text[wrong].iloc[0]}' is not true or false.")
     return text.isin(_TRUE).to_numpy()
 
 
@@ -97,6 +93,17 @@ def decimal_mark(text: pd.Series) -> str | None:
         fraction = text.str.fullmatch(rf"[-+]?[\d\{other}]*\{mark}\d+(?:[eE][-+]?\d+)?")
         votes[mark] = int((fraction & ~text.str.fullmatch(_GROUPED[mark])).sum())
     return max(".,", key=votes.__getitem__) if any(votes.values()) else None
+
+
+def cell_key(value: Any) -> Any:
+    """Equal for a value in a table and the same value as a person or a spreadsheet spells it."""
+    if value is None or value is pd.NA or value != value or value == "null":
+        return None
+    text = str(value).strip()
+    try:
+        return float(f"{float({'true': 1, 'false': 0}.get(text.lower(), text)):.12g}")
+    except ValueError:
+        return re.sub(r'[\s"]', "", text) if text.startswith(("[", "{")) else text
 
 
 def _alike(names: list[Any], wanted: Any) -> list[Any]:

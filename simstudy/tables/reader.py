@@ -54,9 +54,7 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, list[Any], str | None]:
     import charset_normalizer
 
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
     if decoded is None:
         raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
     text = str(decoded)
@@ -103,9 +101,7 @@ def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[An
     from python_calamine import CalamineError
 
     try:
-        sheets = pd.read_excel(
-            path, None, header=None, engine="calamine", keep_default_na=False, na_values=MISSING
-        )
+        sheets = pd.read_excel(path, None, header=None, engine="calamine", keep_default_na=False, na_values=MISSING)
     except CalamineError as error:
         raise ValueError(error) from None
     filled = [name for name, cells in sheets.items() if cells.notna().sum(axis="columns").gt(1).sum() > 1]
@@ -114,9 +110,7 @@ def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[An
     if sheet is not None and sheet not in sheets:
         raise InputError(f"there is no sheet '{sheet}'. {nearest(sheet, sheets)}")
     cells = sheets[sheet or next(iter(filled or sheets))]
-    sample = [
-        ["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.head(_SAMPLE_ROWS).to_numpy()
-    ]
+    sample = [["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.head(_SAMPLE_ROWS).to_numpy()]
     top = _header_row(sample)
     return cells.iloc[top + 1 :].set_axis(cells.index[top + 1 :] + 1).infer_objects(), sample[top], None
 
@@ -143,9 +137,7 @@ def _header_row(rows: list[list[str]]) -> int:
     widest = max(filled)
     for position, row in enumerate(rows):
         # Row names have no heading, so the header may be one short.
-        unnamed = filled[position] == usual - 1 > 1 and (
-            not row[0].strip() or filled[position + 1 :][:1] == [usual]
-        )
+        unnamed = filled[position] == usual - 1 > 1 and (not row[0].strip() or filled[position + 1 :][:1] == [usual])
         following = next((later for later in range(position + 1, len(rows)) if filled[later]), None)
         title = (
             following is not None
@@ -177,9 +169,7 @@ def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None) -> pd.Dat
         if table[position].dtype == "str":
             stripped = table[position].str.strip()
             table[position] = stripped.mask(stripped.isin(MISSING))
-    repeats_header = pd.Series(
-        len(textual) == len(names), table.index
-    )  # in files that were joined end to end
+    repeats_header = pd.Series(len(textual) == len(names), table.index)  # in files that were joined end to end
     for position in textual:
         repeats_header &= table[position].fillna("") == names[position]
     table = table[~repeats_header].dropna(how="all")
@@ -192,8 +182,6 @@ def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None) -> pd.Dat
         if column.dtype == float and (column.abs() < 2**53).all() and (column == column.round()).all():
             table[position] = column.astype("int64")
     kept = [position for position, name in enumerate(names) if name or table[position].notna().any()]
-    table = table[kept].set_axis(
-        [names[position] or f"column {position + 1}" for position in kept], axis="columns"
-    )
+    table = table[kept].set_axis([names[position] or f"column {position + 1}" for position in kept], axis="columns")
     table.attrs["decimal"] = decimal
     return table.infer_objects()

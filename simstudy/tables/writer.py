@@ -7,9 +7,11 @@ import json
 import math
 import re
 import textwrap
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
@@ -79,18 +81,12 @@ def write_table(table: pd.DataFrame, form: str = "text", title: str = "", notes:
     """Columns may have several levels. CSV and JSON hold the values alone, unrounded."""
     if form not in FORMATS:
         raise InputError(f"There is no format '{form}'. {nearest(form, FORMATS)}")
-    levels = [
-        [str(part) for part in (name if isinstance(name, tuple) else (name,))] for name in table.columns
-    ]
+    levels = [[str(part) for part in (name if isinstance(name, tuple) else (name,))] for name in table.columns]
     flat = [" ".join(filter(None, parts)) for parts in levels]
     values = table.astype(object).where(table.notna(), None).to_numpy().tolist()
     if form == "json":
         records = [dict(zip(flat, map(_json_value, row), strict=True)) for row in values]
-        return (
-            "[\n"
-            + ",\n".join(json.dumps(record, ensure_ascii=False, default=str) for record in records)
-            + "\n]\n"
-        )
+        return "[\n" + ",\n".join(json.dumps(record, ensure_ascii=False, default=str) for record in records) + "\n]\n"
     if form == "csv":
         file = io.StringIO()
         csv.writer(file, lineterminator="\n").writerows([list(map(_inert, row)) for row in (flat, *values)])
@@ -104,11 +100,13 @@ def write_table(table: pd.DataFrame, form: str = "text", title: str = "", notes:
 
 
 def cell_text(value: Any) -> str:
-    if isinstance(value, bool):
+    if value is None or value is pd.NA or value != value:
+        return ""
+    if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float):
         return f"{value:.10g}"
-    return "" if value is None else " ".join(str(value).splitlines())
+    return " ".join(str(value).splitlines())
 
 
 def spans(headers: list[list[str]], level: int) -> list[tuple[str, int, int]]:
@@ -118,64 +116,46 @@ def spans(headers: list[list[str]], level: int) -> list[tuple[str, int, int]]:
     return [(headers[level][run[0]], run[0], len(run)) for run in runs]
 
 
-def _text(
-    headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]
-) -> str:
+def _text(headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
     widths = [max(map(len, column)) for column in zip(headers[-1], *rows, strict=True)]
     upper = [spans(headers, level) for level in range(len(headers) - 1)]
     for heading, first, count in itertools.chain(*reversed(upper)):
         widths[first] += max(0, len(heading) - sum(widths[first : first + count]) - 2 * (count - 1))
     lines = [title, ""] if title else []
     for level in upper:
-        room = [
-            (heading, sum(widths[first : first + count]) + 2 * (count - 1)) for heading, first, count in level
-        ]
+        room = [(heading, sum(widths[first : first + count]) + 2 * (count - 1)) for heading, first, count in level]
         lines.append(
-            "  ".join(
-                f" {text} ".center(n, "-") if 0 < len(text) < n - 3 else text.rjust(n) for text, n in room
-            )
+            "  ".join(f" {text} ".center(n, "-") if 0 < len(text) < n - 3 else text.rjust(n) for text, n in room)
         )
     for row in (headers[-1], ["-" * width for width in widths], *rows):
         cells = zip(row, widths, right, strict=True)
-        lines.append(
-            "  ".join(cell.rjust(width) if numeric else cell.ljust(width) for cell, width, numeric in cells)
-        )
+        lines.append("  ".join(cell.rjust(width) if numeric else cell.ljust(width) for cell, width, numeric in cells))
     lines += ["", *(textwrap.fill(note, 110, subsequent_indent="  ") for note in notes)] if notes else []
     return "".join(line.rstrip() + "\n" for line in lines)
 
 
-def _markdown(
-    header: list[str], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]
-) -> str:
+def _markdown(header: list[str], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
     def escape(text: str) -> str:
         # An underscore inside a word is never emphasis.
         text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda found: "\\" + found[0], text)
         return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
     rule = ["---:" if numeric else ":---" for numeric in right]
-    lines = [
-        "| " + " | ".join(row) + " |" for row in (map(escape, header), rule, *(map(escape, r) for r in rows))
-    ]
+    lines = ["| " + " | ".join(row) + " |" for row in (map(escape, header), rule, *(map(escape, r) for r in rows))]
     parts = [f"**{escape(title)}**" if title else "", "\n".join(lines), *map(escape, notes)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _latex(
-    headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]
-) -> str:
+def _latex(headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
     def escape(text: str) -> str:
-        escaped = "".join(_LATEX.get(character, character) for character in text).replace("--", "-{}-")
+        escaped = "".join(_LATEX.get(character) or _typesettable(character) for character in text).replace("--", "-{}-")
         return "$-$" + escaped[1:] if text.startswith("-") and _NUMERIC.fullmatch(text) else escaped
 
     lines = [rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in right)}}}", r"\toprule"]
     for level in range(len(headers) - 1):
         runs = spans(headers, level)
-        lines.append(
-            " & ".join(rf"\multicolumn{{{n}}}{{c}}{{{escape(text)}}}" for text, _, n in runs) + r" \\"
-        )
-        lines.append(
-            " ".join(rf"\cmidrule(lr){{{first + 1}-{first + n}}}" for text, first, n in runs if text)
-        )
+        lines.append(" & ".join(rf"\multicolumn{{{n}}}{{c}}{{{escape(text)}}}" for text, _, n in runs) + r" \\")
+        lines.append(" ".join(rf"\cmidrule(lr){{{first + 1}-{first + n}}}" for text, first, n in runs if text))
     header, *body = (" & ".join(map(escape, row)) + r" \\" for row in (headers[-1], *rows))
     lines += [header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     if title:
@@ -183,6 +163,14 @@ def _latex(
     if notes:
         lines.append(rf"\par\smallskip\noindent{{\footnotesize {' '.join(map(escape, notes))}\par}}")
     return "\n".join([r"% Needs \usepackage{booktabs}.", *lines]) + "\n"
+
+
+def _typesettable(character: str) -> str:
+    """pdflatex stops at a character that its default fonts lack, so such a one is shown by its number."""
+    plain = character in "–—‘’“”…€£§°±µßæÆøØœŒłŁ" or (character.isascii() and character.isprintable())
+    letter, *accents = unicodedata.normalize("NFD", character)
+    accented = letter.isascii() and accents and "\u0328" not in accents and ord(character) < 0x180
+    return character if plain or accented else f"{{[}}U+{ord(character):04X}{{]}}"
 
 
 def _inert(value: Any) -> Any:

@@ -36,9 +36,7 @@ class Derivatives(NamedTuple):
 def new_derivatives(size: int) -> Derivatives:
     square = np.zeros((3, size, size))
     flat = np.zeros((3, size))
-    return Derivatives(
-        flat[0], square[0], square[1], square[2], flat[1], flat[2], np.full(size, np.inf), np.zeros(1)
-    )
+    return Derivatives(flat[0], square[0], square[1], square[2], flat[1], flat[2], np.full(size, np.inf), np.zeros(1))
 
 
 @kernel

@@ -86,9 +86,7 @@ def _fit_trials(
     results, faults = np.zeros((3, count)), np.zeros((count, 2), np.int64)
     fill(results, math.nan)
     for r in range(count):
-        fault, column = load_trial(
-            tiles, outcome[r], assigned[r], received[r], covariates[r], model.logit_at.factor
-        )
+        fault, column = load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], model.logit_at.factor)
         if fault == OK:
             fault, loglik = _highest_maximum(model, at, search, starts)
         faults[r, 0], faults[r, 1] = fault, column

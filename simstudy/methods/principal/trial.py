@@ -40,8 +40,7 @@ _CAUSES = {
     NO_COMPLIERS: "nobody received the treatment, so there are no compliers",
     NO_NEVER_TAKERS: "everyone assigned to treatment received it, so there is no compliance to model",
     CONSTANT_OUTCOME: "the outcome '{column}' is constant",
-    COLLINEAR_COVARIATE: "covariate '{column}' is constant, or collinear with the ones before it, "
-    "in the treated arm",
+    COLLINEAR_COVARIATE: "covariate '{column}' is constant, or collinear with the ones before it, in the treated arm",
     SMALL_STRATUM: "the outcome model fits the treated compliers or never-takers exactly, "
     "so the likelihood has no maximum",
     SEPARATION: "the covariates separate the treated compliers from the never-takers",
@@ -58,9 +57,7 @@ class Trials:
         covariates = [covariates] if isinstance(covariates, str) else list(covariates)
         self.roles = {"assigned": assigned, "received": received}
         self.names = ["", *covariates, outcome]  # as the columns of a tile
-        self.outcome, self.assigned, self.received = (
-            _numbers(data, name) for name in (outcome, assigned, received)
-        )
+        self.outcome, self.assigned, self.received = (_numbers(data, name) for name in (outcome, assigned, received))
         count, rows = self.outcome.shape
         if rows == 0:
             raise FitError("the data has no rows")

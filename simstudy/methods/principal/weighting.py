@@ -164,9 +164,7 @@ def _stacked_se(logit: Logistic, logit_factor: Floats, stratum: int, work: _Regr
             combine(columns, work.theta[:z], length, fitted)
             combine(columns, work.contrast[:z], length, leverage)
             for i in range(length):
-                work.terms[tile, i] = (
-                    weight[i] * (leverage[i] + contrast) * (columns[z, i] - fitted[i] - effect)
-                )
+                work.terms[tile, i] = weight[i] * (leverage[i] + contrast) * (columns[z, i] - fitted[i] - effect)
             if group == CONTROL:
                 for i in range(length):  # ∂log(w)/∂β = (stratum − π)·x
                     fitted[i] = work.terms[tile, i] * (stratum - work.scores[tile, i])

@@ -1,0 +1,90 @@
+"""What the commands that read results do. Their words are literal text, unless an option needs a number."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from simstudy.api.analysis import Analysis, open_source
+from simstudy.contract import InputError
+from simstudy.measures.options import OPTION_NAMES
+from simstudy.report.factors import measure_columns
+from simstudy.report.layout import write_summary
+from simstudy.study.grammar import parse_value, split_commas, split_list, split_words
+from simstudy.study.targets import Importer
+
+_NUMBERS = {"level", "study_level", "null", "digits", "width", "height"}
+_FLAGS = {"drop_outliers", "two_rays"}
+_COLUMN_LISTS = {"estimate", "se", "df", "lower", "upper", "p_value", "truth", "estimator", "by"}
+_LISTS = {"rows", "columns", "facet"}
+_SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
+_FIGURE_FORMATS = (".png", ".pdf", ".svg")
+
+
+def summarize_command(source: str, words: Iterable[str], form: str) -> str:
+    from simstudy.report.factors import select
+
+    analysis, options = _open(source, words, ())
+    where = options.pop("where", {})
+    summary = select(analysis.summary(**options), where)
+    return write_summary(summary, form, measure_columns(summary) if "measures" in options else None)
+
+
+def table_command(source: str, words: Iterable[str], form: str) -> str:
+    analysis, options = _open(source, words, ("rows", "columns", "digits"))
+    return analysis.table(**options).write(form)
+
+
+def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
+    analysis, options = _open(source, words, ("output", "x", "facet", "of", "width", "height"))
+    output = options.pop("output", None)
+    if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
+        raise InputError(f"output must end in {', '.join(_FIGURE_FORMATS)}.")
+    figure = analysis.plot(kind, **options)
+    path = Path(output) if output else analysis._default_output(f"{kind}.png")
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    return path
+
+
+def report_command(source: str, words: Iterable[str]) -> Path:
+    analysis, options = _open(source, words, ("output",))
+    return analysis.report(**options)
+
+
+def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Analysis, dict[str, Any]]:
+    """The estimates, and the options that are left once the roles of their columns are taken out."""
+    options: dict[str, Any] = {}
+    roles: dict[str, Any] = {}
+    for key, text in split_words(words).items():
+        key = "measures" if key == "measure" else key
+        if key in _SELECTIONS or key.startswith("scenario."):
+            values = split_list(text) if key in _SELECTIONS else split_commas(text)
+            options.setdefault("where", {})[_SELECTIONS.get(key, key)] = values
+        else:
+            (options if key in (*OPTION_NAMES, *own) else roles)[key] = _value(key, text)
+    return open_source(source, roles), options
+
+
+def _value(key: str, text: str) -> Any:
+    if key == "measures":
+        return [Importer(None).function(name) if "." in name else name for name in split_list(text)]
+    if key in _FLAGS:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    if key == "outlier_limits":
+        return [_number(piece) for piece in split_list(text)]
+    if key == "truth" and text.startswith("{"):
+        return parse_value(text)
+    if key in _COLUMN_LISTS | _LISTS:
+        pieces = [_number(piece) if key in ("truth", "df") else piece for piece in split_list(text)]
+        return pieces if key in _LISTS or len(pieces) != 1 else pieces[0]
+    return _number(text) if key in _NUMBERS else text
+
+
+def _number(text: str) -> Any:
+    """The text itself if it is not a number, for the option's own check to judge."""
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return text

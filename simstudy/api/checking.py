@@ -1,0 +1,117 @@
+"""A trial run: does a study work, does it give the same rows twice, and what will it cost?"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from simstudy.api.requests import resolve
+from simstudy.api.running import check_before_running
+from simstudy.engine.backends import open_backend
+from simstudy.engine.blocks import Block, BlockResult
+from simstudy.engine.fits import OK, Fits
+from simstudy.engine.triage import warn_if_no_truth
+from simstudy.study.model import Estimator, Study
+
+_TRIED = 3
+_TRIED_AS_BLOCK = 16
+_CELLS_REPEATED = 10
+_CHEAP_SECONDS = 0.005  # below this, the first few replications are mostly overhead
+_DATA = "\0data"  # an estimator that returns a checksum, to tell the scenario's faults from the others'
+
+
+@dataclass(frozen=True)
+class Check:
+    trials: pd.DataFrame  # a row for each estimator
+    problems: list[str]
+    seconds: float  # projected, for the whole study
+    workers: int
+    bytes: float
+
+
+def check(study: Any, estimators: Any = None, **arguments: Any) -> Check:
+    """Takes the arguments of :func:`simstudy.run`, and writes nothing."""
+    return check_study(resolve(study, estimators, **arguments))
+
+
+def check_study(study: Study) -> Check:
+    check_before_running(study)
+    design, program = study.design, study.program
+    labels, cells = tuple(design.estimator_keys), range(len(design.cells))
+    checksum = Estimator(_DATA, _DATA, _checksum, {}, ())
+    probed = replace(study, program=replace(program, estimators={**program.estimators, _DATA: checksum}))
+    functions = {_DATA: program.scenario.function} | {label: program.estimators[label].function for label in labels}
+    size = _TRIED_AS_BLOCK if any(hasattr(function, "block") for function in functions.values()) else _TRIED
+    repeated = cells[:: max(1, len(cells) // _CELLS_REPEATED)] if size > _TRIED else cells[:1]
+    with open_backend(probed) as backend:
+
+        def run(blocks: Iterable[Block]) -> dict[int, BlockResult]:
+            return {result.block.cell: result for result in backend.map(blocks)}
+
+        singly = run(Block(cell, (_DATA, *labels), 0, size, largest_chunk=1) for cell in repeated)
+        together = run(Block(cell, (_DATA, *labels), 0, size, chunk=size) for cell in repeated)
+        tried = run(Block(cell, labels, 0, _TRIED) for cell in cells)
+        cheap = [cell for cell in cells if tried[cell].seconds < _CHEAP_SECONDS]
+        tried |= run(Block(cell, labels, 0, min(design.replications, 300), seconds=0.02, chunk=32) for cell in cheap)
+        workers = backend.workers
+
+    unsteady = [
+        name for name in functions if any(_differ(singly[c].fits[name], together[c].fits[name]) for c in repeated)
+    ]
+    problems = []
+    for name in unsteady[:1] if _DATA in unsteady else unsteady:
+        who = "The scenario" if name == _DATA else name
+        problems.append(
+            f"{who} does not agree with itself at block sizes 1 and {size}. Each replication must use only its own "
+            "generator and its own row; a matrix product or a sum across the block changes the last digits."
+            if hasattr(functions[name], "block")
+            else f"{who} gives different results when run twice. It may use the clock, an unseeded generator, or "
+            "something that it kept from an earlier call."
+        )
+    rows = []
+    for label in labels:
+        fits = [result.fits[label] for result in tried.values()]
+        rows.append(_trial(label, fits))
+        if successful := next((found for found in fits if found.any_success()), None):
+            warn_if_no_truth(label, successful)
+        else:
+            traceback = next((text for found in fits for text in found.tracebacks.values()), "")
+            problems.append(f"{label} failed every time: {rows[-1]['first_failure']}\n{traceback}".strip())
+    # Each number that varies is stored twice, in the journal and in estimates.parquet.
+    numbers = sum(
+        np.ptp(column) != 0 for result in tried.values() for f in result.fits.values() for column in f.columns.values()
+    )
+    seconds = sum(result.seconds for result in tried.values()) * design.replications / workers
+    return Check(pd.DataFrame(rows), problems, seconds, workers, 16.0 * numbers * design.replications)
+
+
+def _trial(label: str, fits: list[Fits]) -> dict[str, Any]:
+    failures = [outcome for found in fits for outcome in found.outcomes if outcome.status != OK]
+    count = sum(map(len, fits))
+    return {
+        "estimator": label,
+        "estimands": ", ".join({name: None for found in fits for name in found.estimands()}),
+        "fits": count,
+        "failures": count - sum(int(found.successes().sum()) for found in fits),
+        "ms_per_fit": float(f"{1000 * sum(found.seconds for found in fits) / count:.2g}"),
+        "first_failure": failures[0].message if failures else "",
+    }
+
+
+def _differ(one: Fits, other: Fits) -> bool:
+    unknown = np.full(len(one), np.nan)
+    numbers = {key for key in one.columns.keys() | other.columns.keys() if not key[1].startswith("outcome")}
+    return not all(
+        np.array_equal(one.columns.get(key, unknown), other.columns.get(key, unknown), equal_nan=True)
+        for key in numbers
+    )
+
+
+def _checksum(data: Any) -> dict[str, int]:
+    try:
+        return {"checksum": int(joblib.hash(data)[:12], 16)}
+    except Exception:  # data that cannot be pickled: the estimators' rows will have to tell
+        return {"checksum": 0}

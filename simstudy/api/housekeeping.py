@@ -1,0 +1,110 @@
+"""Joining the folders of shards, and removing rows that no longer hold."""
+
+import contextlib
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from simstudy.api.publishing import publish
+from simstudy.api.results import Results, load, refuse_missing_shards
+from simstudy.api.running import refuse_only_copy
+from simstudy.api.schedule import Schedule, share_of
+from simstudy.contract import InputError
+from simstudy.store.folder import Folder
+from simstudy.store.journal import Journal, Segment
+from simstudy.study.design import Design, Recipe
+
+
+def merge(folders: Iterable[str | os.PathLike[str]], output: str | os.PathLike[str] | None = None) -> Results:
+    """Join shards that wrote to separate folders, in ``output`` (by default results/<study>)."""
+    sources = [Folder(path) for path in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
+    if not sources:
+        raise InputError("merge needs the folders of the shards.")
+    manifest = sources[0].read_manifest()
+    for source in sources[1:]:
+        if differences := source.read_manifest().design.differences(manifest.design):
+            raise InputError(f"{source.shown} and {sources[0].shown} differ in: {', '.join(differences)}.")
+    target = Folder(output or Path("results", manifest.design.name))
+    with target.reporting_disk_errors():
+        target.create()
+        with _exclusive_journal(target) as journal:
+            refuse_only_copy(target, journal)
+            for source in (source for source in sources if not source.path.samefile(target.path)):
+                with _exclusive_journal(source) as shard:
+                    journal.copy_from(shard)
+            refuse_missing_shards(journal, manifest)
+            schedule = Schedule(journal, manifest.design, share_of(manifest.design, None))
+            assert schedule.is_done()
+            target.begin(replace(manifest, status="incomplete"), sources[0].study.read_text(encoding="utf-8"))
+            publish(target, journal, manifest, schedule.replications)
+    return load(target.shown)
+
+
+def clean(
+    path: str | os.PathLike[str],
+    unused: bool = False,
+    confirm: Callable[[pd.DataFrame], bool] = lambda plan: True,
+) -> pd.DataFrame:
+    """Remove the fits whose code or files have since been edited, and say which they were.
+
+    ``unused`` also removes valid fits that the folder's current design does not use, and previous/.
+    ``confirm`` sees the table before anything is removed, and can refuse.
+    """
+    folder = Folder(path)
+    design = folder.read_manifest().design
+    with folder.reporting_disk_errors(), _exclusive_journal(folder) as journal:
+        recipes = journal.recipes()
+        stale, cells = _stale_keys(recipes, design), set(design.cell_keys)
+        doomed: list[Segment] = []
+        counts: Counter[tuple[str, str]] = Counter()
+        for segment in journal.segments():
+            keys = (segment.scenario, segment.cell, segment.estimator)
+            current = (
+                segment.scenario in design.recipes and segment.cell in cells and segment.estimator in design.recipes
+            )
+            reason = next((stale[key] for key in keys if key in stale), "")
+            if not reason and unused and not (current and segment.start < design.replications):
+                reason = "valid, but not in the current design"
+            if reason:
+                doomed.append(segment)
+                counts[recipes[segment.estimator].name, reason] += segment.stop - segment.start
+        rows: list[tuple[str, str, int | None]] = [(*key, fits) for key, fits in counts.items()]
+        if previous := unused and (folder.path / "previous").is_dir():
+            rows.append(("previous/", "the tables of the run before", None))
+        plan = pd.DataFrame(rows, columns=["what", "why", "fits"]).astype({"fits": "Int64"})
+        if confirm(plan) and rows:
+            journal.delete(doomed)
+            journal.shrink()
+            if previous:
+                shutil.rmtree(folder.path / "previous")
+    return plan
+
+
+@contextlib.contextmanager
+def _exclusive_journal(folder: Folder) -> Iterator[Journal]:
+    with folder.guard():
+        if folder.live_writers():
+            raise InputError(f"A run is still writing to {folder.shown}.")
+        with contextlib.closing(Journal(folder.journal_path())) as journal:
+            folder.absorb_shards(journal)
+            yield journal
+
+
+def _stale_keys(recipes: dict[str, Recipe], design: Design) -> dict[str, str]:
+    """The recipes that a later one outdates, each with the reason."""
+    latest = {(recipe.name, recipe.target): recipe for recipe in recipes.values() if recipe.target}
+    files = {path: digest for recipe in recipes.values() for path, digest in recipe.files.items()}
+    stale = {}
+    for key, recipe in recipes.items():
+        if key in design.recipes:
+            continue
+        if changed := Recipe("", files=files).changed_files(recipe):
+            stale[key] = f"stale: the file {changed[0]} changed"
+        elif recipe.target and latest[recipe.name, recipe.target].code != recipe.code:
+            stale[key] = f"stale: the code of {recipe.name} changed"
+    return stale

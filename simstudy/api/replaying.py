@@ -1,0 +1,114 @@
+"""Drawing and fitting one replication of a run again."""
+
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from annotated_types import Ge, Le
+
+from simstudy.api.requests import resolve
+from simstudy.api.results import Results, from_journal
+from simstudy.contract import InputError, nearest
+from simstudy.engine.foreground import replicate
+from simstudy.store.folder import Folder
+from simstudy.store.journal import Journal
+from simstudy.study.design import Design
+from simstudy.study.settings import MAX_REPLICATIONS
+from simstudy.study.signature import conform
+from simstudy.study.values import label
+from simstudy.tables import cell_key, write_table
+
+
+@dataclass(frozen=True)
+class Replay:
+    data: Any
+    truth: dict[str, float]
+    estimates: pd.DataFrame  # as the run's own rows
+
+
+def replay(
+    results: Results | str | os.PathLike[str],
+    replication: int,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    estimators: str | list[str] | None = None,
+    pdb: bool = False,
+    save: str | os.PathLike[str] | None = None,
+) -> Replay:
+    """Regenerate one data set and refit it in this process, with no time limit.
+
+    ``parameters`` picks the cell. ``save`` writes the data as CSV, before any fit can crash.
+    Unlike :func:`simstudy.load`, this runs the code that the study names.
+    """
+    if isinstance(results, Results) and results.study:
+        study, manifest = results.study, results.manifest
+    else:
+        folder = Folder(results.path or "" if isinstance(results, Results) else results)
+        manifest, study = folder.read_manifest(), resolve(folder.study)
+    design = study.design
+    number = conform(replication, Annotated[int, Ge(1), Le(MAX_REPLICATIONS)], "replication")
+    cell = _find_cell(design, parameters or {})
+    labels = [estimators] if isinstance(estimators, str) else list(estimators or design.estimator_keys)
+    for name in labels:
+        if name not in design.estimator_keys:
+            raise InputError(f"The study has no estimator '{name}'. {nearest(name, design.estimator_keys)}")
+    if changed := {"scenario or seed", "cells", "estimators"}.intersection(design.differences(manifest.design)):
+        warnings.warn(f"This may differ from the run: the {' and '.join(sorted(changed))} changed since.", stacklevel=2)
+    data, truth, each_fit = replicate(study, cell, number - 1, labels, pdb)
+    if save is not None:
+        _save(data, Path(save))
+    journal = Journal()
+    for name, fits in each_fit:
+        journal.save(design, cell, name, fits, 0.0)
+        for traceback in () if pdb else filter(None, fits.tracebacks.values()):
+            print(f"{name} failed:\n{traceback}", file=sys.stderr)
+    return Replay(data, truth, from_journal(journal, replace(manifest, design=design), {cell: number}).estimates)
+
+
+def replay_command(folder: str, incident: Any) -> str:
+    """The command that shows a failure again."""
+    words = [f"replication={incident['replication']}"]
+    words += [f"scenario.{name}={label(value)}" for name, value in incident["cell"].items()]
+    return "simstudy replay " + " ".join(map(shlex.quote, [folder, *words, f"estimators={incident['estimator']}"]))
+
+
+def _find_cell(design: Design, parameters: Mapping[str, Any]) -> int:
+    cells = {position: design.fixed | cell for position, cell in enumerate(design.cells)}
+    for key, value in parameters.items():
+        name = key.removeprefix("scenario.")
+        if name not in design.parameters:
+            raise InputError(f"The scenario has no parameter '{name}'. {nearest(name, design.parameters)}")
+        values = dict.fromkeys(label(cell[name]) for cell in cells.values())
+        cells = {
+            position: cell for position, cell in cells.items() if cell_key(label(cell[name])) == cell_key(label(value))
+        }
+        if not cells:
+            raise InputError(f"No cell has {name}={label(value)}. It takes: {', '.join(list(values)[:20])}.")
+    if len(cells) > 1:
+        free = [name for name in design.parameters if len({label(cell[name]) for cell in cells.values()}) > 1]
+        raise InputError(f"{len(cells)} cells match. Also give {', '.join(f'scenario.{name}=' for name in free)}.")
+    return next(iter(cells))
+
+
+def _save(data: Any, path: Path) -> None:
+    try:
+        if isinstance(data, np.ndarray | list):
+            data = pd.DataFrame(data).add_prefix("column_")
+        elif not isinstance(data, pd.DataFrame | pd.Series):
+            columns = {}
+            for name, values in (data if isinstance(data, Mapping) else vars(data)).items():
+                wide = np.ndim(values) == 2
+                columns |= {f"{name}{j + 1}": c for j, c in enumerate(np.asarray(values).T)} if wide else {name: values}
+            data = pd.DataFrame(columns, index=None if any(map(np.ndim, columns.values())) else [0])
+        path.write_text(write_table(pd.DataFrame(data), "csv"), encoding="utf-8")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"This data is not one table ({error}). simstudy.replay() returns it as it is.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

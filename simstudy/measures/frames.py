@@ -1,0 +1,231 @@
+"""Any table of estimates, long or wide, sorted into groups."""
+
+import numbers as abstract
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError, nearest
+from simstudy.measures.groups import Grouped
+from simstudy.measures.summary import SUMMARY_COLUMNS
+from simstudy.tables import find_column, match_columns, numbers
+
+_RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
+_LABELS = ("estimator", "estimand", "replication")
+_FAULTS = {
+    "se": (lambda x: x < 0, "an SE cannot be negative"),
+    "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
+    "p_value": (lambda x: (x < 0) | (x > 1 + 1e-9), "a p-value must lie between 0 and 1"),
+    "truth": (np.isinf, "a truth must be finite"),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which column holds what. A role that is not given is looked for under its own name.
+
+    For a wide table, ``estimate`` lists a column for each estimator, as do ``se`` and the rest, and
+    ``estimator`` may list their names. ``truth`` and ``df`` may be numbers, and ``truth`` may map
+    estimands to numbers. ``two_rays`` says that swapped limits stand for the set outside them.
+    """
+
+    estimate: Any = None
+    se: Any = None
+    df: Any = None
+    lower: Any = None
+    upper: Any = None
+    p_value: Any = None
+    truth: Any = None
+    estimator: Any = None
+    estimand: Any = None
+    replication: Any = None
+    by: Any = None
+    two_rays: bool = False
+
+
+ROLE_NAMES = tuple(Roles.__dataclass_fields__)
+
+
+def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
+    if frame.empty:
+        raise InputError("The table has no rows.")
+    given = _fill_in(frame, roles)
+    estimates = _listed(given["estimate"])
+    keys = {_key_name(name): frame[find_column(frame.columns, name)] for name in given["by"]}
+    if len(estimates) > 1:
+        names = [str(name) for name in _listed(roles.estimator or estimates)]
+        if len(set(names)) != len(estimates):
+            raise InputError(f"estimate lists {len(estimates)} columns, so estimator must give as many distinct names.")
+        keys = {name: pd.concat([column] * len(names)) for name, column in keys.items()}
+        keys["estimator"] = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(names)), len(frame)), names))
+    else:
+        keys["estimator"] = _labels(frame, given["estimator"], str(estimates[0]))
+    estimand = _labels(frame, given["estimand"], "")
+    keys["estimand"] = pd.concat([estimand] * len(estimates)) if len(estimates) > 1 and given["estimand"] else estimand
+
+    columns = {}
+    for role in (*_RESULTS, "truth"):
+        if given[role] is not None:
+            sources = _listed(given[role])
+            if len(sources) not in (len(estimates), 1 if role in ("df", "truth") else -1):
+                raise InputError(f"{role} lists {len(sources)} column(s), and estimate {len(estimates)}.")
+            parts = [_values(frame, role, source, estimand) for source in sources] * (len(estimates) // len(sources))
+            columns[role] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if given["replication"] is not None:
+        columns["replication"] = _replication_numbers(frame, given["replication"])
+        if len(estimates) > 1:
+            columns["replication"] = np.tile(columns["replication"], len(estimates))
+    if _is_a_run(frame) and len(estimates) == 1:
+        columns["estimate"] = np.where(frame["status"] == "ok", columns["estimate"], np.nan)
+    elif "lower" in columns and "upper" in columns and not roles.two_rays:
+        for position in np.flatnonzero(columns["lower"] > columns["upper"])[:1]:
+            raise InputError(
+                f"Row {frame.index[position % len(frame)]}: the lower limit is above the upper one. "
+                "If that stands for two rays, say two_rays=true."
+            )
+    return _group(keys, columns)
+
+
+def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
+    """Columns with no role and few values, which ``by`` may have left out."""
+    taken = {str(name) for value in _fill_in(frame, roles).values() for name in _listed(value)}
+    sample = frame.iloc[:: max(1, len(frame) // 50_000)]
+    return [
+        str(name) for name, column in sample.items() if name not in taken and 1 < column.nunique() <= len(sample) / 10
+    ]
+
+
+def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
+    given = vars(roles).copy()
+    spelt = match_columns(frame.head(0), [role for role in (*_RESULTS, "truth", *_LABELS) if given[role] is None])
+    taken = {name for value in given.values() for name in _listed(value) if isinstance(name, str)}
+    wide = len(_listed(roles.estimate)) > 1
+    for original, role in zip(frame.columns, spelt.columns, strict=True):
+        if given.get(role, 0) is None and role != "by" and original not in taken and not (wide and role in _RESULTS):
+            given[role] = original
+    if given["estimate"] is None:
+        raise InputError(
+            f"Say which column holds the estimates, with estimate=NAME. {nearest('estimate', frame.columns)}"
+        )
+    if given["by"] is None and _is_a_run(frame):
+        given["by"] = list(frame.columns[: frame.columns.get_loc("replication")])
+    given["by"] = list(dict.fromkeys(_listed(given["by"])))
+    return given
+
+
+def _is_a_run(frame: pd.DataFrame) -> bool:
+    """Whether these are the rows of an estimates.parquet."""
+    return {*_LABELS, *_RESULTS, "truth", "status"} <= set(frame.columns)
+
+
+def _key_name(name: Any) -> str:
+    return f"scenario.{name}" if name in (*SUMMARY_COLUMNS, "estimator", "estimand") else str(name)
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Sequence | pd.Index) and not isinstance(value, str) else [value]
+
+
+def _labels(frame: pd.DataFrame, name: Any, otherwise: str) -> Any:
+    """A column of names, or one name for all rows."""
+    if name is None:
+        return otherwise
+    if len(_listed(name)) > 1:
+        raise InputError(f"Expected one column, not {', '.join(map(str, name))}.")
+    column = frame[find_column(frame.columns, _listed(name)[0])]
+    if column.hasnans:
+        raise InputError(f"Column '{column.name}', row {column.isna().idxmax()}: it is empty.")
+    return column
+
+
+def _values(frame: pd.DataFrame, role: str, source: Any, estimand: Any) -> Any:
+    if isinstance(source, Mapping):
+        if isinstance(estimand, str):
+            raise InputError(f"{role} is given for each estimand, so name their column with estimand=NAME.")
+        codes, names = pd.factorize(estimand)
+        names, wanted = [str(name) for name in names], {str(name): value for name, value in source.items()}
+        for name, value in wanted.items():
+            if name not in names or not isinstance(value, abstract.Real):
+                raise InputError(
+                    f"{role} must map estimands to numbers, and has {name}: {value}. {nearest(name, names)}"
+                )
+        values = np.array([wanted.get(name, np.nan) for name in names], float)[codes]
+    elif isinstance(source, abstract.Real) and role in ("truth", "df"):
+        values = np.broadcast_to(float(source), len(frame))
+    else:
+        values = numbers(frame, source)
+    wrong, why = _FAULTS.get(role, (None, ""))
+    if wrong and (faults := wrong(values[:1] if values.strides == (0,) else values)).any():
+        raise InputError(f"{role}={source}, row {frame.index[faults.argmax()]}: {why}.")
+    return values
+
+
+def _replication_numbers(frame: pd.DataFrame, name: Any) -> Any:
+    column = _labels(frame, name, "")
+    if pd.api.types.is_numeric_dtype(column) and isinstance(column.dtype, np.dtype):
+        return column.to_numpy()
+    return pd.factorize(column, sort=True)[0]
+
+
+def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
+    """Groups in the order of their keys. Rows that already lie together are not moved."""
+    rows = len(columns["estimate"])
+    varying = {name: key.reset_index(drop=True) for name, key in keys.items() if not isinstance(key, str)}
+    heads = _run_heads(list(varying.values()), rows)
+    table = pd.DataFrame(varying) if heads is None else pd.DataFrame({n: key.take(heads) for n, key in varying.items()})
+    if varying:
+        grouping = table.groupby(list(varying), sort=True, dropna=False, observed=True)
+        codes = grouping.ngroup().to_numpy()
+    else:
+        codes = np.zeros(1, np.intp)
+    example = np.empty(codes.max() + 1, np.intp)
+    example[codes] = np.arange(len(codes))
+    labels = table.iloc[example].reset_index(drop=True) if varying else pd.DataFrame(index=[0])
+    labels = labels.assign(**{name: key for name, key in keys.items() if isinstance(key, str)})[list(keys)]
+    for name in ("estimator", "estimand"):
+        labels[name] = pd.array([_text(value) for value in labels[name]], dtype="str")
+    _warn_of_near_twins(labels)
+    lengths = None if heads is None else np.diff(heads, append=rows)
+    if lengths is not None and len(codes) == len(example):
+        return Grouped(labels, lengths[example], heads[example], columns)
+    codes = codes.astype(np.min_scalar_type(len(example)))  # NumPy sorts 16 bits in linear time
+    codes = codes if lengths is None else np.repeat(codes, lengths)
+    counts = np.bincount(codes)
+    return Grouped(labels, counts, np.cumsum(counts) - counts, columns, np.argsort(codes, kind="stable"))
+
+
+def _run_heads(keys: list[pd.Series], rows: int) -> Any:
+    """The first row of each run of equal keys, or None if the runs are short."""
+    for stop in sorted({min(rows, 10_000), rows}):
+        changes = np.zeros(stop, bool)
+        changes[0] = True
+        for key in keys:
+            values = (key.cat.codes if key.dtype == "category" else key).iloc[:stop]
+            values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+            differs = values[1:] != values[:-1]
+            changes[1:] |= differs if isinstance(differs, np.ndarray) else differs.to_numpy(bool, na_value=True)
+        if np.count_nonzero(changes) > stop / 4 + 1:
+            return None
+    return np.flatnonzero(changes)
+
+
+def _warn_of_near_twins(labels: pd.DataFrame) -> None:
+    """'Cox' in some rows and 'cox ' in others would split one method's replications in two."""
+    for name, column in labels.items():
+        if column.dtype != "str":
+            continue
+        seen: dict[str, str] = {}
+        for value in column.dropna().unique():
+            twin = seen.setdefault(" ".join(value.casefold().split()), value)
+            if twin != value and len(value.strip()) > 1:
+                warnings.warn(f"{name} has both '{twin}' and '{value}'. They are kept apart.", stacklevel=2)
+
+
+def _text(value: Any) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)

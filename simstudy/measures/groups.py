@@ -1,0 +1,116 @@
+"""Estimates in groups, and the matrices that measures are computed on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError
+from simstudy.measures.statistic import Matrix
+
+_SHEET_SIZE = 150_000  # values in one matrix: the work stays in cache, and Python's share of it small
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """A group is one estimator's estimates of one estimand in one cell. Cells are whole."""
+
+    keys: pd.DataFrame  # a row for each group: the parameters, estimator and estimand
+    counts: Any
+    starts: Any  # where each group's rows begin: in the columns, or in ``order`` if there is one
+    columns: Mapping[str, Any]
+    order: Any = None
+
+    @classmethod
+    def consecutive(cls, keys: pd.DataFrame, counts: Any, columns: Mapping[str, Any]) -> "Grouped":
+        return cls(keys, np.asarray(counts), np.cumsum(counts) - counts, columns)
+
+    @cached_property
+    def units(self) -> Any:
+        """Groups that differ only in their estimator share a number."""
+        others = [name for name in self.keys if name != "estimator"]
+        return self.keys.groupby(others, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+
+    def rows(self, groups: Any) -> dict[str, Any]:
+        """The columns for these groups, one after another."""
+        starts, counts = self.starts[groups], self.counts[groups]
+        if (starts[1:] == starts[:-1] + counts[:-1]).all():
+            rows: Any = slice(starts[0], starts[-1] + counts[-1])
+        else:
+            rows = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+        rows = rows if self.order is None else self.order[rows]
+        return {name: column[rows] for name, column in self.columns.items()}
+
+    def sheets(self, aligned: bool) -> Iterator[Any]:
+        """Sets of groups of about one size. If ``aligned``, a unit's groups stay together."""
+        units = self.units if aligned else np.arange(len(self.counts))
+        sizes = np.zeros(units.max() + 1, np.int64)
+        np.maximum.at(sizes, units, self.counts)
+        groups = np.lexsort((units if aligned else self.starts, sizes[units]))
+        size, unit, first = sizes[units[groups]].tolist(), units[groups].tolist(), 0
+        for position in range(1, len(groups)):
+            full = (position - first) * size[position] >= _SHEET_SIZE or size[position] > 1.5 * size[first]
+            if full and unit[position] != unit[position - 1]:
+                yield groups[first:position]
+                first = position
+        yield groups[first:]
+
+    def matrices(self, groups: Any, aligned: bool) -> tuple[dict[str, Matrix], Matrix]:
+        """The columns as matrices, and which of their places hold a replication.
+
+        The order within a row never depends on the order of the input. If ``aligned``, a replication
+        has the same place in all the rows of a unit.
+        """
+        columns, counts = self.rows(groups), self.counts[groups]
+        shape = len(counts), int(counts.max())
+        if counts.min() == shape[1]:
+            present, matrices = np.ones(shape, bool), {name: c.reshape(shape) for name, c in columns.items()}
+        else:
+            present = np.arange(shape[1]) < counts[:, None]
+            matrices = {name: _scatter(column, present, shape) for name, column in columns.items()}
+        if "replication" not in matrices:
+            return _reorder(matrices, _by_value(matrices, present)), present
+        numbers = matrices.pop("replication")
+        if not ((numbers[:, 1:] > numbers[:, :-1]) | ~present[:, 1:]).all():
+            matrices = _reorder({**matrices, "replication": numbers}, np.argsort(numbers, axis=1))
+            numbers = matrices.pop("replication")
+            self._refuse_repeats(groups, numbers)
+        if not aligned or (numbers == numbers[0]).all():
+            return matrices, present
+        row = np.repeat(np.arange(len(counts)), counts)
+        place = pd.Series(numbers[present]).groupby(self.units[groups][row]).rank(method="dense").to_numpy(np.intp) - 1
+        shape, places = (len(counts), int(place.max()) + 1), (row, place)
+        spread = {name: _scatter(matrix[present], places, shape) for name, matrix in matrices.items()}
+        return spread, _scatter(1.0, places, shape) == 1
+
+    def _refuse_repeats(self, groups: Any, numbers: Matrix) -> None:
+        for row in np.flatnonzero((numbers[:, 1:] == numbers[:, :-1]).any(axis=1))[:1]:
+            group = ", ".join(f"{name}={value}" for name, value in self.keys.iloc[groups[row]].items())
+            raise RepeatedReplication(f"A replication appears more than once for {group}.")
+
+
+class RepeatedReplication(InputError):
+    """Rows of different scenarios would be pooled."""
+
+
+def _scatter(values: Any, places: Any, shape: tuple[int, int]) -> Matrix:
+    matrix = np.full(shape, np.nan)
+    matrix[places] = values
+    return matrix
+
+
+def _by_value(matrices: Mapping[str, Matrix], present: Matrix) -> Matrix:
+    """Where replications have no numbers: by estimate, and if those tie by everything else."""
+    order = np.argsort(matrices["estimate"], axis=1)
+    ranked = np.take_along_axis(matrices["estimate"], order, axis=1)
+    if (ranked[:, 1:] > ranked[:, :-1]).all():
+        return order
+    return np.lexsort([*(matrices[name] for name in sorted(matrices, key="estimate".__eq__)), ~present], axis=1)
+
+
+def _reorder(matrices: Mapping[str, Matrix], order: Matrix) -> dict[str, Matrix]:
+    flat = order + np.arange(len(order))[:, None] * order.shape[1]
+    return {name: matrix if matrix.strides == (0, 0) else matrix.take(flat) for name, matrix in matrices.items()}

@@ -1,0 +1,47 @@
+"""Figures of measures, and of the estimates behind them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from simstudy import style
+from simstudy.contract import InputError, nearest
+from simstudy.report.figures import estimates, heat_map, scenarios, sweep
+from simstudy.report.figures.subject import Subject
+
+OF_MEASURES: dict[str, Callable[..., style.Figure]] = {
+    "sweep": sweep.sweep,
+    "lollipop": scenarios.lollipop,
+    "nested_loop": scenarios.nested_loop,
+    "heat_map": heat_map.heat_map,
+}
+OF_ESTIMATES: dict[str, Callable[..., style.Figure]] = {
+    "zip": estimates.zip_plot,
+    "scatter": estimates.scatter,
+    "bland_altman": estimates.bland_altman,
+    "distribution": estimates.distribution,
+    "se_scatter": estimates.se_scatter,
+}
+KINDS = OF_MEASURES | OF_ESTIMATES
+
+__all__ = ["KINDS", "OF_ESTIMATES", "Subject", "draw", "find_kind"]
+
+
+def find_kind(name: str) -> str:
+    for kind in KINDS:
+        if kind.replace("_", "") == name.lower().replace("_", "").replace("-", ""):
+            return kind
+    raise InputError(f"There is no figure '{name}'. {nearest(name, KINDS)}")
+
+
+def draw(kind: str, subject: Subject, options: Mapping[str, Any]) -> style.Figure:
+    known = [*list(inspect.signature(KINDS[kind]).parameters)[1:], "width", "height"]
+    for name in options.keys() - known:
+        raise InputError(f"The {kind} figure has no option '{name}'. {nearest(name, known)}")
+    size = [options.get("width"), options.get("height")]
+    if not all(inches is None or (isinstance(inches, int | float) and 1 <= inches <= 50) for inches in size):
+        raise InputError("width and height are in inches, from 1 to 50.")
+    with style.look():
+        figure = KINDS[kind](subject, **{k: v for k, v in options.items() if k not in ("width", "height")})
+    figure.set_size_inches(*(given or usual for given, usual in zip(size, figure.get_size_inches(), strict=True)))
+    return figure

@@ -1,0 +1,86 @@
+"""Panels, legends and captions."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from simstudy import style
+from simstudy.measures.catalogue import target_of
+from simstudy.report.factors import caption
+from simstudy.report.figures.subject import Subject
+
+PAGE_WIDTH = 7.2  # inches: two columns of a journal
+_CHARACTERS_PER_INCH = 14.5
+
+
+def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tuple[style.Figure, list[Any]]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    width = max(min(PAGE_WIDTH, 1.2 + 2.7 * columns), 1.55 * columns + 0.5)
+    figure = style.new_figure(width, 0.9 + rows * (height if count > 2 else 1.4 * height))
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for position, ax in enumerate(axes):
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        if position >= count:
+            ax.set_visible(False)
+            axes[position - columns].tick_params(labelbottom=True)
+    return figure, axes[:count]
+
+
+def title(ax: Any, factors: Sequence[str], values: Sequence[Any]) -> None:
+    """Packed into lines that fit over the panel."""
+    room = ax.figure.get_figwidth() / ax.get_gridspec().ncols * _CHARACTERS_PER_INCH - 3
+    lines = [""]
+    for name, value in zip(factors, values, strict=True):
+        part = caption([name], [value])
+        if lines[-1] and len(lines[-1]) + len(part) + 2 <= room:
+            lines[-1] += ", " + part
+        else:
+            lines += textwrap.wrap(part, max(int(room), 10), max_lines=3, placeholder="…")
+    ax.set_title("\n".join(lines[1:]), fontsize=7.5)
+
+
+def make_room_for_titles(figure: style.Figure) -> None:
+    lines: dict[int, int] = {}
+    for ax in figure.axes:
+        row = ax.get_subplotspec().rowspan.start  # type: ignore[union-attr]
+        lines[row] = max(lines.get(row, 0), ax.get_title().count("\n"))
+    figure.set_figheight(figure.get_figheight() + 0.13 * sum(lines.values()))
+
+
+def estimator_styles(summary: pd.DataFrame) -> dict[Any, dict[str, str]]:
+    return style.series_styles(summary["estimator"].unique())
+
+
+def legend(figure: style.Figure, entries: dict[str, dict[str, Any]]) -> None:
+    """Above the panels, where it hides no data."""
+    widest = max(map(len, entries)) / _CHARACTERS_PER_INCH + 0.55
+    columns = max(1, min(len(entries), int(figure.get_figwidth() / widest)))
+    handles = [Line2D([], [], **look) for look in entries.values()]
+    # A label that starts with an underscore would be left out, so the text is set afterwards.
+    made = figure.legend(handles, ["x"] * len(handles), loc="outside upper center", ncols=columns)
+    for text, label in zip(made.get_texts(), entries, strict=True):
+        text.set_text(label)
+    figure.set_figheight(figure.get_figheight() + 0.17 * math.ceil(len(entries) / columns))
+
+
+def footnote(figure: style.Figure, summary: pd.DataFrame, *sentences: str) -> None:
+    failures = summary["failures"].sum()
+    failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""
+    lines = textwrap.wrap(" ".join(filter(None, (*sentences, failed))), int(figure.get_figwidth() * 17))
+    figure.supxlabel("\n".join(lines), fontsize=7, color=style.GREY)
+    figure.set_figheight(figure.get_figheight() + 0.12 * len(lines))
+
+
+def target(subject: Subject, measure: str) -> float | None:
+    return target_of(measure, subject.options.level)
+
+
+def wrapped(text: str, width: int = 22) -> str:
+    return textwrap.fill(text, width)

@@ -1,0 +1,65 @@
+"""What a figure is drawn from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import InputError
+from simstudy.measures.catalogue import COMPARISONS, MEASURES
+from simstudy.measures.options import Options
+from simstudy.measures.replications import Replications
+from simstudy.measures.screening import screen
+from simstudy.report.factors import key_columns, varying
+
+BAND = 1.96  # MCSEs on each side of a measure
+
+
+@dataclass(frozen=True)
+class Subject:
+    summary: pd.DataFrame  # the selected rows, which keep their labels from the whole summary
+    measures: list[str]  # those that the caller named
+    read: Callable[[Any], dict[int, dict[str, Any]]]
+    options: Options
+
+    def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:
+        """The measures to draw, and the rows that have any of them."""
+        present = [name for name in self.measures or usual if np.isfinite(self.summary[name]).any()]
+        for name in set(self.measures) - set(present):
+            known = (MEASURES | COMPARISONS).get(name)
+            raise InputError(f"No row has a finite {name}.{f' It needs {known.needs}.' if known else ''}")
+        measures = present or ["mean_estimate"]
+        return with_any(self.summary, np.isfinite(self.summary[measures]).any(axis="columns"), "an estimate"), measures
+
+    def replications(self, rows: Any) -> dict[int, tuple[Replications, Any]]:
+        """For each row of the summary, its replications as a group of one, and their numbers."""
+        found = {}
+        for row, columns in self.read(rows).items():
+            numbers = columns.pop("replication", None)
+            matrices = {
+                name: column[None]
+                for name, column in {
+                    "estimate": np.full(self.summary.loc[row, "replications"], np.nan),
+                    **columns,
+                }.items()
+            }
+            with np.errstate(all="ignore"):
+                found[row] = (
+                    screen(matrices, np.ones(matrices["estimate"].shape, bool), self.options).replications,
+                    numbers,
+                )
+        return found
+
+
+def with_any(summary: pd.DataFrame, has: Any, what: str) -> pd.DataFrame:
+    if not has.any():
+        raise InputError(f"No row has {what}, which this figure needs.")
+    return summary[has]
+
+
+def cell_factors(summary: pd.DataFrame) -> list[str]:
+    """The factors that vary, other than the estimator. The estimand comes first."""
+    keys = key_columns(summary)
+    return varying(summary, [keys[-1], *keys[:-2]])

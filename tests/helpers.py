@@ -1,0 +1,83 @@
+"""A small study that many tests use."""
+
+import numpy as np
+import pandas as pd
+
+import simstudy
+from simstudy import Estimate, Sample
+
+
+def normal_mean(rng, n=20, mean=0.0, sd=1.0):
+    return Sample({"y": rng.normal(mean, sd, n)}, truth={"mean": mean})
+
+
+def t_interval(data):
+    y = data["y"]
+    return {"mean": Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)}
+
+
+def median(data):
+    return float(np.median(data["y"]))
+
+
+def run(scenario=normal_mean, estimators=None, **settings):
+    if estimators is None and callable(scenario):
+        estimators = {"t": t_interval}
+    return simstudy.run(scenario, estimators, **{"replications": 30, "workers": 1, "progress": False, **settings})
+
+
+def assert_same_rows(left, right):
+    """Equal to the last bit, in any order."""
+    keys = list(left.columns[: left.columns.get_loc("truth")])
+    ordered = [frame[left.columns].sort_values(keys).reset_index(drop=True) for frame in (left, right)]
+    assert len(left) > 0
+    pd.testing.assert_frame_equal(*ordered, check_exact=True, check_dtype=False)
+
+
+METHODS = """
+    import os
+    import time
+    import numpy as np
+    from simstudy import Estimate, Sample
+
+    SHRINK = 1.0
+
+    def normal_mean(rng, n=20, mean=0.0):
+        return Sample({"y": rng.normal(mean, 1, n)}, truth={"mean": mean})
+
+    def tally(name):
+        with open(f"{name}.calls", "a") as file:
+            file.write(".")
+
+    def centre(y):
+        return SHRINK * y.mean()
+
+    def average(data, pause=0.0):
+        tally("average")
+        time.sleep(pause)
+        return Estimate(centre(data["y"]), se=data["y"].std(ddof=1) / len(data["y"]) ** 0.5)
+
+    def middle(data):
+        tally("middle")
+        return float(np.median(data["y"]))
+"""
+
+STUDY = """
+    scenario: {_target_: methods.normal_mean}
+    estimators:
+      average: {_target_: methods.average}
+      middle: {_target_: methods.middle}
+    grid:
+      mean: [0, 1]
+    replications: 20
+    workers: 2
+    output: out
+"""
+
+
+def calls(folder):
+    """How often each estimator of METHODS has been called since this was last asked."""
+    counts = {path.stem: path.stat().st_size for path in folder.glob("*.calls")}
+    for path in folder.glob("*.calls"):
+        path.unlink()
+    return counts

@@ -1,0 +1,97 @@
+"""Promise 4: which edits make stored rows stale."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+from simstudy.study.fingerprint import fingerprint
+
+SOURCE = """
+import dataclasses
+import functools
+import numpy as np
+import pandas as pd
+import helper_module
+from helper_module import imported
+from scipy import stats
+
+CONSTANT = 101
+TABLE = {"a": [102], "f": lambda x: x + 103}
+ARRAY, FRAME, NAMES, FROZEN = np.array([104]), pd.DataFrame({"a": [105]}), {"p", "q", "106"}, stats.norm(107)
+UNUSED = 901
+
+@functools.lru_cache
+def cached():
+    return 108
+
+@dataclasses.dataclass
+class Model:
+    size: int = 109
+    def fit(self):
+        return 110
+    @property
+    def value(self):
+        return 111
+    @staticmethod
+    def tool():
+        return 112
+
+def recursive(n):
+    return n and recursive(n - 1) + 113
+
+def make(offset):
+    return lambda: offset
+closure, partial = make(114), functools.partial(max, 115)
+
+def in_formula(x):
+    return 116
+
+def estimator(data, default=117):
+    '''Doc 902.'''
+    import lazy_module  # 903
+    inner = [x + 118 for x in data]
+    return (CONSTANT, TABLE, ARRAY, FRAME, NAMES, FROZEN, cached(), Model(), recursive(1), closure(), partial(),
+            "y ~ in_formula(x)", inner, helper_module.attribute(), imported(), lazy_module.late())
+
+def neighbour():
+    return 904
+"""
+FILES = {
+    "subject.py": SOURCE,
+    "helper_module.py": "def attribute(): return 119\ndef imported(): return 120\ndef other(): return 905",
+    "lazy_module.py": "def late(): return 121\ndef other(): return 906",
+}
+
+
+@pytest.fixture
+def parts(write, here, monkeypatch):
+    monkeypatch.syspath_prepend(here)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def parts(old="", new=""):
+        for name, text in FILES.items():
+            write(name, text.replace(old, new))
+            monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
+        importlib.invalidate_caches()
+        return fingerprint(importlib.import_module("subject").estimator).parts
+
+    return parts
+
+
+@pytest.mark.parametrize("number", range(101, 122))
+def test_an_edit_to_anything_that_the_function_reaches_counts(parts, number):
+    assert parts() != parts(str(number), "555")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [*((str(n), "555") for n in range(901, 907)), ("UNUSED", "\n\nNEW = 1\nUNUSED")]
+)
+def test_comments_layout_and_neighbours_do_not(parts, old, new):
+    assert parts() == parts(old, new)
+
+
+def test_it_is_the_same_in_every_process(parts):
+    script = "import subject; from simstudy.study.fingerprint import *; print(fingerprint(subject.estimator).parts)"
+    assert f"{parts()}\n" == subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True).stdout

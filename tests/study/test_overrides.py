@@ -1,0 +1,137 @@
+import functools
+from typing import Annotated, Literal
+
+import pytest
+from annotated_types import Gt
+from helpers import median, normal_mean, t_interval
+
+from simstudy import InputError, Sample
+from simstudy.api.requests import resolve
+
+
+def study(*words):
+    return resolve("principal", overrides=words)
+
+
+def anything(rng, value=None, other: Annotated[int, Gt(0)] = 1, kind: Literal["a", "b"] = "a"):
+    return Sample({}, {"mean": 0})
+
+
+def values_of(word):
+    return [cell.parameters["value"] for cell in resolve(anything, [median], overrides=[word]).program.cells]
+
+
+def test_the_bundled_studies():
+    design = study().design
+    assert (len(design.cells), list(design.estimator_keys)) == (36, ["er_joint", "pi_weighting"])
+    assert (design.estimands, design.replications, design.fixed["n"]) == (["cace"], 1000, 500)
+    assert set(design.cell_keys) < set(resolve("stuart_jo").design.cell_keys)
+
+
+def test_a_value_replaces_an_axis_and_a_list_makes_one():
+    swept = study("scenario.nace=0.25", "+scenario.n=100,200", "scenario.odds_ratio=range(0.1,1,0.2)")
+    assert swept.axes["odds_ratio"] == [0.1, 0.3, 0.5, 0.7, 0.9]
+    assert (swept.design.fixed["nace"], len(swept.design.cells)) == (0.25, 2 * 5 * 3 * 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1,2.5,true,null,abc", [1, 2.5, True, None, "abc"]),
+        ("[1,2]", [[1, 2]]),
+        ("[1,2],[3]", [[1, 2], [3]]),
+        ("{a: 1, b: [2]},{a: 2}", [{"a": 1, "b": [2]}, {"a": 2}]),
+        ("y ~ bs(x, 3) + âge", ["y ~ bs(x, 3) + âge"]),
+        ("données (1).csv,größe.csv", ["données (1).csv", "größe.csv"]),
+        ("[âge,weight (kg)]", [["âge", "weight (kg)"]]),
+        ("'a,b'", ["a,b"]),
+        ("a=b", ["a=b"]),
+        ("1,1.0,1e0", [1]),
+        ("range(3),10", [0, 1, 2, 10]),
+    ],
+)
+def test_values(text, expected):
+    assert values_of(f"scenario.value={text}") == expected
+
+
+def test_estimator_options_make_labelled_variants():
+    estimators = study("estimators=[er_joint]", "estimators.er_joint.starts=1,3").program.estimators
+    assert {label: found.options["starts"] for label, found in estimators.items()} == {
+        "er_joint(starts=1)": 1,
+        "er_joint(starts=3)": 3,
+    }
+
+
+def test_explicit_cells_and_exclusions():
+    design = resolve(
+        normal_mean,
+        [t_interval],
+        cells=[{"n": 10, "sd": 2}, {"n": 50}],
+        grid={"mean": [0, 1]},
+        exclude=[{"n": 50, "mean": 1.0}],
+    ).design
+    assert [tuple(cell.values()) for cell in design.cells] == [(10, 2, 0), (10, 2, 1), (50, 1, 0)]
+
+
+def test_an_override_replaces_the_value_in_explicit_cells():
+    design = resolve(normal_mean, [t_interval], cells=[{"n": 10}, {"n": 50}], overrides=["scenario.n=7"]).design
+    assert (design.fixed["n"], len(design.cells)) == (7, 1)
+
+
+def test_a_partial_gives_options():
+    estimator = functools.partial(lambda data, trim: 0, trim=0.1)
+    assert resolve(normal_mean, {"a": estimator}).program.estimators["a"].options == {"trim": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("scenario.n=-5", "scenario.n must be greater than 0, not -5"),
+        ("scenario.n=100,2.5", "scenario.n must be a whole number"),
+        ("scenario.n=[100,200]", "Only grid: sweeps"),
+        ("scenario.odds_ratio=0", "scenario.odds_ratio must be greater than 0"),
+        ("scenario.cace=inf", "must be finite"),
+        ("scenario.cace=nan", "must be a number"),
+        ("scenario.bimodal=maybe", "true or false"),
+        ("scenario.odds_raito=1", "Did you mean 'scenario.odds_ratio'"),
+        ("scenaro.n=1", "Did you mean 'scenario.n'"),
+        ("nace=1", "Did you mean 'scenario.nace'"),
+        ("replicatons=5", "Did you mean 'replications'"),
+        ("replications=0", "at least 1"),
+        ("replications=1e12", "at most 100,000,000"),
+        ("seed=1,2", "takes one value"),
+        ("seed=1 seed=2", "given twice"),
+        ("level=95", "less than 1"),
+        ("workers=0", "at least 1"),
+        ("estimators=[er_jiont]", "Did you mean 'er_joint'"),
+        ("estimators=[er_joint,er_joint]", "Two estimators are named"),
+        ("estimators=[]", "no estimators"),
+        ("estimators.er_joint.covariate=[x]", "Did you mean 'estimators.er_joint.covariates'"),
+        ("estimators=[pi_weighting] estimators.er_joint.starts=2", "no estimator 'er_joint'"),
+        ("common_random_numbers=[nase]", "Did you mean 'nace'"),
+        ("exclude=[{nase:0}]", "Did you mean 'scenario.nace'"),
+        ("scenario.nace=range(0,1e9)", "the limit is 100,000"),
+        ("scenario.nace=range(1000) scenario.cace=range(1000)", "the limit is 100,000"),
+        ("scenario.nace=range(1,0)", "has no values"),
+        ("scenario.nace=range(0,1,0)", "step of 0"),
+        ("scenario.nace=range(0,", "Cannot read"),
+        ("shard=0/3", "from 1 to N"),
+        ("backend=dask", "backend.address"),
+        ("backend.adress=x", "Did you mean 'address'"),
+        ("oops", "Expected key=value"),
+    ],
+)
+def test_a_mistake_names_its_cause(words, message):
+    with pytest.raises(InputError, match=message):
+        study(*words.split())
+
+
+def test_a_users_annotations_are_checked_too():
+    with pytest.raises(InputError, match="Choose from: a, b"):
+        resolve(anything, [median], parameters={"kind": "z"})
+    assert type(resolve(anything, [median], parameters={"other": 1e3}).program.cells[0].parameters["other"]) is int
+
+
+def test_a_huge_grid_is_refused_before_it_is_expanded():
+    with pytest.raises(InputError, match="the limit"):
+        resolve(normal_mean, [median], grid={"n": range(10**12)})
