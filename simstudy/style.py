@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import matplotlib as mpl
+from cycler import cycler
 from matplotlib.figure import Figure as MatplotlibFigure
 
 # Okabe & Ito's palette, which colour-blind readers can tell apart. Markers carry the same information.
@@ -23,7 +24,7 @@ _SETTINGS: Any = {
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
     "axes.formatter.useoffset": False,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "xtick.labelsize": 7.5,
     "ytick.labelsize": 7.5,
     "lines.linewidth": 1.2,

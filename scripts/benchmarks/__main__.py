@@ -4,10 +4,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks import paper
+from benchmarks import analysis, engine, paper
 from benchmarks.timing import HERE
 
-SUITES = {suite.__name__: suite for suite in (paper.paper, paper.paper_large, paper.paper_elsewhere)}
+_FUNCTIONS = (
+    paper.paper,
+    paper.paper_large,
+    paper.paper_elsewhere,
+    engine.engine,
+    engine.scale,
+    analysis.measures,
+    analysis.report,
+)
+SUITES = {suite.__name__: suite for suite in _FUNCTIONS}
 
 
 @click.command()

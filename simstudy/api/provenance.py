@@ -1,5 +1,6 @@
 """What the report says of how a run was made."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,15 +41,14 @@ def provenance(results: "Results", folder: Folder | None) -> Provenance:
         incident["command"] = (
             replay_command(folder.shown, incident)
             if folder and by_command
-            else f"simstudy.replay(results, {incident['replication']}, {incident['cell']}, estimators={incident['estimator']!r})"
+            else "simstudy.replay(results, {replication}, {cell}, estimators={estimator!r})".format(**incident)
         )
-    targets_met = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
+    count = f"{design.replications:,} in each of {len(design.cells):,} cell(s)"
+    precision = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
+    shared = ", ".join(json.loads(scenario.settings["common_random_numbers"]))
     facts = {
-        "Replications": f"{'Up to ' if design.precision else ''}{design.replications:,} in each of {len(design.cells):,} cell(s)"
-        + (f", until these Monte Carlo SEs are met: {targets_met}." if design.precision else "."),
-        "Random numbers": f"Seed {design.seed}. Shared between cells that differ only in: "
-        + (scenario.settings["common_random_numbers"].strip("[]").replace('"', "") or "none")
-        + ".",
+        "Replications": f"Up to {count}, until these Monte Carlo SEs are met: {precision}." if precision else count,
+        "Random numbers": f"Seed {design.seed}." + f" Cells that differ only in {shared} share them." * bool(shared),
     }
     return Provenance(
         name=design.name,

@@ -102,7 +102,7 @@ def _save(data: Any, path: Path) -> None:
         if isinstance(data, np.ndarray | list):
             data = pd.DataFrame(data).add_prefix("column_")
         elif not isinstance(data, pd.DataFrame | pd.Series):
-            columns = {}
+            columns: dict[str, Any] = {}
             for name, values in (data if isinstance(data, Mapping) else vars(data)).items():
                 wide = np.ndim(values) == 2
                 columns |= {f"{name}{j + 1}": c for j, c in enumerate(np.asarray(values).T)} if wide else {name: values}

@@ -66,7 +66,7 @@ def run_study(study: Study, output: str | None, progress: Progress) -> Results |
         results = load(output) if finished else None
     if results:
         results.study = study
-        results.comparison = publication and publication.compare(results.summary())
+        results.comparison = publication.compare(results.summary()) if publication else None
     return results
 
 

@@ -23,13 +23,10 @@ class Backend:
         """Results as they finish. Blocks are drawn from ``blocks`` only as workers come free."""
         self.workers = self.count()
         # A lone worker still gets a thread of its own, which leaves this one free to save results.
-        parallel = joblib.Parallel(
-            n_jobs=max(self.workers, 2),
-            backend=self.name,
-            return_as="generator_unordered",
-            batch_size=1,
-            pre_dispatch=self.workers,
-        )
+        with joblib.parallel_config(backend=self.name):
+            parallel = joblib.Parallel(
+                n_jobs=max(self.workers, 2), return_as="generator_unordered", batch_size=1, pre_dispatch=self.workers
+            )
         results = parallel(joblib.delayed(self.run_block)(block) for block in blocks)
         try:
             for result in results:  # noqa: UP028 (yield from would close it before the warning is silenced)

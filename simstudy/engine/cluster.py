@@ -7,9 +7,10 @@ import os
 import sys
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,15 +68,19 @@ def open_cluster(study: Study) -> Iterator[tuple[Callable[[Block], BlockResult],
         client.register_plugin(_Outpost(shipment), name=name)
         try:
             yield functools.partial(_run_block, name), count
+        except (CancelledError, ConnectionError, distributed.comm.CommClosedError, distributed.KilledWorker) as error:
+            raise InputError(f"The cluster failed: {error}. Finished work is kept; the same command resumes.") from None
         finally:
             with contextlib.suppress(OSError):  # the scheduler may be gone
                 client.unregister_worker_plugin(name)
 
 
 def _run_block(name: str, block: Block) -> BlockResult:
-    outpost: Any = distributed.get_worker().plugins[name]
-    result: BlockResult = outpost.crew.run(block)
-    return result
+    try:
+        outpost: Any = distributed.get_worker().plugins[name]
+    except ValueError:  # where the cluster has one thread, joblib makes the call on the client
+        return cast(BlockResult, distributed.get_client().submit(_run_block, name, block, pure=False).result())
+    return cast(BlockResult, outpost.crew.run(block))
 
 
 def _versions() -> str:

@@ -5,9 +5,12 @@ if the files are edited during the run.
 """
 
 import io
+import linecache
+import marshal
 import pickle
 import random
 import sys
+import types
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -45,6 +48,7 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.generators: list[Any] = []
+        self.sources: dict[str, list[str]] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.random.RandomState | np.random.BitGenerator | random.Random):
@@ -52,6 +56,9 @@ class _Pickler(cloudpickle.Pickler):
                 if value is generator:
                     return _global_generator, (position,)
             self.generators.append(value)
+        if isinstance(value, types.CodeType):  # cloudpickle would drop the file's name, which tracebacks need
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 
@@ -72,7 +79,10 @@ def pack(study: Study) -> Shipment:
 def unpack(shipment: Shipment) -> Contents:
     reader = pickle.Unpickler(io.BytesIO(shipment.pickled))
     contents: Contents = reader.load()
-    contents.generators = reader.load()
+    contents.generators, sources = reader.load()
+    for name, lines in sources.items():  # a notebook's cells, and files on another machine, are on no disk here
+        if lines and not linecache.getlines(name):
+            linecache.cache[name] = (len(lines), None, lines, name)
     return contents
 
 
@@ -94,7 +104,9 @@ def _pickle(contents: Contents, modules: Sequence[str]) -> bytes:
         file = io.BytesIO()
         pickler = _Pickler(file)
         pickler.dump(contents)
-        pickler.dump(list(pickler.generators))  # one pickler, so these stay the very same objects
+        pickler.dump(
+            (list(pickler.generators), pickler.sources)
+        )  # one pickler, so the generators stay the very same objects
         return file.getvalue()
     finally:
         for name in by_value:

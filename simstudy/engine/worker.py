@@ -35,7 +35,7 @@ def start(shipment: Shipment, last_words: str, folder: str | None) -> None:
         os.chdir(folder)
         sys.path.insert(0, folder)
     contents = unpack(shipment)
-    guards = Guards(Ambient(contents.generators), shipment.timeout and Watchdog(shipment.timeout, log))
+    guards = Guards(Ambient(contents.generators), Watchdog(shipment.timeout, log) if shipment.timeout else None)
     np.seterr(**contents.numpy_errors)
     _collect_warnings(guards, contents.warning_filters)
     _runner = BlockRunner(contents.program, guards)
@@ -44,11 +44,11 @@ def start(shipment: Shipment, last_words: str, folder: str | None) -> None:
 
 def run(block: Block) -> BlockResult | None:
     """None if this process has not been started."""
-    return _runner and _runner.run(block)
+    return _runner.run(block) if _runner else None
 
 
 def _collect_warnings(guards: Guards, filters: list[Any]) -> None:
-    def collect(message: Warning | str, category: type[Warning], *where: Any) -> None:
+    def collect(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
         if not is_setting_up(sys._getframe()):  # or it would mark whichever fit came first
             guards.warnings.append(describe(message if isinstance(message, Warning) else category(message)).message)
 

@@ -30,7 +30,7 @@ class Measure:
     compute: Callable[..., Statistic]
     needs: str = "estimates"
     target: Callable[[float], float] | None = None  # the ideal value, given the level
-    normal_mcse: Callable[..., Any] | None = None  # the textbook MCSE, where that assumes normal estimates
+    normal_mcse: Callable[..., Any] | None = None  # the textbook MCSE, where that holds only for normal estimates
     is_share: bool = False
     counts_failures: bool = False  # it can be computed with failed fits among the replications
 
@@ -73,11 +73,18 @@ def _coverage(r: Replications) -> Statistic:
     return r.hit_rate(r.covers(r.truth), r.judged)
 
 
+def _covers_mean_estimate(r: Replications, shift: Any = 0.0) -> Statistic:
+    centre = r.truth if r.scatter is r.error else np.where(r.has("truth")[:, None], r.truth, 0.0)
+    known = r.judged if r.scatter is r.error else r.has_interval & ~np.isnan(centre)
+    centre = centre[:, :1] if (centre == centre[:, :1]).all() else centre
+    return r.hit_rate(r.covers(centre + (r.centre.value + shift)[:, None]), known)
+
+
 def _bias_eliminated_coverage(r: Replications) -> Statistic:
-    centre = r.truth + r.bias.value[:, None]
-    if not r.has("truth").all():
-        centre = np.where(r.has("truth")[:, None], centre, r.mean(r.estimate).value[:, None])
-    return r.hit_rate(r.covers(centre), r.has_interval & ~np.isnan(centre))
+    """The mean that it covers has an error too, which matters when misses fall mostly on one side."""
+    step = np.sqrt(r.variance.value) * r.n**-0.25
+    slope = (_covers_mean_estimate(r, step).value - _covers_mean_estimate(r, -step).value) / (2 * step)
+    return _covers_mean_estimate(r) + r.centre.mapped(0 * r.n, np.nan_to_num(slope))
 
 
 def _interval_width(r: Replications) -> Statistic:
@@ -100,7 +107,7 @@ def _power(r: Replications) -> Statistic:
 
 
 def _relative_precision_mcse(r: Replications, reference: Replications) -> Any:
-    own, other = (side.scatter - side.mean(side.scatter).value[:, None] for side in (r, reference))
+    own, other = (side.scatter - side.centre.value[:, None] for side in (r, reference))
     covariance = r.mean(own * other).value * r.n / (r.n - 1)
     unshared = np.maximum(1 - covariance**2 / (r.variance.value * reference.variance.value), 0)
     return 200 * reference.variance.value / r.variance.value * np.sqrt(unshared / (r.n - 1))
@@ -151,6 +158,7 @@ _SINGLE = [
         _bias_eliminated_coverage,
         INTERVAL,
         lambda level: level,
+        lambda r: _covers_mean_estimate(r).mcse,
         is_share=True,
         counts_failures=True,
     ),

@@ -16,7 +16,7 @@ from simstudy.tables import find_column, match_columns, numbers
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
 _LABELS = ("estimator", "estimand", "replication")
-_FAULTS = {
+_FAULTS: dict[str, tuple[Any, str]] = {
     "se": (lambda x: x < 0, "an SE cannot be negative"),
     "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
     "p_value": (lambda x: (x < 0) | (x > 1 + 1e-9), "a p-value must lie between 0 and 1"),

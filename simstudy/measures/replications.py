@@ -100,10 +100,13 @@ class Replications:
         )
 
     @cached_property
+    def centre(self) -> Statistic:
+        return self.bias if self.scatter is self.error else self.mean(self.scatter)
+
+    @cached_property
     def variance(self) -> Statistic:
         """S², with the divisor n − 1."""
-        centre = self.bias if self.scatter is self.error else self.mean(self.scatter)
-        squares = self.scatter - centre.value[:, None]
+        squares = self.scatter - self.centre.value[:, None]
         return self.mean(np.square(squares, out=squares)) * (self.n / (self.n - 1.0))
 
     @cached_property

@@ -34,8 +34,8 @@ def screen(columns: Mapping[str, Matrix], attempted: Matrix, options: Options) -
         limits_hold,
         options.failures == "miss",
     )
-    usable = np.isfinite(r.estimate)
-    lacking = usable & np.isnan(r.se) if "se" in columns else np.zeros_like(usable)
+    usable: Any = np.isfinite(r.estimate)
+    lacking: Any = usable & np.isnan(r.se) if "se" in columns else np.zeros_like(usable)
     if lacking.any():
         lacking &= (usable & ~lacking).any(axis=1)[:, None] & np.isnan(r.lower) & np.isnan(r.upper)
         usable &= ~lacking
@@ -55,7 +55,7 @@ def notes(screened: Screened, r: Replications, options: Options, pairs: Any) -> 
         "no truth, so it is only described": some & ~r.has("truth"),
         "no SE or limits, so no coverage or width": some & ~has_interval,
         "no SE, so no model SE": has_limits & ~r.has("se"),
-        f"its limits hold at level {options.study_level:g} only, so no coverage or width at {options.level:g}": has_limits
+        f"its limits hold at level {options.study_level:g} only, so no coverage or width": has_limits
         & (not r.limits_hold),
         "one-sided limits, so no width": r.has("lower") != r.has("upper"),
         "a truth of 0, so no relative bias": (r.used & (r.truth == 0)).any(axis=1),

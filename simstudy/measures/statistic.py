@@ -114,7 +114,7 @@ class Statistic:
         if len(self.terms) == 1:
             mcse = np.where(deviations.squares == 0, 0.0, np.abs(weight) * np.sqrt(deviations.squares))
         else:
-            influence = 0.0
+            influence: Any = 0.0
             for weight, term in self.terms:
                 part = term.matrix()
                 part *= np.where(np.isfinite(weight) | (term.squares != 0), weight, 0.0)[:, None]

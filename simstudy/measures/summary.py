@@ -46,7 +46,7 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
     with ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(work, sheets) if threads > 1 else map(work, sheets))
     back = np.argsort(np.concatenate(sheets))
-    table = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
+    table: dict[str, Any] = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
     notes = table.pop("notes")
     if "coverage" in table:
         table["bradley"] = _bradley(table["coverage"], options.level)

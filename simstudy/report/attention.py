@@ -59,7 +59,7 @@ def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
     if (few := summary["used"] < needed).any():
         text = (
             f"{few.sum():,} of {len(summary):,} rows rest on fewer than {needed:,} replications, the fewest on "
-            f"{summary['used'].min():,}. It takes {needed:,} to bring the Monte Carlo SE of coverage to {_COVERAGE_MCSE}."
+            f"{summary['used'].min():,}. It takes that many for coverage to have an MCSE of {_COVERAGE_MCSE}."
         )
         found.append(Finding("Too few replications", "", text))
     return found

@@ -13,7 +13,7 @@ def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
     errors = [mcse for mcse in mcses if 0 < mcse < math.inf]
     sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
     step = float(np.median(errors)) / 2 if errors else float(np.median(sizes or [1.0])) / 1000
-    return max(0, -math.floor(math.log10(step)))
+    return -math.floor(math.log10(step)) if errors else max(0, -math.floor(math.log10(step)))
 
 
 def rounded(value: float, decimals: int) -> str:
@@ -21,7 +21,7 @@ def rounded(value: float, decimals: int) -> str:
         return ""
     if decimals > _MOST_DECIMALS or abs(value) >= 1e9:
         return f"{value:.2e}"
-    return f"{value:z.{decimals}f}"
+    return f"{round(value, decimals):z.{max(decimals, 0)}f}"
 
 
 def with_mcse(value: float, mcse: float, decimals: int) -> str:

@@ -107,7 +107,7 @@ class Rows:
             *np.unique(pairs // len(numbers), return_index=True, return_counts=True), strict=True
         ):
             outcome, number = fits.outcomes[code], int(numbers[pairs[first] % len(numbers)])
-            new = Incident(label, *outcome, cell, number, fits.tracebacks.get(outcome.cause, ""))
+            new = Incident(label, outcome.status, outcome.message, cell, number, fits.tracebacks.get(outcome.cause, ""))
             self.incidents.setdefault((label, outcome.cause), new).fits += int(count)
 
 

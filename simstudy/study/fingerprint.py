@@ -68,7 +68,7 @@ def is_own_module(module: Any) -> bool:
 
 @functools.cache
 def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), Path(sys.base_prefix, "DLLs"), Path(__file__).parents[1]]
+    folders: list[Any] = [sysconfig.get_path("stdlib"), Path(sys.base_prefix, "DLLs"), Path(__file__).parents[1]]
     return [Path(folder).resolve() for folder in (*folders, *site.getsitepackages(), sysconfig.get_path("platstdlib"))]
 
 

@@ -80,7 +80,7 @@ def _parse_piece(text: str) -> Any:
     if isinstance(sweep := override.value(), RangeSweep):
         if sweep.step == 0:
             raise InputError(f"{text} has a step of 0.")
-        refuse_too_many((sweep.stop - sweep.start) / sweep.step, text)
+        refuse_too_many(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step, text)
     if not (override.is_range_sweep() or override.is_choice_sweep()):
         raise InputError(f"{text} is not a list of values. Use a comma list or range().")
     return Sweep(list(override.sweep_iterator(Transformer.encode)))

@@ -1,6 +1,5 @@
 """A checked study: the functions to call, and the values to call them with."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from simstudy.study.settings import Settings
 class Step:
     """The scenario, or the ``prepare`` function that runs before it."""
 
-    function: Callable[..., Any]
+    function: Any
     parameters: tuple[str, ...]  # the cell's parameters that it takes
     takes_prepared: bool = False
 
@@ -21,7 +20,7 @@ class Step:
 class Estimator:
     label: str  # the name, with the options that the grid sweeps
     name: str  # variants of one name share a random stream
-    function: Callable[..., Any]
+    function: Any
     options: dict[str, Any]
     supplied: tuple[str, ...]  # which of rng, cell and level it takes
 

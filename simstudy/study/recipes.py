@@ -36,7 +36,7 @@ class Recipes:
         described = {key: self.identity(value) for key, value in settings.items()}
         described |= {f"the code in {key}": text for key, text in self._objects(values).items()}
         described["Python"] = "{}.{}".format(*sys.version_info)  # bytecode differs between versions
-        if raised := [f"{entry[2].__name__} {entry[1]}" for entry in warnings.filters if entry[0] == "error"]:
+        if raised := [f"{entry[2]} {entry[1]}" for entry in warnings.filters if entry[0] == "error"]:
             described["warnings raised as errors"] = ", ".join(sorted(raised))
         recipe = Recipe(name, target_name(functions[-1]), code, self.files(values.values()), described)
         self.by_key[key := digest(asdict(recipe))] = recipe

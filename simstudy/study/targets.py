@@ -27,7 +27,8 @@ class Importer:
             raise InputError(f"{key} needs a _target_, such as my_methods.my_function.")
         function = self.function(target) if isinstance(target, str) else target
         while isinstance(function, functools.partial) and not function.args:
-            function, values = function.func, {**function.keywords, **values}
+            values = {**function.keywords, **values}
+            function = function.func
         return function, values
 
     def function(self, target: str) -> Any:

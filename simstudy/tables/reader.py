@@ -51,13 +51,12 @@ def read_table(source: str | os.PathLike[str], sheet: str | None = None) -> pd.D
 
 
 def _read_text(path: Path) -> tuple[pd.DataFrame, list[Any], str | None]:
-    import charset_normalizer
+    from bs4.dammit import UnicodeDammit
 
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None:
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252.")
-    text = str(decoded)
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if "\0" in text:
+        raise InputError("it is not text. A workbook, Stata or parquet file needs its usual ending.")
     lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=None), _SAMPLE_ROWS))
     separator = max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
     if not _regularity(lines, separator) and _regularity(lines, " ") > 0.9:
@@ -84,7 +83,6 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, list[Any], str | None]:
         keep_default_na=False,
         na_values=MISSING,
         dtype="str" if as_text else None,
-        float_precision="round_trip",
         low_memory=False,
     )
     table.index += top + 2

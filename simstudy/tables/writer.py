@@ -168,7 +168,7 @@ def _latex(headers: list[list[str]], rows: list[list[str]], right: list[bool], t
 def _typesettable(character: str) -> str:
     """pdflatex stops at a character that its default fonts lack, so such a one is shown by its number."""
     plain = character in "–—‘’“”…€£§°±µßæÆøØœŒłŁ" or (character.isascii() and character.isprintable())
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     accented = letter.isascii() and accents and "\u0328" not in accents and ord(character) < 0x180
     return character if plain or accented else f"{{[}}U+{ord(character):04X}{{]}}"
 

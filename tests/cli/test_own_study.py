@@ -64,7 +64,7 @@ def test_replay_gives_the_runs_own_rows_and_data(cli, here):
     expected = rows.query("replication == 17 and nace == 0.5 and bimodal")
     assert_same_rows(expected, simstudy.replay("out", 17, {"nace": 0.5, "bimodal": True}).estimates)
     cli("replay", "out", "replication=17", "scenario.nace=0.50", "scenario.bimodal=true", "--save", "data.csv")
-    refit = simstudy.methods.principal.er_joint(pd.read_csv("data.csv", float_precision="round_trip"), covariates=["x"])
+    refit = simstudy.methods.principal.er_joint(pd.read_csv("data.csv"), covariates=["x"])
     assert refit["cace"].value == expected["estimate"].iloc[0]
     with pytest.raises(InputError, match=r"Also give scenario.bimodal="):
         simstudy.replay("out", 17, {"nace": 0.5})

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import threading
 import time
 
 import numpy as np
@@ -75,16 +74,9 @@ def test_a_script_needs_no_main_guard(write):
     assert subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout == "3\n"
 
 
-LOCK = threading.Lock()
-
-
-def locking(data):
-    with LOCK:
-        return median(data)
-
-
-def test_a_module_that_cannot_be_pickled_is_imported_by_the_workers():
-    assert_same_rows(run(normal_mean, {"m": median}).estimates, run(normal_mean, {"m": locking}).estimates)
+def test_a_module_that_cannot_be_pickled_is_imported_by_the_workers(write):
+    write("m.py", "import threading\nLOCK = threading.Lock()\ndef f(data):\n    with LOCK:\n        return {'cace': 7}")
+    assert set(run(write("s.yaml", "scenario: principal\nestimators: {f: m.f}")).estimates["estimate"]) == {7}
 
 
 def test_a_users_block_forms_give_the_rows_of_plain_functions():

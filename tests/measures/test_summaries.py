@@ -43,7 +43,7 @@ def test_the_measures_follow_their_formulas():
     assert (row["replications"], row["failures"], row["failure_rate"]) == (
         len(frame),
         len(frame) - n,
-        1 - n / len(frame),
+        (len(frame) - n) / len(frame),
     )
 
 

@@ -70,7 +70,8 @@ def test_the_page_works_offline_in_a_browser(results, tmp_path):
     assert "simstudy.replay(results" in text
     assert not re.search(r"https?://", text)
     page.write_text(text.replace("</body>", DRIVER + "</body>"), encoding="utf-8")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run"
+    flags += " --disable-background-networking --disable-component-update --disable-sync"
     sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         CHROMIUM,

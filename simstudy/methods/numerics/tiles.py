@@ -20,7 +20,7 @@ class Tiles(NamedTuple):
     weight: Floats  # (tile, row)
     length: Integers  # (tile,): rows in use, with padding
     first: Integers  # (group + 1,): group g fills the tiles first[g] to first[g + 1] − 1
-    count: Integers  # (group,): rows
+    sizes: Integers  # (group,): rows
     scale: Floats  # (column,): the SD that each column was divided by
     order: Integers  # (group, row): the original positions of each group's rows
 
@@ -49,11 +49,11 @@ def new_tiles(rows: int, covariates: int, groups: int) -> Tiles:
 
 @kernel
 def lay_out(tiles: Tiles, covariates: Floats, outcome: Floats) -> None:
-    """Fill the tiles, given ``order`` and ``count``. ``covariates`` has one covariate in each row."""
+    """Fill the tiles, given ``order`` and ``sizes``. ``covariates`` has one covariate in each row."""
     tile = 0
-    for group in range(len(tiles.count)):
-        for start in range(0, tiles.count[group], TILE):
-            rows = min(TILE, tiles.count[group] - start)
+    for group in range(len(tiles.sizes)):
+        for start in range(0, tiles.sizes[group], TILE):
+            rows = min(TILE, tiles.sizes[group] - start)
             tiles.length[tile] = (rows + _PADDING - 1) // _PADDING * _PADDING
             for i in range(tiles.length[tile]):
                 tiles.weight[tile, i] = 1.0 if i < rows else 0.0
@@ -76,10 +76,10 @@ def _lay_out_column(tiles: Tiles, values: Floats, column: int) -> None:
     centre, scale = origin + shift, math.sqrt(squares / len(values) - shift**2)
     tiles.scale[column] = scale
     inverse = 1.0 / scale if scale > 0 else 0.0
-    for group in range(len(tiles.count)):
+    for group in range(len(tiles.sizes)):
         for tile in range(tiles.first[group], tiles.first[group + 1]):
             start = (tile - tiles.first[group]) * TILE
-            positions = tiles.order[group, start : min(start + TILE, tiles.count[group])]
+            positions = tiles.order[group, start : min(start + TILE, tiles.sizes[group])]
             out = tiles.columns[tile, column]
             for i in range(len(positions)):
                 out[i] = (values[np.uint64(positions[i])] - centre) * inverse

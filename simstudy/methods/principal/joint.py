@@ -91,7 +91,7 @@ def _fit_trials(
             fault, loglik = _highest_maximum(model, at, search, starts)
         faults[r, 0], faults[r, 1] = fault, column
         if fault == OK:
-            scale, intercepts = tiles.scale[width], model.index[COMPLIER, :, 0]
+            scale, intercepts = tiles.scale[width], model.places[COMPLIER, :, 0]
             results[0, r] = (at.known[intercepts[1]] - at.known[intercepts[0]]) * scale
             results[1, r] = mixture.sandwich_se(model, at.known, search.direction) * scale
             results[2, r] = loglik - rows * math.log(scale * math.sqrt(2 * math.pi))
@@ -101,7 +101,7 @@ def _fit_trials(
 @kernel
 def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: int) -> tuple[int, float]:
     """Climb from as many starts as needed. Returns a cause of failure or OK, and the log-likelihood."""
-    counts, terms = model.logit.tiles.count, model.index.shape[2] - 1
+    counts, terms = model.logit.tiles.sizes, model.places.shape[2] - 1
     mixture.sum_observed_moments(model)
     if _fits_a_stratum_exactly(model):
         return SMALL_STRATUM, math.nan
@@ -115,7 +115,8 @@ def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: i
     fill(at.known, math.inf)
     rows_each = min(counts[COMPLIER], counts[NEVER_TAKER]) / (terms + 1)
     every_start = 5 + 2 * terms
-    highest, start, wanted = -math.inf, np.int64(0), max(starts, 1)
+    highest, wanted = -math.inf, max(starts, 1)
+    start: Any = np.int64(0)  # numba would compile _set_start a second time for a literal 0
     while start < wanted:
         if _set_start(model, search, start):
             loglik = _maximise(model, search.theta, at)
@@ -123,8 +124,8 @@ def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: i
                 highest = loglik
                 assign(at.known, search.theta)
                 fill(search.direction, 0.0)
-                search.direction[model.index[COMPLIER, 1, 0]] = 1.0
-                search.direction[model.index[COMPLIER, 0, 0]] = -1.0
+                search.direction[model.places[COMPLIER, 1, 0]] = 1.0
+                search.direction[model.places[COMPLIER, 0, 0]] = -1.0
                 solve(at.factor, search.direction)
         if start == 0 and starts == 0:
             if rows_each < _ROWS_FOR_THREE_STARTS or highest == -math.inf:
@@ -141,7 +142,7 @@ def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: i
 @kernel
 def _fits_a_stratum_exactly(model: Mixture) -> bool:
     """If so, that stratum's SD can shrink to 0 and the likelihood is unbounded."""
-    terms, y, gram = model.index.shape[2] - 1, len(model.normal) - 1, model.normal
+    terms, y, gram = model.places.shape[2] - 1, len(model.normal) - 1, model.normal
     for stratum in range(2):
         moments = model.moments[stratum, 1]
         for j in range(terms):
@@ -149,7 +150,7 @@ def _fits_a_stratum_exactly(model: Mixture) -> bool:
             gram[j, j] += 1e-10 * moments[0, 0]  # a covariate may be constant within one stratum
             gram[terms, j] = moments[y, j]
         gram[terms, terms] = moments[y, y]
-        if model.logit.tiles.count[stratum] <= terms or cholesky(gram, terms + 1) != FULL_RANK:
+        if model.logit.tiles.sizes[stratum] <= terms or cholesky(gram, terms + 1) != FULL_RANK:
             return True
         if gram[terms, terms] ** -2 < 1e-8 * moments[0, 0]:
             return True
@@ -189,7 +190,7 @@ def _split_controls(model: Mixture, tile: int, start: int) -> None:
     residuals; large residuals; residuals of the sign of each covariate; and then the same again,
     with the cut moved.
     """
-    logit, tiles, terms = model.logit, model.logit.tiles, model.index.shape[2] - 1
+    logit, tiles, terms = model.logit, model.logit.tiles, model.places.shape[2] - 1
     cycle, rule = divmod((start - 1) // 2, terms + 1)
     sign = _SPLIT if start % 2 else -_SPLIT
     cut = (cycle + 1) // 2 * (1.0 if cycle % 2 else -1.0) / math.sqrt(max(cycle, 1))

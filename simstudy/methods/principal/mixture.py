@@ -29,7 +29,7 @@ from simstudy.methods.principal.trial import COMPLIER, CONTROL, GROUPS, NEVER_TA
 class Mixture(NamedTuple):
     logit: Logistic  # its response is the posterior probability r of being a complier
     logit_at: Derivatives
-    index: Integers  # (stratum, arm, .): where the outcome's coefficients, then its log SD, lie in θ
+    places: Integers  # (stratum, arm, .): where the outcome's coefficients, then its log SD, lie in θ
     moments: Floats  # (stratum, arm, ., .): Σ r_u·(x, Y)·(x, Y)'
     control_moments: Floats  # the same over all controls, with weight 1
     residual: Floats  # (stratum, row): (Y − m_u)/σ_u in the tile in hand
@@ -74,7 +74,7 @@ def sum_observed_moments(model: Mixture) -> None:
 
 @inline
 def standardise_residuals(model: Mixture, tile: int, theta: Floats, stratum: int, arm: int) -> None:
-    tiles, index = model.logit.tiles, model.index[stratum, arm]
+    tiles, index = model.logit.tiles, model.places[stratum, arm]
     terms, residual = len(index) - 1, model.residual[stratum]
     for j in range(terms):
         model.coefficients[j] = theta[index[j]]
@@ -90,7 +90,7 @@ def classify_controls(model: Mixture, tile: int, theta: Floats) -> float:
     logit, tiles = model.logit, model.logit.tiles
     for stratum in range(2):
         standardise_residuals(model, tile, theta, stratum, 0)
-    log_sd_c, log_sd_n = theta[model.index[COMPLIER, 0, -1]], theta[model.index[NEVER_TAKER, 0, -1]]
+    log_sd_c, log_sd_n = theta[model.places[COMPLIER, 0, -1]], theta[model.places[NEVER_TAKER, 0, -1]]
     total = 0.0
     for i in range(tiles.length[tile]):
         log_f_c = -0.5 * model.residual[COMPLIER, i] ** 2 - log_sd_c
@@ -117,7 +117,7 @@ def add_control_moments(model: Mixture, tile: int) -> None:
 @scalar
 def maximise_outcome_models(model: Mixture, theta: Floats) -> bool:
     """The M step for the outcome: weighted least squares from the moments. False if one is singular."""
-    terms, y = model.index.shape[2] - 1, len(model.normal) - 1
+    terms, y = model.places.shape[2] - 1, len(model.normal) - 1
     for stratum in range(2):
         control, treated = model.moments[stratum, 0], model.moments[stratum, 1]
         size = terms + 1 if stratum == COMPLIER else terms  # compliers have an effect of Z
@@ -133,12 +133,12 @@ def maximise_outcome_models(model: Mixture, theta: Floats) -> bool:
         solve(model.normal, coefficients)
         squares = control[y, y] + treated[y, y]
         for j in range(terms):
-            theta[model.index[stratum, 0, j]] = coefficients[j]
+            theta[model.places[stratum, 0, j]] = coefficients[j]
             squares -= coefficients[j] * (control[y, j] + treated[y, j])
         if stratum == COMPLIER:
-            theta[model.index[COMPLIER, 1, 0]] = coefficients[0] + coefficients[terms]
+            theta[model.places[COMPLIER, 1, 0]] = coefficients[0] + coefficients[terms]
             squares -= coefficients[terms] * treated[y, 0]
-        theta[model.index[stratum, 0, terms]] = 0.5 * math.log(squares / (control[0, 0] + treated[0, 0]))
+        theta[model.places[stratum, 0, terms]] = 0.5 * math.log(squares / (control[0, 0] + treated[0, 0]))
     return True
 
 
@@ -169,11 +169,11 @@ def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
 def _add_missing_information(model: Mixture, tile: int, theta: Floats, missing: Floats) -> None:
     """Σ r(1 − r)·contrast·contrast'."""
     logit, tiles, contrast = model.logit, model.logit.tiles, model.contrast
-    columns, length, terms = tiles.columns[tile], tiles.length[tile], model.index.shape[2] - 1
+    columns, length, terms = tiles.columns[tile], tiles.length[tile], model.places.shape[2] - 1
     for j in range(len(model.logit_at.step)):
         assign(contrast[j], columns[j, :length])
     for stratum in range(2):
-        index, residual, sign = model.index[stratum, 0], model.residual[stratum], 2.0 * stratum - 1.0
+        index, residual, sign = model.places[stratum, 0], model.residual[stratum], 2.0 * stratum - 1.0
         precision = sign * math.exp(-theta[index[terms]])
         for j in range(terms):
             row = contrast[index[j]]
@@ -195,7 +195,7 @@ def _add_outcome_derivatives(model: Mixture, theta: Floats, stratum: int, arm: i
     expected value for the log SD, so that it is positive definite anywhere. What is left out goes,
     negated, to the missing information: their difference stays the exact Hessian.
     """
-    moments, index = model.moments[stratum, arm], model.index[stratum, arm]
+    moments, index = model.moments[stratum, arm], model.places[stratum, arm]
     terms, y = len(index) - 1, len(moments) - 1
     sd = index[terms]
     precision, squares, weight = math.exp(-2.0 * theta[sd]), moments[y, y], moments[0, 0]
@@ -221,7 +221,7 @@ def sandwich_se(model: Mixture, theta: Floats, direction: Floats) -> float:
     With direction = H⁻¹·c this is the SE of c'θ from the sandwich H⁻¹·(Σ g_i·g_i')·H⁻¹.
     """
     logit, tiles, width = model.logit, model.logit.tiles, len(model.logit_at.step)
-    influence, projection, terms = model.contrast[0], model.contrast[1], model.index.shape[2] - 1
+    influence, projection, terms = model.contrast[0], model.contrast[1], model.places.shape[2] - 1
     variance = 0.0
     for tile in range(tiles.first[GROUPS]):
         columns, length, arm = tiles.columns[tile], tiles.length[tile], int(tile < tiles.first[CONTROL])
@@ -238,7 +238,7 @@ def sandwich_se(model: Mixture, theta: Floats, direction: Floats) -> float:
         for stratum in range(2):
             if arm and stratum != observed:
                 continue
-            index, residual = model.index[stratum, arm], model.residual[stratum]
+            index, residual = model.places[stratum, arm], model.residual[stratum]
             for j in range(terms):
                 model.coefficients[j] = direction[index[j]] * math.exp(-theta[index[terms]])
             combine(columns, model.coefficients[:terms], length, projection)

@@ -141,7 +141,7 @@ def _sort_rows(tiles: Tiles, assigned: Floats, received: Floats) -> int:
         never_takers += np.uint64(assigned[i] > received[i])
         compliers += np.uint64(received[i] > 0)
         controls += np.uint64(assigned[i] < 1)
-    tiles.count[NEVER_TAKER], tiles.count[COMPLIER], tiles.count[CONTROL] = never_takers, compliers, controls
+    tiles.sizes[NEVER_TAKER], tiles.sizes[COMPLIER], tiles.sizes[CONTROL] = never_takers, compliers, controls
     if controls == 0:
         return NO_CONTROLS
     if compliers == 0:

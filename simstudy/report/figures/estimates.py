@@ -265,7 +265,7 @@ def _points(
         )
     else:
         counts = np.histogram2d(x, y, 70, (x_range, y_range))[0]
-        shades = LinearSegmentedColormap.from_list("", [(0.8, 0.8, 0.8), colour, "black"])
+        shades = LinearSegmentedColormap.from_list("", ["0.8", colour, "black"])
         ax.imshow(
             counts.T,
             origin="lower",

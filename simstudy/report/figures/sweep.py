@@ -33,10 +33,13 @@ def sweep(subject: Subject, x: str | None = None, facet: Any = None) -> style.Fi
     if x in (*facets, "estimator"):
         raise InputError(f"'{x}' cannot be x, since it already tells the panels or the lines apart.")
     free = [name for name in factors if name not in (x, *facets)]
-    dashed = [name for name in free if name != "estimand" and summary[name].nunique(dropna=False) <= 3][-1:]
+    dashed = [name for name in free if name != "estimand" and summary[name].nunique(dropna=False) <= len(style.LINES)][
+        -1:
+    ]
     dashed = dashed if facet is not None or len(free) > 1 else []
     facets += [name for name in free if name not in dashed]
     parts = levels(summary, facets)
+    measures = measures if subject.measures or len(parts) <= 25 else measures[:1]
     if len(parts) * len(measures) > _MOST_PANELS:
         raise InputError(f"That makes {len(parts) * len(measures)} panels. Select fewer cells, or try nested_loop.")
 

@@ -1,0 +1,56 @@
+"""The engine's own cost."""
+
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import simstudy as library
+from benchmarks.own_code import normal_mean, t_interval
+from benchmarks.timing import HERE, around, best_of, process, python, ratio, show, simstudy
+
+run = partial(simstudy, "run", HERE / "trivial.yaml")
+
+
+def engine(peers: Path) -> None:
+    """Plain functions, against SimDesign and against a bare loop."""
+    for total, target in ((100_000, 2), (1_000_000, 4)) if shutil.which("Rscript") else ():
+        peer = partial(process, "Rscript", peers / "simdesign_trivial.R", total // 4, 2)
+        ours, theirs = around(partial(run, f"replications={total // 4}"), peer)
+        ratio(f"t interval, {total:,} replications", ours, "SimDesign", theirs, target)
+
+    count, rng = 300_000, np.random.default_rng(1)
+    bare = best_of(lambda: [t_interval(normal_mean(rng).data)["mean"].value for _ in range(count)])
+    whole = best_of(lambda: library.run(normal_mean, [t_interval], replications=count, workers=1, progress=False))
+    added = 1e6 * (whole - bare) / count
+    show("Added to a bare loop, start-up and summary included", f"{added:.1f} µs a replication", "10 µs", added < 10)
+
+    words = ("estimators.t._target_=own_code.costly", "replications=150")
+    two, one = around(partial(run, *words), partial(run, *words, "workers=1"))
+    ratio("A costly estimator on 2 workers", two, "1 worker", one, 1.9)
+
+
+def scale(peers: Path) -> None:
+    """Ten times the size should take at most ten times as long, within 1 GB."""
+    cases = {
+        "rows in 4 cells": {10**6: ["replications=250000"], 10**7: ["replications=2500000"]},
+        "rows in 1 cell": {10**k: [f"replications={10**k}", "scenario.mean=0"] for k in (6, 7)},
+        "cells of 100 replications": {n: [f"scenario.mean=range({n})", "replications=100"] for n in (1000, 10_000)},
+    }
+    imports = python("-c", "import simstudy.api.commands").seconds
+    for unit, sizes in cases.items():
+        with tempfile.TemporaryDirectory() as folder:
+            (small, first), (large, second) = sizes.items()
+            before, after = run(*first), run(*second, f"output={folder}")
+            again, summary = run(*second, f"output={folder}"), simstudy("summarize", folder, "level=0.9")
+        peak = max(after.megabytes, summary.megabytes)
+        measured = f"{after.seconds:.0f} s ({before.seconds:.1f} s for {small:,}), {peak:.0f} MB"
+        show(f"{large:,} {unit}", measured, "linear, 1 GB", peak < 1000 and after.seconds < 11 * before.seconds)
+        show(
+            "The same, finished and run again",
+            f"{again.seconds - imports:.2f} s beyond imports",
+            "1 s",
+            again.seconds - imports < 1,
+        )
