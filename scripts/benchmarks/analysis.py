@@ -27,11 +27,11 @@ def _estimates(cells: int, replications: int) -> pd.DataFrame:
 
 
 def _pandas(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    return frame.groupby(keys)[["estimate", "se"]].agg(["mean", "std"])
+    return frame.groupby(keys)["estimate"].agg(["mean", "std"])
 
 
 def measures(peers: Path) -> None:
-    """Every measure for 10 million rows in 10,000 groups, against two means and two SDs in pandas."""
+    """Every measure for 10 million rows in 10,000 groups, against one mean and SD in pandas."""
     frame = _estimates(5000, 1000)
     numbered = frame.drop(columns="estimator").assign(cell=np.arange(len(frame)) // 1000)
     for case, data, keys in (

@@ -43,18 +43,8 @@ def _one(level: float) -> float:
     return 1.0
 
 
-def _relative_error(r: Replications) -> Any:
-    ratio = r.error / r.truth
-    ratio[((r.truth == 0) & r.used).any(axis=1)] = np.nan
-    return ratio
-
-
-def _relative_bias(r: Replications) -> Statistic:
-    return r.mean(_relative_error(r))
-
-
 def _median_bias(r: Replications) -> Statistic:
-    return r.ranked.quantile(0.5) * np.where(r.has("truth"), 1.0, np.nan)
+    return r.median * np.where(r.has("truth"), 1.0, np.nan)
 
 
 def _median_variance(r: Replications) -> Statistic:
@@ -70,13 +60,12 @@ def _model_se_error_mcse(r: Replications) -> Any:
 
 
 def _coverage(r: Replications) -> Statistic:
-    return r.hit_rate(r.covers(r.truth), r.judged)
+    return r.hit_rate(r.covers(r.narrow_truth), r.judged)
 
 
 def _covers_mean_estimate(r: Replications, shift: Any = 0.0) -> Statistic:
-    centre = r.truth if r.scatter is r.error else np.where(r.has("truth")[:, None], r.truth, 0.0)
-    known = r.judged if r.scatter is r.error else r.has_interval & ~np.isnan(centre)
-    centre = centre[:, :1] if (centre == centre[:, :1]).all() else centre
+    centre = np.where(r.has("truth")[:, None], r.narrow_truth, 0.0)
+    known = r.judged if r.has("truth").all() else r.has_interval & ~np.isnan(centre)
     return r.hit_rate(r.covers(centre + (r.centre.value + shift)[:, None]), known)
 
 
@@ -127,8 +116,8 @@ _SINGLE = [
     Measure("coverage", "Coverage", _coverage, BOTH, lambda level: level, is_share=True, counts_failures=True),
     Measure("mean_estimate", "Mean estimate", lambda r: r.mean(r.estimate)),
     Measure("median_estimate", "Median estimate", Replications.median_estimate),
-    Measure("relative_bias", "Relative bias", _relative_bias, "a truth other than 0", _zero),
-    Measure("percent_bias", "Bias (%)", lambda r: 100 * _relative_bias(r), "a truth other than 0", _zero),
+    Measure("relative_bias", "Relative bias", lambda r: r.relative_bias, "a truth other than 0", _zero),
+    Measure("percent_bias", "Bias (%)", lambda r: 100 * r.relative_bias, "a truth other than 0", _zero),
     Measure("standardized_bias", "Standardised bias", lambda r: r.bias / r.variance**0.5, TRUTH, _zero),
     Measure("median_bias", "Median bias", _median_bias, TRUTH, _zero),
     Measure("robust_se", "Robust SE", lambda r: (r.ranked.quantile(0.75) - r.ranked.quantile(0.25)) / _NORMAL_IQR),
@@ -137,7 +126,7 @@ _SINGLE = [
     Measure(
         "mean_absolute_relative_error",
         "Mean absolute relative error",
-        lambda r: r.mean(np.abs(_relative_error(r))),
+        lambda r: r.mean(np.abs(r.relative_error)),
         "a truth other than 0",
     ),
     Measure("mean_variance", "Mean variance", lambda r: r.mean_variance, SE),
@@ -165,7 +154,7 @@ _SINGLE = [
     Measure(
         "interval_above_truth",
         "Interval above the truth",
-        lambda r: r.share((r.interval[0] > r.truth) & ~r.two_rays, r.judged),
+        lambda r: r.share((r.interval[0] > r.narrow_truth) & ~r.two_rays, r.judged),
         BOTH,
         lambda level: (1 - level) / 2,
         is_share=True,
@@ -173,7 +162,7 @@ _SINGLE = [
     Measure(
         "interval_below_truth",
         "Interval below the truth",
-        lambda r: r.share((r.interval[1] < r.truth) & ~r.two_rays, r.judged),
+        lambda r: r.share((r.interval[1] < r.narrow_truth) & ~r.two_rays, r.judged),
         BOTH,
         lambda level: (1 - level) / 2,
         is_share=True,

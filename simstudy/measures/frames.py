@@ -179,11 +179,7 @@ def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
     varying = {name: key.reset_index(drop=True) for name, key in keys.items() if not isinstance(key, str)}
     heads = _run_heads(list(varying.values()), rows)
     table = pd.DataFrame(varying) if heads is None else pd.DataFrame({n: key.take(heads) for n, key in varying.items()})
-    if varying:
-        grouping = table.groupby(list(varying), sort=True, dropna=False, observed=True)
-        codes = grouping.ngroup().to_numpy()
-    else:
-        codes = np.zeros(1, np.intp)
+    codes = _group_numbers(table) if varying else np.zeros(1, np.intp)
     example = np.empty(codes.max() + 1, np.intp)
     example[codes] = np.arange(len(codes))
     labels = table.iloc[example].reset_index(drop=True) if varying else pd.DataFrame(index=[0])
@@ -194,10 +190,42 @@ def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
     lengths = None if heads is None else np.diff(heads, append=rows)
     if lengths is not None and len(codes) == len(example):
         return Grouped(labels, lengths[example], heads[example], columns)
-    codes = codes.astype(np.min_scalar_type(len(example)))  # NumPy sorts 16 bits in linear time
     codes = codes if lengths is None else np.repeat(codes, lengths)
     counts = np.bincount(codes)
-    return Grouped(labels, counts, np.cumsum(counts) - counts, columns, np.argsort(codes, kind="stable"))
+    return Grouped(labels, counts, np.cumsum(counts) - counts, columns, _order(codes, columns.get("replication")))
+
+
+def _group_numbers(keys: pd.DataFrame) -> Any:
+    """As ``groupby().ngroup()``, without hashing each row's combination of keys."""
+    numbers, size = np.zeros(len(keys), np.int64), 1
+    for _, key in keys.items():
+        codes, values = pd.factorize(key, sort=True, use_na_sentinel=False)
+        numbers *= len(values)
+        numbers += codes
+        size *= len(values)
+        if size > len(keys):
+            numbers, values = pd.factorize(numbers, sort=True)
+            size = len(values)
+    occurs = np.bincount(numbers) > 0
+    return numbers if occurs.all() else (np.cumsum(occurs) - 1)[numbers]
+
+
+def _order(groups: Any, replications: Any) -> Any:
+    """The rows by group, and where it costs nothing also by replication.
+
+    All three numbers are packed into one, since sorting values is five times as fast as argsort.
+    """
+    packed, row_bits = groups.astype(np.int64), len(groups).bit_length()
+    if replications is not None and replications.dtype.kind == "i" and replications.min() >= 0:
+        bits = int(replications.max()).bit_length()
+        if int(groups.max()).bit_length() + bits + row_bits < 64:
+            packed <<= bits
+            packed |= replications
+    packed <<= row_bits
+    packed |= np.arange(len(groups))
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return packed
 
 
 def _run_heads(keys: list[pd.Series], rows: int) -> Any:

@@ -11,7 +11,7 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.measures.statistic import Matrix
 
-_SHEET_SIZE = 150_000  # values in one matrix: the work stays in cache, and Python's share of it small
+_SHEET_SIZE = 200_000  # values in one matrix: the work stays in cache, and Python's share of it small
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,15 @@ class Grouped:
         else:
             rows = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
         rows = rows if self.order is None else self.order[rows]
-        return {name: column[rows] for name, column in self.columns.items()}
+        # A column that repeats one value stays a view, and takes no memory.
+        return {name: c[: counts.sum()] if c.strides == (0,) else c[rows] for name, c in self.columns.items()}
 
     def sheets(self, aligned: bool) -> Iterator[Any]:
         """Sets of groups of about one size. If ``aligned``, a unit's groups stay together."""
         units = self.units if aligned else np.arange(len(self.counts))
         sizes = np.zeros(units.max() + 1, np.int64)
         np.maximum.at(sizes, units, self.counts)
-        groups = np.lexsort((units if aligned else self.starts, sizes[units]))
+        groups = np.lexsort((units, sizes[units]))
         size, unit, first = sizes[units[groups]].tolist(), units[groups].tolist(), 0
         for position in range(1, len(groups)):
             full = (position - first) * size[position] >= _SHEET_SIZE or size[position] > 1.5 * size[first]

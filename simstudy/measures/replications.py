@@ -64,8 +64,8 @@ class Replications:
     def has(self, name: str) -> Any:
         """For each group, whether any used replication gives this column."""
         if name not in self._has:
-            given = name in self.columns
-            self._has[name] = (self.used & ~np.isnan(self.columns[name])).any(axis=1) if given else self.n < 0
+            given, values = name in self.columns, self.narrow_truth if name == "truth" else getattr(self, name)
+            self._has[name] = (self.used & ~np.isnan(values)).any(axis=1) if given else self.n < 0
         return self._has[name]
 
     @cached_property
@@ -75,6 +75,32 @@ class Replications:
     @cached_property
     def error(self) -> Matrix:
         return self.estimate - self.truth
+
+    @cached_property
+    def relative_error(self) -> Matrix:
+        """NaN throughout a group in which a truth is 0."""
+        ratio = self.error / self.truth
+        ratio[self.has_zero_truth] = np.nan
+        return ratio
+
+    @cached_property
+    def has_zero_truth(self) -> Any:
+        return ((self.narrow_truth == 0) & self.used).any(axis=1)
+
+    @cached_property
+    def narrow_truth(self) -> Matrix:
+        """One column if each group has one truth, which spares most of the work on it."""
+        return (
+            self.truth[:, :1] if self.truth.strides[1] == 0 or (self.truth == self.truth[:, :1]).all() else self.truth
+        )
+
+    @cached_property
+    def relative_bias(self) -> Statistic:
+        return self.mean(self.relative_error)
+
+    @cached_property
+    def median(self) -> Statistic:
+        return self.ranked.quantile(0.5)
 
     @cached_property
     def bias(self) -> Statistic:
@@ -118,12 +144,12 @@ class Replications:
         return Ranked(self.se)
 
     def median_estimate(self) -> Statistic:
-        truth = self.truth[:, :1]
+        truth = self.narrow_truth
         if not self.has("truth").any():
-            return self.ranked.quantile(0.5)
+            return self.median
         # The errors are in order already. They serve unless a truth varies, or dwarfs its estimates.
-        if (self.truth == truth).all():
-            median = self.ranked.quantile(0.5) + truth[:, 0]
+        if truth.shape[1] == 1:
+            median = self.median + truth[:, 0]
             if (np.abs(median.value) > 1e-4 * np.abs(truth[:, 0])).all():
                 return median
         return Ranked(self.estimate).quantile(0.5)
@@ -145,21 +171,22 @@ class Replications:
     @cached_property
     def has_interval(self) -> Matrix:
         """An unknown interval is left out. It is not a miss."""
-        return ~(np.isnan(self.interval[0]) | np.isnan(self.interval[1]))
+        return (self.interval[0] <= self.interval[1]) | self.two_rays
 
     @cached_property
     def judged(self) -> Matrix:
-        return self.has_interval & ~np.isnan(self.truth)
+        return self.has_interval & ~np.isnan(self.narrow_truth)
 
     @cached_property
     def two_rays(self) -> Matrix:
         """Swapped limits stand for the set outside them."""
-        return self.interval[0] > self.interval[1]
+        return self.interval[0] > self.interval[1] if "lower" in self.columns else np.zeros_like(self.used)
 
     def covers(self, value: Any) -> Matrix:
         """Intervals are closed."""
         above, below = self.interval[0] <= value, value <= self.interval[1]
-        return (above & below) | (self.two_rays & (above | below))
+        inside: Matrix = above & below
+        return inside | (self.two_rays & (above | below)) if self.two_rays.any() else inside
 
     def hit_rate(self, events: Matrix, known: Matrix) -> Statistic:
         """As :meth:`share`, but a failed fit is a miss if the caller chose that."""

@@ -58,9 +58,9 @@ def notes(screened: Screened, r: Replications, options: Options, pairs: Any) -> 
         f"its limits hold at level {options.study_level:g} only, so no coverage or width": has_limits
         & (not r.limits_hold),
         "one-sided limits, so no width": r.has("lower") != r.has("upper"),
-        "a truth of 0, so no relative bias": (r.used & (r.truth == 0)).any(axis=1),
+        "a truth of 0, so no relative bias": r.has_zero_truth,
         "{} without an SE counted as failed": screened.lacking_se,
-        "{} without a truth": count(r.used & np.isnan(r.truth)) * r.has("truth"),
+        "{} without a truth": count(r.used & np.isnan(r.narrow_truth)) * r.has("truth"),
         "{} without a limit left out of coverage": count(r.used & ~r.has_interval) * (has_limits & r.limits_hold)
         if has_limits.any()
         else 0,

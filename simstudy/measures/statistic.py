@@ -8,8 +8,8 @@ the chain rule, which is the delta method. The MCSE is the root of the summed sq
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,19 +33,19 @@ def mean(values: Matrix) -> Statistic:
         values = np.where(known, values, 0.0)
         totals, sizes = values.sum(axis=1), count(known)
     centre = totals / sizes
-    deviations = Deviations(lambda: values, centre, known, sizes)
+    deviations = Deviations(values, centre, known, sizes)
     return Statistic(centre, ((1 / np.sqrt(sizes * (sizes - 1.0)), deviations),))
 
 
 def share(events: Matrix, known: Matrix) -> Statistic:
     """The share of the known replications in which an event occurs, with the MCSE √(p(1 − p)/n)."""
     sizes = count(known)
-    return _share(lambda: events, count(events & known) / sizes, known, sizes)
+    return _share(events, count(events & known) / sizes, known, sizes)
 
 
-def _share(events: Callable[[], Matrix], centre: Column, known: Matrix | None, sizes: Any) -> Statistic:
+def _share(events: Matrix, centre: Column, known: Matrix | None, sizes: Any) -> Statistic:
     deviations = Deviations(events, centre, known, sizes)
-    deviations.squares = sizes * centre * (1 - centre)
+    deviations.known_products[id(deviations)] = sizes * centre * (1 - centre), None
     return Statistic(centre, ((1 / sizes, deviations),))
 
 
@@ -72,33 +72,56 @@ class Ranked:
         value, reach = self.at(p * last), 1.96 * np.sqrt(p * (1 - p) / self.sizes)
         low, high = np.maximum(p - reach, 0.0), np.minimum(p + reach, 1.0)
         sparsity = (self.at(high * last) - self.at(low * last)) / (high - low)
-        below = _share(lambda: self.values <= value[:, None], np.full(len(value), p), self.known, self.sizes)
-        return below.mapped(value, -sparsity)
+        events = self.values <= value[:, None]
+        below = _share(events, count(events) / self.sizes, self.known, self.sizes)
+        if (below.value == 1).any():  # the quantile is also the largest value
+            events = np.where((below.value == 1)[:, None], self.values < value[:, None], events)
+            below = _share(events, count(events) / self.sizes, self.known, self.sizes)
+        # With ties the share below is not p, so its spread is scaled to that of p.
+        scale = np.sqrt(p * (1 - p) / (below.value * (1 - below.value)))
+        return below.mapped(value, -sparsity * scale)
 
 
 @dataclass(eq=False)
 class Deviations:
     """Values less their group's mean, and 0 where they are not known."""
 
-    values: Callable[[], Matrix]
+    values: Matrix
     centre: Column
     known: Matrix | None
     sizes: Any
-
-    def matrix(self) -> Matrix:
-        centred: Matrix = self.values() - self.centre[:, None]
-        if self.known is not None and self.sizes.min() < centred.shape[1]:
-            centred *= self.known
-        return centred
+    known_products: dict[int, tuple[Column, Any]] = field(default_factory=dict)  # holds the other, to keep its id
 
     @functools.cached_property
-    def squares(self) -> Column:
-        raw = _sum_of_squares(self.values())
-        squares: Column = raw - self.sizes * self.centre**2
-        # That difference loses digits where the spread is small beside the mean.
-        if (cancels := squares < 1e-4 * raw).any():
-            squares = np.where(cancels, _sum_of_squares(self.matrix()), squares)
-        return squares
+    def whole(self) -> bool:
+        return self.known is None or self.sizes.min() == self.known.shape[1]
+
+    def matrix(self) -> Matrix:
+        centred: Matrix = self.values - self.centre[:, None]
+        if not self.whole:
+            centred *= self.known  # type: ignore[arg-type]
+        return centred
+
+    def products(self, other: Deviations) -> Column:
+        """Each group's sum of the products of two deviations."""
+        key = id(other)
+        if key not in self.known_products:
+            self.known_products[key] = self._products(other), None if other is self else other
+        return self.known_products[key][0]
+
+    def _products(self, other: Deviations) -> Column:
+        if self.whole and other.whole:  # Σxy − n·x̄·ȳ needs no centred copies
+            one, two = self.values, other.values
+            raw = count(one & two) if one.dtype == two.dtype == bool else _row_products(one, two)
+            products: Column = raw - self.sizes * self.centre * other.centre
+            # That difference loses digits where the spread is small beside the mean.
+            if not any(
+                (side.sizes * side.centre**2 > 1e4 * (products if other is self else side.products(side))).any()
+                for side in (self, other)
+            ):
+                return products
+        centred = self.matrix()
+        return _row_products(centred, centred if other is self else other.matrix())
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,17 +133,15 @@ class Statistic:
 
     @functools.cached_property
     def mcse(self) -> Column:
-        weight, deviations = self.terms[0]
-        if len(self.terms) == 1:
-            mcse = np.where(deviations.squares == 0, 0.0, np.abs(weight) * np.sqrt(deviations.squares))
-        else:
-            influence: Any = 0.0
-            for weight, term in self.terms:
-                part = term.matrix()
-                part *= np.where(np.isfinite(weight) | (term.squares != 0), weight, 0.0)[:, None]
-                influence = np.add(part, influence, out=part)
-            mcse = np.sqrt(_sum_of_squares(influence))
-        return np.where(np.isfinite(self.value) & (deviations.sizes > 1), mcse, np.nan)
+        # A term that does not vary adds nothing, even where its weight is infinite.
+        terms = [(np.where(term.products(term) == 0, 0.0, weight), term) for weight, term in self.terms]
+        alone = variance = sum(weight**2 * term.products(term) for weight, term in terms)
+        for (weight, term), (other_weight, other) in itertools.combinations(terms, 2):
+            variance = variance + 2 * weight * other_weight * term.products(other)
+        if len(terms) > 1 and np.any(variance < 1e-6 * alone):  # the terms cancel, as for two near-equal estimators
+            influence = sum(weight[:, None] * term.matrix() for weight, term in terms)
+            variance = _row_products(influence, influence)
+        return np.where(np.isfinite(self.value) & (terms[0][1].sizes > 1), np.sqrt(variance), np.nan)
 
     def mapped(self, value: Column, slope: Any) -> Statistic:
         """f(self), given f and its derivative at this value."""
@@ -162,6 +183,6 @@ class Statistic:
     __rmul__ = __mul__
 
 
-def _sum_of_squares(values: Any) -> Column:
-    squares: Column = np.einsum("ij,ij->i", values, values)  # not BLAS, whose sums depend on its threads
-    return squares
+def _row_products(one: Any, other: Any) -> Column:
+    sums: Column = np.einsum("ij,ij->i", one, other)  # not BLAS, whose sums depend on its threads
+    return sums

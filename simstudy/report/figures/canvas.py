@@ -26,7 +26,7 @@ def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tup
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for position, ax in enumerate(axes):
         for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(MaxNLocator(5 if axis is ax.yaxis else 4, steps=[1, 2, 5, 10]))
         if position >= count:
             ax.set_visible(False)
             axes[position - columns].tick_params(labelbottom=True)
@@ -35,7 +35,7 @@ def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tup
 
 def title(ax: Any, factors: Sequence[str], values: Sequence[Any]) -> None:
     """Packed into lines that fit over the panel."""
-    room = ax.figure.get_figwidth() / ax.get_gridspec().ncols * _CHARACTERS_PER_INCH - 3
+    room = ((ax.figure.get_figwidth() - 0.4) / ax.get_gridspec().ncols - 0.3) * 17
     lines = [""]
     for name, value in zip(factors, values, strict=True):
         part = caption([name], [value])

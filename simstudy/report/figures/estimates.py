@@ -85,7 +85,7 @@ def scatter(subject: Subject, of: str = "estimate") -> style.Figure:
         _points(ax, reference, own, limits, limits)
         ax.plot(limits, limits, **style.TARGET | {"color": "black", "zorder": 3})
 
-    return _paired(subject, of, draw, "{what} of {reference}", "Its {what}", "The dashed line is equality.")
+    return _paired(subject, of, draw, "{What} of {reference}", "{What} of {own}", "The dashed line is equality.")
 
 
 def bland_altman(subject: Subject, of: str = "estimate") -> style.Figure:
@@ -98,7 +98,7 @@ def bland_altman(subject: Subject, of: str = "estimate") -> style.Figure:
             ax.axhline(limit, **style.TARGET | {"color": "black", "zorder": 3})
 
     note = "Lines are the mean difference and the 95% limits of agreement."
-    return _paired(subject, of, draw, "Mean of the two", "Its {what} less that of {reference}", note)
+    return _paired(subject, of, draw, "Mean of the two {what}s", "{own} less {reference}", note)
 
 
 def distribution(subject: Subject, of: str = "estimate") -> style.Figure:
@@ -191,7 +191,9 @@ def _paired(
         pair = np.array([getattr(own, of)[0, left], getattr(other, of)[0, right]])
         if (complete := np.isfinite(pair).all(axis=0)).any():
             draw(ax, *pair[:, complete])
-    _label(axes, *(_capital(text.format(what=_NAMES[of], reference=reference)) for text in (x, y)))
+    others = [name for name in shown["estimator"].unique() if name != reference]
+    names = {"what": _NAMES[of], "reference": reference, "own": others[0] if len(others) == 1 else "the estimator"}
+    _label(axes, *(text.format(**names, What=_capital(_NAMES[of])) for text in (x, y)))
     canvas.footnote(figure, shown, explanation, _CLIPPED, note and f"{note}.")
     return figure
 
@@ -240,7 +242,7 @@ def _grid(
 def _label(axes: list[Any], x: str, y: str) -> None:
     columns = axes[0].get_gridspec().ncols
     for position, ax in enumerate(axes):
-        ax.set_xlabel(canvas.wrapped(x, 26) if position + columns >= len(axes) else "")
+        ax.set_xlabel(canvas.wrapped(x, 18 if columns > 3 else 26) if position + columns >= len(axes) else "")
         ax.set_ylabel(canvas.wrapped(y, 20) if position % columns == 0 else "")
 
 

@@ -43,7 +43,9 @@ def sweep(subject: Subject, x: str | None = None, facet: Any = None) -> style.Fi
     if len(parts) * len(measures) > _MOST_PANELS:
         raise InputError(f"That makes {len(parts) * len(measures)} panels. Select fewer cells, or try nested_loop.")
 
-    columns = len(parts) if len(parts) <= 5 else max((4, 5, 6), key=lambda k: (-(-len(parts) % k), -abs(k - 5)))
+    # Where it can, each row of panels runs through the last factor once.
+    cycle = summary[facets[-1]].nunique(dropna=False) if facets else 1
+    columns = len(parts) if len(parts) <= 5 else cycle if 3 <= cycle <= 5 else 4 if len(parts) <= 16 else 5
     slots = columns * math.ceil(len(parts) / columns)
     side_by_side = len(parts) == 1
     figure, axes = canvas.panels(
