@@ -12,6 +12,7 @@ _FUNCTIONS = (
     paper.paper_large,
     paper.paper_elsewhere,
     engine.engine,
+    engine.overhead,
     engine.scale,
     analysis.measures,
     analysis.report,

@@ -15,20 +15,24 @@ run = partial(simstudy, "run", HERE / "trivial.yaml")
 
 
 def engine(peers: Path) -> None:
-    """Plain functions, against SimDesign and against a bare loop."""
+    """Plain functions, against SimDesign."""
     for total, target in ((100_000, 2), (1_000_000, 4)) if shutil.which("Rscript") else ():
         peer = partial(process, "Rscript", peers / "simdesign_trivial.R", total // 4, 2)
         ours, theirs = around(partial(run, f"replications={total // 4}"), peer)
         ratio(f"t interval, {total:,} replications", ours, "SimDesign", theirs, target)
 
-    count, rng = 300_000, np.random.default_rng(1)
-    bare = best_of(lambda: [t_interval(normal_mean(rng).data)["mean"].value for _ in range(count)])
-    whole = best_of(lambda: library.run(normal_mean, [t_interval], replications=count, workers=1, progress=False))
-    added = 1e6 * (whole - bare) / count
+
+def overhead(peers: Path) -> None:
+    count, rng = 200_000, np.random.default_rng(1)
+    bare, whole = [], []
+    for _ in range(5):  # in turn, since a machine's speed drifts
+        bare.append(best_of(lambda: [t_interval(normal_mean(rng).data)["mean"].value for _ in range(count)], 1))
+        whole.append(best_of(partial(library.run, normal_mean, [t_interval], replications=count, workers=1), 1))
+    added = 1e6 * (min(whole) - min(bare)) / count
     show("Added to a bare loop, start-up and summary included", f"{added:.1f} µs a replication", "10 µs", added < 10)
 
     words = ("estimators.t._target_=own_code.costly", "replications=150")
-    two, one = around(partial(run, *words), partial(run, *words, "workers=1"))
+    one, two = run(*words, "workers=1"), run(*words)
     ratio("A costly estimator on 2 workers", two, "1 worker", one, 1.9)
 
 

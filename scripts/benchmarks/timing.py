@@ -19,18 +19,25 @@ class Timing:
     megabytes: float  # the peak of the largest process
 
 
+# A child inherits its parent's peak memory, so a small process of its own starts each command.
+_LAUNCHER = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+sys.exit(status != 0)
+"""
+
+
 def process(*command: object) -> Timing:
     """Run a command in an empty folder."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        began = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
         environment = {**os.environ, "PYTHONPATH": str(HERE.parent)}
-        child = subprocess.Popen(list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        if child.returncode:
-            log.seek(0)
-            sys.exit(f"{command} failed:\n{log.read().decode()[-2000:]}")
-    return Timing(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+        words = [sys.executable, "-Sc", _LAUNCHER, *map(str, command)]
+        done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr[-2000:]}")
+    return Timing(*map(float, done.stdout.split()))
 
 
 def python(*arguments: object) -> Timing:

@@ -34,8 +34,8 @@ class Ambient:
             else:  # built again in place, which also resets what spawn() gives
                 generator.__init__(np.random.SeedSequence(key))
 
-    def state(self) -> bytes:
-        return pickle.dumps([_state(generator) for generator in self.generators])
+    def state(self) -> list[Any]:
+        return [_state(generator) for generator in self.generators]
 
 
 def _seed_legacy(generator: np.random.RandomState, key: Any) -> None:
@@ -47,7 +47,7 @@ def _seed_legacy(generator: np.random.RandomState, key: Any) -> None:
 
 def _state(generator: Any) -> Any:
     if isinstance(generator, np.random.RandomState):
-        return generator.get_state(legacy=False)
+        return pickle.dumps(generator.get_state(legacy=False))
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return generator.state, getattr(generator.seed_seq, "n_children_spawned", 0)
+    return pickle.dumps(generator.state), getattr(generator.seed_seq, "n_children_spawned", 0)

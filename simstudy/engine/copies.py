@@ -15,14 +15,18 @@ def private_copy(value: Any, share_arrays: bool = False) -> Any:
     read-only view, and pandas copies a frame when it is written to.
     """
     kind = type(value)
+    if kind is dict:  # with the arrays done here, since a dict of them is copied for every fit
+        copied = value.copy()
+        for key, item in value.items():
+            plain = type(item) is np.ndarray and not (share_arrays or item.dtype.hasobject)
+            copied[key] = item.copy("K") if plain else private_copy(item, share_arrays)
+        return copied
     if kind is np.ndarray and not value.dtype.hasobject:
         if not share_arrays:
             return value.copy("K")
         view = value.view()
         view.flags.writeable = False
         return view
-    if kind is dict:
-        return {key: private_copy(item, share_arrays) for key, item in value.items()}
     if kind in IMMUTABLE:
         return value
     if kind is list or kind is tuple:

@@ -39,6 +39,7 @@ def start(shipment: Shipment, last_words: str, folder: str | None) -> None:
     np.seterr(**contents.numpy_errors)
     _collect_warnings(guards, contents.warning_filters)
     _runner = BlockRunner(contents.program, guards)
+    gc.set_threshold(10_000)  # a chunk's results are alive until it ends, and need no looking at
     gc.freeze()  # loky collects garbage between tasks, and need not walk the libraries each time
 
 
