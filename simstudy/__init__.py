@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from simstudy.api.analysis import from_estimates as from_estimates
     from simstudy.api.analysis import summarize as summarize
     from simstudy.api.checking import check as check
+    from simstudy.api.fitting import fit as fit
     from simstudy.api.housekeeping import clean as clean
     from simstudy.api.housekeeping import merge as merge
     from simstudy.api.replaying import replay as replay
@@ -18,10 +19,12 @@ if TYPE_CHECKING:
     from simstudy.api.running import run as run
     from simstudy.api.solving import solve as solve
     from simstudy.contract import Estimate as Estimate
+    from simstudy.contract import Fit as Fit
     from simstudy.contract import FitError as FitError
     from simstudy.contract import InputError as InputError
     from simstudy.contract import NotConverged as NotConverged
     from simstudy.contract import Sample as Sample
+    from simstudy.contract import Section as Section
     from simstudy.contract import block_estimator as block_estimator
     from simstudy.contract import block_scenario as block_scenario
     from simstudy.measures.catalogue import replications_needed as replications_needed
@@ -32,6 +35,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "api.analysis": ("Analysis", "from_estimates", "summarize"),
     "api.checking": ("check",),
+    "api.fitting": ("fit",),
     "api.housekeeping": ("clean", "merge"),
     "api.replaying": ("replay",),
     "api.results": ("Results", "load"),
@@ -39,6 +43,8 @@ _EXPORTS = {
     "api.solving": ("solve",),
     "contract": (
         "Estimate",
+        "Fit",
+        "Section",
         "FitError",
         "InputError",
         "NotConverged",

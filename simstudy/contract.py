@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -39,6 +39,32 @@ class Estimate:
     _: KW_ONLY
     two_rays: Any = False
     failure: Any = None
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a fit's report, built only when it is shown. ``build`` gives text, data frames and figures.
+
+    Of several fits' sections with one title, the first is shown, unless they are marked as adding to it.
+    """
+
+    title: str
+    build: Callable[[], Sequence[Any]]
+    adds: bool = False
+
+
+class Fit(dict[str, Any]):
+    """Estimates by estimand, with what a person fitting real data should know. A simulation reads only the mapping."""
+
+    def __init__(
+        self,
+        estimates: Mapping[str, Any],
+        notes: Iterable[str] = (),
+        sections: Callable[[float], Sequence[Section]] | None = None,
+    ) -> None:
+        """``sections`` takes the confidence level."""
+        super().__init__(estimates)
+        self.notes, self.sections = list(notes), sections
 
 
 class InputError(ValueError):
@@ -96,13 +122,13 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
     def fit_one(data: Any, *args: Any, **options: Any) -> Any:
         if "rng" in options:
             options["rng"] = [options["rng"]]
-        block = function(stack_data_sets([data]), *args, **options)
+        block = function(block_of_one(data), *args, **options)
         if not isinstance(block, Mapping):
             return _only_estimate(block)
         fit = {estimand: _only_estimate(estimate) for estimand, estimate in block.items()}
         if fit and all(estimate.failure for estimate in fit.values()):
             raise next(iter(fit.values())).failure
-        return fit
+        return Fit(fit, block.notes, block.sections) if isinstance(block, Fit) else fit
 
     return _with_block(fit_one, function, threads)
 
@@ -112,7 +138,39 @@ def stack_data_sets(data_sets: list[Any]) -> Any:
     first = data_sets[0]
     if not hasattr(first, "keys"):
         return np.array(data_sets)
-    return {name: np.array([np.asarray(data[name]) for data in data_sets]) for name in first}
+    return {name: np.array([_as_array(data[name]) for data in data_sets]) for name in first}
+
+
+def block_of_one(data: Any) -> Any:
+    """One data set as a block. Only the columns that are asked for are converted, and none is copied."""
+    return _BlockOfOne(data) if hasattr(data, "keys") else np.array([data])
+
+
+class _BlockOfOne(Mapping[Any, Any]):
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def __getitem__(self, name: Any) -> Any:
+        return _as_array(self.data[name])[None]
+
+    def __contains__(self, name: Any) -> bool:
+        return name in self.data
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data.keys())
+
+
+def _as_array(column: Any) -> Any:
+    """A pandas category stays a category, as text, even if its levels are numbers."""
+    if (
+        getattr(getattr(column, "dtype", None), "name", "") == "category"
+        and column.dtype.categories.dtype.kind in "fiu"
+    ):
+        column = column.map("level {}".format, na_action="ignore")
+    return np.asarray(getattr(column, "values", column) if hasattr(column, "index") else column)
 
 
 def one_data_set(block: Any, position: int) -> Any:

@@ -5,6 +5,7 @@ A block marked ``sh`` or ``python`` is run, and one marked ``file=NAME`` is save
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,8 @@ BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTI
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda page: page.name
 )
-def test_the_examples_run(page, cli, write):
+def test_the_examples_run(page, cli, write, here):
+    shutil.copytree(ROOT / "examples", here / "examples")
     script = ""
     for language, file, text in BLOCK.findall(page.read_text("utf-8")):
         if file:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, paper
+from benchmarks import analysis, engine, paper, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -16,6 +16,7 @@ _FUNCTIONS = (
     engine.scale,
     analysis.measures,
     analysis.report,
+    trials.trials,
 )
 SUITES = {suite.__name__: suite for suite in _FUNCTIONS}
 

@@ -80,18 +80,14 @@ class Analysis:
     def report(self, output: str | os.PathLike[str] | None = None, **options: Any) -> Path:
         """Write one self-contained HTML page, and return its path."""
         from simstudy.report.figures import Subject
+        from simstudy.report.html import save
         from simstudy.report.page import render_page
 
         summary, names = self._measured(options.pop("measures", None), options.pop("where", None), options)
         page = render_page(
             Subject(summary, names, self._reader(), Options.read(self._level, **options)), self._provenance()
         )
-        path = Path(output) if output else self._default_output("report.html")
-        try:
-            path.write_text(page, encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        return path
+        return save(page, Path(output) if output else self._default_output("report.html"))
 
     def __repr__(self) -> str:
         return overview(self.summary()).write()

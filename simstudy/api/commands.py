@@ -12,6 +12,7 @@ from simstudy.api.results import Results
 from simstudy.api.running import run_study
 from simstudy.contract import InputError
 from simstudy.engine.progress import Progress
+from simstudy.report.best import best_table
 from simstudy.report.digits import supported_decimals
 from simstudy.report.layout import write_summary
 from simstudy.study.grammar import parse_value, split_list, split_words
@@ -33,6 +34,14 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         return "", True
     for line in (*incident_lines(results, output), f"Results are in {output}"):
         progress.say(line)
+    for figure in study.settings.figures:
+        try:
+            results.plot(**figure).savefig(path := Path(output, f"{figure['kind']}.png"))
+            progress.say(f"Wrote {path}")
+        except InputError as error:  # overrides may have left too little for it
+            progress.say(f"No {figure['kind']} figure: {error}")
+    if any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
+        return best_table(results.summary(), design.level).write(form), True
     comparison = results.comparison
     if comparison and not comparison.figures.empty and form not in ("csv", "json"):
         return comparison.write(form), comparison.agrees

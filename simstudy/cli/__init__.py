@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from simstudy import __version__
-from simstudy.cli import check, clean, listing, merge, new, plot, replay, report, run, solve, summarize, table
+from simstudy.cli import check, clean, fit, listing, merge, new, plot, replay, report, run, solve, summarize, table
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -18,7 +18,7 @@ def simstudy() -> None:
     """Monte Carlo simulation studies: how does an estimator behave when its assumptions fail?"""
 
 
-for module in (check, clean, listing, merge, new, plot, replay, report, run, solve, summarize, table):
+for module in (check, clean, fit, listing, merge, new, plot, replay, report, run, solve, summarize, table):
     simstudy.add_command(getattr(module, module.__name__.rpartition(".")[2]))
 
 

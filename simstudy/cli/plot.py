@@ -15,7 +15,7 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
     simstudy plot DIR sweep measures=bias,coverage x=nace facet=pi_deviation output=figure.pdf
 
     \b
-    KIND: sweep, lollipop, nested_loop, heat_map (of measures)
+    KIND: sweep, lollipop, nested_loop, heat_map, best_map (of measures)
           zip, scatter, bland_altman, distribution, se_scatter (of estimates)
 
     scenario.NAME=, estimators= and estimands= select. Other words are as for summarize.

@@ -212,7 +212,7 @@ class CellCalls:
         return fits
 
     def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, Any]]:
-        supplies = {"cell": self.cell.parameters, "level": self.program.level}
+        supplies = {"cell": self.cell.parameters, "level": self.program.level, "estimands": self.program.estimands}
         return _fresh(estimator.options | {name: supplies[name] for name in estimator.supplied if name != "rng"})
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -37,3 +37,9 @@ def _log_quantile(level: float) -> Any:
     return np.polynomial.Chebyshev.interpolate(
         lambda inverse: np.log(stdtrit(1 / inverse, (1 + level) / 2)), 22, [0, 1 / _SMALLEST_INTERPOLATED]
     ).trim(1e-13)
+
+
+def two_sided_p_values(statistic: Any, df: Any) -> Any:
+    from scipy.special import stdtr
+
+    return 2 * stdtr(np.where(np.isnan(df), np.inf, df), -np.abs(statistic))

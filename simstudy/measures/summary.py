@@ -19,6 +19,7 @@ from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Statistic, count
 
 _MOST_THREADS = 4
+_LARGE = 500_000  # replications in a group
 # The textbook MCSE stands unless the robust one differs from it by 2.5 of its own SEs. That SE is
 # √(24/n)/4 of its size for normal estimates, since it is in effect an estimate of their kurtosis.
 _NORMAL_TOLERANCE = 2.5 * math.sqrt(24) / 4
@@ -42,7 +43,7 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
             return _summarize_sheet(grouped, groups, options)
 
     # Large groups go one at a time, for the sake of memory. NumPy releases the GIL.
-    threads = 1 if grouped.counts.max() > 500_000 else min(len(sheets), os.cpu_count() or 1, _MOST_THREADS)
+    threads = 1 if grouped.counts.max() > _LARGE else min(len(sheets), os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         parts = list(pool.map(work, sheets) if threads > 1 else map(work, sheets))
     back = np.argsort(np.concatenate(sheets))
@@ -56,6 +57,8 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
 
 def _summarize_sheet(grouped: Grouped, groups: Any, options: Options) -> dict[str, Any]:
     screened = screening.screen(*grouped.matrices(groups, options.aligns), options)
+    if screened.replications.used.size > _LARGE:
+        screened = replace(screened, replications=replace(screened.replications))
     r = screened.replications
     if options.failures == "common":
         units = np.unique(grouped.units[groups], return_index=True, return_counts=True)
@@ -68,7 +71,8 @@ def _summarize_sheet(grouped: Grouped, groups: Any, options: Options) -> dict[st
         "outliers": screened.outliers,
     }
     for measure in options.measures:
-        table |= _evaluate(measure, options, r)
+        # A copy forgets what was computed on it. Sharing that between measures is quicker, but takes memory.
+        table |= _evaluate(measure, options, replace(r) if r.used.size > _LARGE else r)
     if options.reference is not None:
         is_reference = grouped.keys["estimator"].to_numpy()[groups] == options.reference
         references = dict(zip(grouped.units[groups][is_reference].tolist(), np.flatnonzero(is_reference), strict=True))

@@ -1,12 +1,9 @@
 """The report: one HTML file that needs no network."""
 
-import base64
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
@@ -15,6 +12,7 @@ from simstudy.measures.catalogue import label_of
 from simstudy.report import attention, figures
 from simstudy.report.factors import key_columns, level_text, varying
 from simstudy.report.figures.subject import Subject, cell_factors
+from simstudy.report.html import embedded, template
 from simstudy.report.layout import footnotes, formatted, usual_measures
 
 _MOST_ROWS = 5000
@@ -53,14 +51,8 @@ def render_page(subject: Subject, provenance: Provenance | None) -> str:
         *usual_measures(summary),
         *(n for n in ("model_se_error", "power") if summary[n].notna().any()),
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("simstudy.report"),
-        autoescape=True,
-        trim_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
     truths = (summary["mean_estimate"] - summary["bias"]).groupby(summary["estimand"], sort=False).agg(["min", "max"])
-    return environment.get_template("report.html").render(
+    return template("report.html").render(
         run=provenance,
         level=level,
         findings=attention.findings(summary, level),
@@ -132,10 +124,4 @@ def _figures(subject: Subject) -> Iterator[dict[str, str]]:
                 figure = figures.draw(kind, Subject(rows, [], subject.read, subject.options), {})
             except InputError:  # these estimates lack what it needs
                 continue
-            file = io.BytesIO()
-            figure.savefig(file, format="png", dpi=150)
-            yield {
-                "caption": f"{estimand}: " * (len(estimands) > 1) + _CAPTIONS[kind],
-                "png": base64.b64encode(file.getvalue()).decode(),
-                "width": f"{figure.get_figwidth() * 120:.0f}",
-            }
+            yield {"caption": f"{estimand}: " * (len(estimands) > 1) + _CAPTIONS[kind], **embedded(figure)}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
-from simstudy.engine.fits import FIELDS, repeated
+from simstudy.engine.fits import FIELDS, is_repeated, repeated
 from simstudy.store.rows import Batch
 from simstudy.study.design import Design
 from simstudy.study.values import identity, label
@@ -84,7 +84,9 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
     with pq.ParquetFile(path) as file:
         if file.metadata.num_rows != sum(sizes):
             raise InputError(f"{path} does not have the rows that its summary counts. Run the study again.")
-        batches, held = file.iter_batches(columns=["replication", *NUMBERS]), None
+        # A row group at a time: iter_batches keeps what it has read.
+        names, held = ["replication", *NUMBERS], None
+        batches = (file.read_row_group(k, names, use_threads=False) for k in range(file.num_row_groups))
         for size in sizes:
             columns: dict[str, Any] = {}
             filled = 0
@@ -92,13 +94,21 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
                 held = held if held is not None and len(held) else next(batches)
                 part, held = held.slice(0, size - filled), held.slice(size - filled)
                 for name in part.column_names:
-                    values = part[name].to_numpy(zero_copy_only=False)
-                    if name not in columns and not np.isnan(values).all():
-                        columns[name] = np.full(size, 0 if name == "replication" else np.nan)
-                    if name in columns:
-                        columns[name][filled : filled + len(part)] = values
+                    values = part[name].to_numpy()
+                    columns[name] = _extend(columns.get(name), values, filled, size)
                 filled += len(part)
-            yield columns
+            yield {name: column for name, column in columns.items() if not (is_repeated(column) and np.isnan(column[0]))}
+
+
+def _extend(column: Any, values: Any, filled: int, size: int) -> Any:
+    """A column that takes no memory for as long as it repeats one value."""
+    column = repeated(values[0], size) if column is None else column
+    if is_repeated(column):
+        if np.array_equal(values, column[: len(values)], equal_nan=True):
+            return column
+        column = column.astype(np.int32 if values.dtype.kind == "i" else float)
+    column[filled : filled + len(values)] = values
+    return column
 
 
 def _expand(values: pa.Array, positions: Any) -> pa.Array:

@@ -16,7 +16,7 @@ from simstudy.study.signature import REQUIRED, Signature, read_signature
 from simstudy.study.targets import Importer, target_name
 from simstudy.study.values import digest, is_plain, label, plain
 
-SUPPLIED_TO_ESTIMATORS = ("rng", "cell", "level")
+SUPPLIED_TO_ESTIMATORS = ("rng", "cell", "level", "estimands")
 
 
 class Scenario:
@@ -117,7 +117,9 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         "cells": listed,
         "exclude": exclusions,
     }
-    program = Program(*scenario.steps(names), estimators, list(cells.values()), settings.level, settings.timeout)
+    program = Program(
+        *scenario.steps(names), estimators, list(cells.values()), settings.level, settings.estimands, settings.timeout
+    )
     return Study(
         program,
         design,
@@ -183,8 +185,7 @@ def _estimators(
                 raise InputError(f"Two estimators are labelled '{full}'.")
             estimators[full] = Estimator(full, name, function, options, signature.supplied)
             stated = {option: options[option] for option in recipes.stated(options, signature.defaults)}
-            if "level" in signature.supplied:
-                stated["level"] = settings.level
+            stated |= {key: getattr(settings, key) for key in ("level", "estimands") if key in signature.supplied}
             keys[full] = recipes.function_key(f"estimator {name}", [function], signature.defaults | options, stated)
         resolved[name] = {"_target_": target_name(function), **given}
     return estimators, keys, resolved

@@ -22,7 +22,7 @@ class Estimator:
     name: str  # variants of one name share a random stream
     function: Any
     options: dict[str, Any]
-    supplied: tuple[str, ...]  # which of rng, cell and level it takes
+    supplied: tuple[str, ...]  # which of rng, cell, level and estimands it takes
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Program:
     estimators: dict[str, Estimator]  # by label
     cells: list[Cell]
     level: float
+    estimands: list[str] | None
     timeout: float | None
 
     @property

@@ -45,6 +45,7 @@ class Settings:
     precision: dict[str, float] = field(default_factory=dict)
     timeout: Annotated[float, Gt(0), Le(10**7)] | None = None
     published: Published | None = None
+    figures: list[Any] = field(default_factory=list)  # each the options of a plot that the run command writes
     modules: str | None = None  # the folder that holds the study's own modules
     blas_threads: Annotated[int, Ge(1)] = 1
     workers: Annotated[int, Ge(1), Le(1024)] | None = None
@@ -71,6 +72,8 @@ def read_settings(config: Mapping[str, Any]) -> Settings:
         given["backend"] = _backend(given["backend"])
     if "published" in given:
         given["published"] = _published(given["published"])
+    if not all(isinstance(figure, Mapping) and "kind" in figure for figure in given.get("figures", ())):
+        raise InputError("figures must be a list of mappings, as in [{kind: sweep, x: n}].")
     if given.get("estimands") == []:
         raise InputError("estimands is empty. Leave it out to keep them all.")
     return _section(Settings, given, "")

@@ -82,6 +82,10 @@ def conform(value: Any, annotation: Any, key: str) -> Any:
     elif origin in (list, Sequence) and arguments == (str,):
         items = value if isinstance(value, list | tuple) else [value]
         return [conform(item, str, key) for item in items]
+    elif origin in (list, Sequence) and arguments == (float,) and isinstance(value, list | tuple | int | float):
+        return [conform(item, float, key) for item in (value if isinstance(value, list | tuple) else [value])]
+    elif origin in (list, Sequence) and arguments == (float,) and isinstance(value, str):
+        raise InputError(f"{key} must be a list of numbers, not {value}.")
     elif isinstance(annotation, type) and annotation in _KINDS:
         return _conform_scalar(value, annotation, key)
     return value

@@ -1,17 +1,23 @@
 """The one reader of users' files, and the one writer of tables."""
 
 from simstudy.tables.columns import cell_key, find_column, flags, match_columns, numbers
+from simstudy.tables.people import as_categories, as_numbers, complete_rows, repeats, two_valued
 from simstudy.tables.reader import read_table
 from simstudy.tables.writer import FORMATS, cell_text, write_table
 
 __all__ = [
     "FORMATS",
+    "as_categories",
+    "as_numbers",
     "cell_key",
     "cell_text",
+    "complete_rows",
     "find_column",
     "flags",
     "match_columns",
     "numbers",
     "read_table",
+    "repeats",
+    "two_valued",
     "write_table",
 ]

@@ -11,7 +11,7 @@ import pandas as pd
 from simstudy.contract import InputError, nearest
 
 MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
-_TRUE, _FALSE = {"true", "t", "yes", "y", "1", "1.0"}, {"false", "f", "no", "n", "0", "0.0"}
+TRUE, FALSE = {"true", "t", "yes", "y", "1", "1.0"}, {"false", "f", "no", "n", "0", "0.0"}
 # A number in which one mark, if read as a thousands separator, would be well placed.
 _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ",."}
 
@@ -51,10 +51,10 @@ def numbers(table: pd.DataFrame, name: Any) -> Any:
 def flags(table: pd.DataFrame, name: Any) -> Any:
     """A column of true and false, however they are spelt. Empty is false."""
     text = table[find_column(table.columns, name)].astype("str").str.strip().str.lower()
-    wrong = text.notna() & ~text.isin(_TRUE | _FALSE)
+    wrong = text.notna() & ~text.isin(TRUE | FALSE)
     if wrong.any():
         raise InputError(f"Column '{name}', row {wrong.idxmax()}: '{text[wrong].iloc[0]}' is not true or false.")
-    return text.isin(_TRUE).to_numpy()
+    return text.isin(TRUE).to_numpy()
 
 
 def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, str]:

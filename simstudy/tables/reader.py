@@ -1,4 +1,4 @@
-"""Tables as people save them: delimited text, Excel, Stata and parquet.
+"""Tables as people save them: delimited text, Excel, Stata, SPSS and parquet.
 
 Rows are labelled with their line in the file, so that an error can name one.
 """
@@ -35,8 +35,8 @@ def read_table(source: str | os.PathLike[str], sheet: str | None = None) -> pd.D
     if sheet is not None and suffix not in _WORKBOOKS:
         raise InputError(f"{path.name} is not a workbook, so it has no sheets.")
     try:
-        if suffix in (".parquet", ".pq", ".dta"):
-            table = pd.read_stata(path) if suffix == ".dta" else pd.read_parquet(path)
+        if suffix in (".parquet", ".pq", ".dta", ".sav", ".zsav"):
+            table = pd.read_parquet(path) if suffix in (".parquet", ".pq") else _read_labelled(path)
             table = table.reset_index(drop=not any(table.index.names))
             table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
         else:
@@ -56,7 +56,7 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, list[Any], str | None]:
     content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
-        raise InputError("it is not text. A workbook, Stata or parquet file needs its usual ending.")
+        raise InputError("it is not text. A workbook, Stata, SPSS or parquet file needs its usual ending.")
     lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=None), _SAMPLE_ROWS))
     separator = max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
     if not _regularity(lines, separator) and _regularity(lines, " ") > 0.9:
@@ -111,6 +111,21 @@ def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[An
     sample = [["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.head(_SAMPLE_ROWS).to_numpy()]
     top = _header_row(sample)
     return cells.iloc[top + 1 :].set_axis(cells.index[top + 1 :] + 1).infer_objects(), sample[top], None
+
+
+def _read_labelled(path: Path) -> pd.DataFrame:
+    """Stata or SPSS. A column is its labels if all its values have one, and else its numbers. So is a 0/1 column."""
+    import pyreadstat
+
+    try:
+        table, about = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(path)
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
+        raise ValueError(error) from None
+    for name, labels in about.variable_value_labels.items():
+        values = set(table[name].dropna().unique())
+        if values <= labels.keys() and not values <= {0, 1}:
+            table[name] = table[name].map(labels)
+    return pd.DataFrame(table).replace("", None)
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

@@ -18,7 +18,7 @@ from simstudy.contract import InputError, nearest
 
 FORMATS = ("text", "csv", "json", "markdown", "latex")
 
-_NUMERIC = re.compile(r"[-+]?(\d[\d,]*\.?\d*(e[-+]?\d+)?|inf)( \([\d.e+?-]+\))?[ *†]*")
+_NUMERIC = re.compile(r"[-+<]?(\d[\d,]*\.?\d*(e[-+]?\d+)?|inf)( \([\d.e+?-]+\))?[ *†]*")
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},

@@ -150,7 +150,7 @@ def test_fits_ignore_row_order_and_units_and_scale_with_the_outcome(estimator, s
         (lambda d: {"z": 0 * d["z"] + 1}, FitError, "assigned to control"),
         (lambda d: {"s": d["z"] * (d["x"] > 0)}, NotConverged, "separate"),
         (lambda d: {"x2": d["s"] * (d["x"] > 0)}, NotConverged, "separate"),
-        (lambda d: {"y": ["a"] * len(d["y"])}, InputError, "'y' is not numeric"),
+        (lambda d: {"y": [f"a{k}" for k in range(len(d["y"]))]}, InputError, "'y' is not numeric"),
     ],
 )
 def test_data_with_no_estimate_names_the_cause(estimator, change, kind, cause):

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+import simstudy
 from simstudy.methods.numerics import elementary, uniforms
-from simstudy.methods.principal import principal
+from simstudy.methods.principal import itt, principal, wald
 
 N = 200_000
 
@@ -33,7 +34,7 @@ def test_every_parameter_of_equations_1_and_2_is_recovered():
     )
     y, z, s, x = (sample.data[name] for name in "yzsx")
     assert list(sample.data) == ["y", "z", "s", "x"]
-    assert sample.truth == {"cace": 0.7, "nace": -0.3}
+    assert (sample.truth["cace"], sample.truth["nace"]) == (0.7, -0.3)
     assert stats.kstest(x, "norm").pvalue > 1e-3
     within_error(sm.OLS(z, sm.add_constant(x)).fit(), [0.7, 0])
     assert not s[z == 0].any()
@@ -86,3 +87,41 @@ def test_a_kernel_draws_what_numpy_would(kind):
     ours, theirs, out = np.random.Generator(kind(3)), np.random.Generator(kind(3)), np.empty(100)
     draw(uniforms.addresses([ours])[0], out)
     assert np.array_equal([*out, ours.random()], theirs.random(101))
+
+
+@pytest.mark.parametrize("errors", ["skewed", "heavy_tailed"])
+def test_other_errors_have_mean_0_and_variance_1(errors):
+    data = principal(np.random.default_rng(0), n=10 * N, errors=errors).data
+    noise = data["y"][data["z"] == 0] - 1
+    assert abs(noise.mean()) < 4 * stats.sem(noise)
+    assert abs(np.mean(noise**2) - 1) < 4 * stats.sem(noise**2)
+    assert (stats.skew(noise) > 1.5, stats.kurtosis(noise) > 3) == (errors == "skewed", True)
+
+
+def test_the_truths_of_a_binary_two_sided_misspecified_trial_are_exact():
+    parameters = {
+        "binary": True,
+        "always_taker_share": 0.3,
+        "compliance_curvature": 0.5,
+        "complier_slope": 1,
+        "pi_deviation": 0.4,
+        "n": 10 * N,
+    }
+    sample, unaffected = (principal(np.random.default_rng(0), nace=nace, **parameters) for nace in (0.6, 0))
+    for found, wanted in (
+        (itt(sample.data)["itt"], sample.truth["itt"]),
+        (wald(unaffected.data)["cace"], unaffected.truth["cace"]),
+    ):
+        assert abs(found.value - wanted) < 4 * found.se
+    assert sample.truth["nace"] == pytest.approx(special.expit(0.2) - special.expit(-0.4))
+    x, s, controls = sample.data["x"], sample.data["s"], sample.data["z"] == 0
+    assert s[controls].mean() == pytest.approx(
+        0.3 * special.expit(-np.log(0.5) * x - 0.5 * (x**2 - 1)).mean(), abs=0.0015
+    )
+
+
+def test_the_papers_cells_keep_their_numbers():
+    results = simstudy.run("principal", replications=3, progress=False)
+    assert results.estimates["estimate"].iloc[[0, 4, -4]].tolist() == pytest.approx(
+        [0.181150924, 0.521474144, 0.947825155], abs=1e-7
+    )

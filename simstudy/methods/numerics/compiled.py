@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -73,8 +74,10 @@ class _QuickCache(caching.FunctionCache):
 
 @functools.cache
 def _source_digest(pack: Path) -> str:
-    sources = sorted({*pack.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:8]
+    """Of the files that hold compiled code. The constants that it uses must stand in those too."""
+    sources = [path.read_bytes() for path in sorted({*pack.glob("*.py"), *Path(__file__).parent.glob("*.py")})]
+    compiled = [source for source in sources if re.search(rb"@(entry|kernel|inline|scalar|allocator)", source)]
+    return hashlib.sha256(b"".join([Path(__file__).read_bytes(), *compiled])).hexdigest()[:8]
 
 
 class _CompilationNotice(event.Listener):

@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
-from simstudy.methods.numerics.compiled import Floats, allocator, inline, kernel
+import numpy as np
+
+from simstudy.methods.numerics.compiled import Floats, allocator, entry, inline, kernel
 from simstudy.methods.numerics.elementary import expit, tail
 from simstudy.methods.numerics.linear import add_gram, combine, dot, fill
-from simstudy.methods.numerics.newton import Derivatives, maximiser
-from simstudy.methods.numerics.tiles import Tiles, aligned_rows
+from simstudy.methods.numerics.newton import Derivatives, maximiser, new_derivatives
+from simstudy.methods.numerics.tiles import Tiles, aligned_rows, lay_out, new_tiles
 
 
 class Logistic(NamedTuple):
@@ -16,14 +18,13 @@ class Logistic(NamedTuple):
     tiles: Tiles
     log_odds: Floats
     probability: Floats
-    response: Floats  # may be a fraction
     scratch: Floats
 
 
 @allocator
 def new_logistic(tiles: Tiles) -> Logistic:
-    rows = aligned_rows(4)
-    return Logistic(tiles, rows[0], rows[1], rows[2], rows[3])
+    rows = aligned_rows(3)
+    return Logistic(tiles, rows[0], rows[1], rows[2])
 
 
 @kernel
@@ -50,40 +51,70 @@ def predict(model: Logistic, tile: int, beta: Floats) -> float:
 
 
 @inline
-def observe(model: Logistic, tile: int, response: float) -> float:
-    """Give all of a tile one response s. Returns Σ s·η, the rest of its log-likelihood."""
-    length = model.tiles.length[tile]
-    fill(model.response[:length], response)
-    return response * dot(model.tiles.weight[tile], model.log_odds, length)
-
-
-@inline
-def add_derivatives(model: Logistic, tile: int, gradient: Floats, information: Floats) -> None:
-    """Add one tile's score Σ (s − π)·x and information Σ π(1 − π)·x·x'."""
-    length, weight, columns = model.tiles.length[tile], model.tiles.weight[tile], model.tiles.columns[tile]
-    response, probability, variance = model.response, model.probability, model.scratch
+def add_derivatives(
+    columns: Floats,
+    weight: Floats,
+    length: int,
+    response: tuple[float, float, Floats],
+    probability: Floats,
+    scratch: Floats,
+    gradient: Floats,
+    information: Floats,
+) -> None:
+    """Add the score Σ w(s − π)·x and the information Σ wπ(1 − π)·x·x'. A ``response`` (a, b, r) is s = a + b·r."""
+    base, slope, varying = response
     for i in range(length):
-        variance[i] = weight[i] * probability[i] * (1.0 - probability[i])
+        scratch[i] = weight[i] * probability[i] * (1.0 - probability[i])
     for j in range(len(gradient)):
         total = 0.0
         for i in range(length):
-            total += weight[i] * (response[i] - probability[i]) * columns[j, i]
+            total += weight[i] * (base + slope * varying[i] - probability[i]) * columns[j, i]
         gradient[j] += total
-    add_gram(columns[: len(gradient)], variance, length, information)
+    add_gram(columns[: len(gradient)], scratch, length, information)
 
 
 @kernel
 def evaluate(model: Logistic, beta: Floats, at: Derivatives) -> float:
     """The log-likelihood when group 0 has response 0 and group 1 has response 1."""
+    tiles, loglik = model.tiles, 0.0
     fill(at.gradient, 0.0)
     fill(at.complete, 0.0)
-    loglik = 0.0
-    for tile in range(model.tiles.first[2]):
+    for tile in range(tiles.first[2]):
+        weight, length, response = tiles.weight[tile], tiles.length[tile], 1.0 * (tile >= tiles.first[1])
         loglik += predict(model, tile, beta)
-        loglik += observe(model, tile, 1.0 if tile >= model.tiles.first[1] else 0.0)
-        add_derivatives(model, tile, at.gradient, at.complete)
+        loglik += response * dot(weight, model.log_odds, length)
+        add_derivatives(
+            tiles.columns[tile],
+            weight,
+            length,
+            (response, 0.0, weight),
+            model.probability,
+            model.scratch,
+            at.gradient,
+            at.complete,
+        )
     return loglik
 
 
 # Under separation each step adds about 1 to the log odds, and rounding would hide that past 36.
 fit_logistic = maximiser(evaluate, max_steps=30)
+
+
+@entry
+def logistic_coefficients(covariates: Floats, response: Floats) -> tuple[Floats, bool]:
+    """The intercept and slopes in the covariates' own units, and whether they are a finite maximum.
+
+    ``covariates`` has one covariate in each row. Under separation they are where the climb had got to.
+    """
+    tiles = new_tiles(len(response), len(covariates), 2)
+    for i in range(len(response)):
+        group = int(response[i] > 0)
+        tiles.order[group, tiles.sizes[group]] = i
+        tiles.sizes[group] += 1
+    lay_out(tiles, covariates, response)
+    beta, at = np.zeros(len(covariates) + 1), new_derivatives(len(covariates) + 1)
+    converged = not math.isnan(fit_logistic(new_logistic(tiles), beta, at, False))
+    for j in range(1, len(beta)):
+        beta[j] /= tiles.scale[j]
+        beta[0] -= beta[j] * tiles.centre[j]
+    return beta, converged

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.methods.numerics.compiled import Floats, allocator, kernel
+from simstudy.methods.numerics.compiled import Floats, Integers, allocator, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, assign, cholesky, dot, solve
 
 # Converged: the next step would gain less than this in log-likelihood...
@@ -16,6 +16,10 @@ STEP_TOLERANCE = 1e-3
 # Shares of the missing information to subtract: 1 is Newton's step and 0 is the EM gradient step.
 _SHARES = (1.0, 0.95, 0.85, 0.6, 0.0)
 _MAX_HALVINGS = 30
+_LONGEST_STEP = 20.0
+_BOUNDARY_GAIN = 1e-6
+# A climb ends at a new maximum, at a known one, or where a parameter is on its way to infinity.
+NEW, KNOWN, BOUNDARY = range(3)
 _SAME_MAXIMUM = 0.05  # a Newton step that lands this near a known maximum is on its way there
 
 
@@ -29,6 +33,7 @@ class Derivatives(NamedTuple):
     step: Floats
     origin: Floats
     known: Floats  # a maximum already found, which a climb need not reach again; or infinity
+    ending: Integers  # (1,): how the last climb ended
     flatness: Floats  # (1,): the most that any step of the last climb was longer than EM's would be
 
 
@@ -36,7 +41,17 @@ class Derivatives(NamedTuple):
 def new_derivatives(size: int) -> Derivatives:
     square = np.zeros((3, size, size))
     flat = np.zeros((3, size))
-    return Derivatives(flat[0], square[0], square[1], square[2], flat[1], flat[2], np.full(size, np.inf), np.zeros(1))
+    return Derivatives(
+        flat[0],
+        square[0],
+        square[1],
+        square[2],
+        flat[1],
+        flat[2],
+        np.full(size, np.inf),
+        np.zeros(1, np.int64),
+        np.zeros(1),
+    )
 
 
 @kernel
@@ -68,14 +83,15 @@ def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: 
 
     ``evaluate(model, theta, derivatives)`` returns the log-likelihood and fills in the derivatives.
     The result moves ``theta`` to a maximum and returns the log-likelihood there, or NaN if it
-    reached no new one. Parameters must be on the scale of standardised columns.
+    reached no new one. With ``to_boundary``, a limit at infinity counts as one.
+    Parameters must be on the scale of standardised columns.
     """
 
     @kernel
-    def maximise(model: Any, theta: Floats, at: Derivatives) -> float:
+    def maximise(model: Any, theta: Floats, at: Derivatives, to_boundary: bool) -> float:
         size = len(theta)
         loglik, steps, halvings = -math.inf, 0, 0
-        at.flatness[0] = 1.0
+        at.flatness[0], at.ending[0] = 1.0, NEW
         while steps < max_steps and halvings < _MAX_HALVINGS:
             reached = evaluate(model, theta, at)
             if reached >= loglik - GAIN_TOLERANCE:
@@ -87,13 +103,19 @@ def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: 
                 gain = dot(at.gradient, at.step, size) / 2
                 assign(at.origin, theta)
                 distance = 0.0
+                # From a flat stretch, a full step can leave the range in which probabilities are told from 0 or 1.
+                shrink = min(1.0, _LONGEST_STEP / math.sqrt(dot(at.step, at.step, size)))
                 for j in range(size):
-                    theta[j] += at.step[j]
+                    theta[j] += shrink * at.step[j]
                     distance += (theta[j] - at.known[j]) ** 2
                 if share == 1.0 and distance < _SAME_MAXIMUM**2:
+                    at.ending[0] = KNOWN
                     break
-                short = dot(at.step, at.step, size) < STEP_TOLERANCE**2
-                if share == 1.0 and gain < GAIN_TOLERANCE and short:
+                length = math.sqrt(dot(at.step, at.step, size))
+                if share == 1.0 and gain < GAIN_TOLERANCE and length < STEP_TOLERANCE:
+                    return loglik + gain
+                if to_boundary and gain < _BOUNDARY_GAIN and length > 0.1:
+                    at.ending[0] = BOUNDARY
                     return loglik + gain
             else:
                 halvings += 1

@@ -21,6 +21,7 @@ class Tiles(NamedTuple):
     length: Integers  # (tile,): rows in use, with padding
     first: Integers  # (group + 1,): group g fills the tiles first[g] to first[g + 1] − 1
     sizes: Integers  # (group,): rows
+    centre: Floats  # (column,): the mean that was taken from each column
     scale: Floats  # (column,): the SD that each column was divided by
     order: Integers  # (group, row): the original positions of each group's rows
 
@@ -42,6 +43,7 @@ def new_tiles(rows: int, covariates: int, groups: int) -> Tiles:
         np.zeros(tiles, np.int64),
         np.zeros(groups + 1, np.int64),
         np.zeros(groups, np.int64),
+        np.zeros(width),
         np.zeros(width),
         np.zeros((groups, rows), np.int64),
     )
@@ -74,7 +76,7 @@ def _lay_out_column(tiles: Tiles, values: Floats, column: int) -> None:
         squares += (values[i] - origin) ** 2
     shift = total / len(values)
     centre, scale = origin + shift, math.sqrt(squares / len(values) - shift**2)
-    tiles.scale[column] = scale
+    tiles.centre[column], tiles.scale[column] = centre, scale
     inverse = 1.0 / scale if scale > 0 else 0.0
     for group in range(len(tiles.sizes)):
         for tile in range(tiles.first[group], tiles.first[group + 1]):
@@ -85,3 +87,25 @@ def _lay_out_column(tiles: Tiles, values: Floats, column: int) -> None:
                 out[i] = (values[np.uint64(positions[i])] - centre) * inverse
             for i in range(len(positions), tiles.length[tile]):
                 out[i] = 0.0
+
+
+@kernel
+def sandwich_se(tiles: Tiles, influence: Floats, cluster: Integers, totals: Floats) -> float:
+    """From each row's influence, laid out as the tiles are. ``cluster`` numbers the rows' clusters from 0,
+    or is empty. With G clusters the variance has the factor G/(G − 1).
+    """
+    variance = 0.0
+    if len(cluster) == 0:
+        for tile in range(tiles.first[-1]):
+            for i in range(tiles.length[tile]):
+                variance += tiles.weight[tile, i] * influence[tile, i] ** 2
+        return math.sqrt(variance)
+    count = 0
+    for i in range(len(cluster)):
+        totals[i], count = 0.0, max(count, cluster[i] + 1)
+    for group in range(len(tiles.sizes)):
+        for k in range(tiles.sizes[group]):
+            totals[cluster[tiles.order[group, k]]] += influence[tiles.first[group] + k // TILE, k % TILE]
+    for i in range(count):
+        variance += totals[i] ** 2
+    return math.sqrt(variance * count / (count - 1))

@@ -1,202 +1,245 @@
-"""The joint model under the exclusion restriction (Stuart & Jo 2015, section 2.1.1)."""
+"""Joint models of compliance and outcome, by maximum likelihood (Stuart & Jo 2015, section 2.1.1)."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Ge
 
-from simstudy.contract import Estimate, InputError, block_estimator
-from simstudy.methods.numerics import logistic
+from simstudy.contract import Fit, FitError, InputError, block_estimator
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
-from simstudy.methods.numerics.elementary import expit
-from simstudy.methods.numerics.linear import FULL_RANK, assign, cholesky, fill, solve
-from simstudy.methods.numerics.newton import Derivatives, ascent_step, maximiser, new_derivatives
-from simstudy.methods.numerics.tiles import new_tiles
-from simstudy.methods.principal import mixture
-from simstudy.methods.principal.mixture import Mixture
-from simstudy.methods.principal.trial import (
+from simstudy.methods.numerics.linear import fill, solve
+from simstudy.methods.numerics.newton import new_derivatives
+from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
+from simstudy.methods.principal import effects, mixture, search
+from simstudy.methods.principal.cells import (
+    ALPHA,
+    ALWAYS_TAKER,
+    CELLS,
     COMPLIER,
-    CONTROL,
-    GROUPS,
+    CROSSED,
+    DEVIATION,
+    LOGLIK,
+    MORE_THAN_TWO_VALUES,
     NEVER_TAKER,
-    NO_CONVERGENCE,
     OK,
-    SEPARATION,
-    SMALL_STRATUM,
-    Trials,
+    TWO_SIDED,
+    TWO_VALUES,
     load_trial,
 )
+from simstudy.methods.principal.tally import Tally
+from simstudy.methods.principal.trial import Trials, on_trials
 
-# A rival maximum gives the controls to the strata the other way round. The first start lies between
-# the two, where the likelihood is then flat. With few rows, rivals also arise by chance.
-# docs/principal.md has the measured hit rates.
-_FLAT = 4.5
-_ROWS_FOR_ONE_START = 20  # for each outcome parameter, in the smaller stratum of the treated arm
-_ROWS_FOR_THREE_STARTS = 6
-_SPLIT = 2.5  # the log odds that one SD of residual adds in a further start
-
-_maximise = maximiser(mixture.evaluate, max_steps=100)
+Family = Literal["auto", "normal", "bernoulli"]
+Starts = Annotated[int, Ge(1)] | None
+_EXTREME_RISK = 1e-5
 
 
 @block_estimator(threads=True)
+@on_trials
 def er_joint(
-    data: Mapping[str, Any],
-    outcome: str = "y",
-    assigned: str = "z",
-    received: str = "s",
-    covariates: Sequence[str] = (),
+    trials: Trials,
+    nace: float | Literal["free"] = 0.0,
+    shared_slopes: bool | None = None,
     adjust_outcome: bool = True,
-    starts: Annotated[int, Ge(1)] | None = None,
-) -> dict[str, Estimate]:
-    """The CACE by maximum likelihood, assuming the exclusion restriction and normal outcomes.
+    family: Family = "auto",
+    starts: Starts = None,
+    estimands: Sequence[str] | None = None,
+) -> Fit:
+    """The CACE by maximum likelihood, assuming the exclusion restriction.
 
-    Compliance is a logit in the covariates. Each stratum has its own intercept, slopes and SD;
-    ``adjust_outcome=False`` leaves the slopes out. The SE is the sandwich. ``starts`` fixes the
-    number of starting points, which by default grows where the highest maximum is in doubt.
+    Compliance is a logit in the covariates, with always-takers if any control is treated. The outcome
+    is Bernoulli if it has two values, and otherwise normal with an SD for each stratum. Strata have
+    their own slopes if it is normal, unless ``shared_slopes``; ``adjust_outcome=False`` leaves the
+    slopes out. ``nace`` is the assumed effect on never-takers, or "free". SEs are the sandwich.
+    ``starts`` fixes the number of starts, which by default grows where the maximum is in doubt.
     """
-    if starts is not None and starts < 1:
-        raise InputError(f"starts must be at least 1, not {starts}.")
-    trials = Trials(data, outcome, assigned, received, covariates)
-    (cace, se, loglik), faults = _fit_trials(*trials.arrays, bool(adjust_outcome), int(starts or 0))
-    failures = trials.failures(faults)
-    return {"cace": Estimate(cace, se=se, failure=failures), "loglik": Estimate(loglik, failure=failures)}
+    if nace != "free" and (isinstance(nace, str) or not math.isfinite(nace)):
+        raise InputError(f"nace must be a number or 'free', not {nace}.")
+    restriction = "none" if nace == "free" else "exclusion"
+    return _fit(
+        trials,
+        restriction,
+        0.0 if nace == "free" else float(nace),
+        shared_slopes,
+        adjust_outcome,
+        family,
+        starts,
+        estimands,
+    )
 
 
-class _Search(NamedTuple):
-    beta: Floats  # a rough logit in the treated arm
-    theta: Floats
-    direction: Floats  # H⁻¹·∂CACE/∂θ at the best maximum
+@block_estimator(threads=True)
+@on_trials
+def pi_joint(
+    trials: Trials, family: Family = "auto", starts: Starts = None, estimands: Sequence[str] | None = None
+) -> Fit:
+    """The CACE and NACE by maximum likelihood, assuming principal ignorability.
+
+    As ``er_joint``, but strata that share a cell share its mean outcome, and all effects are free.
+    """
+    return _fit(trials, "ignorability", 0.0, True, True, family, starts, estimands)
+
+
+def _fit(
+    trials: Trials,
+    restriction: str,
+    nace: float,
+    shared_slopes: bool | None,
+    adjust_outcome: bool,
+    family: str,
+    starts: int | None,
+    estimands: Sequence[str] | None,
+) -> Fit:
+    if family not in ("auto", "normal", "bernoulli") or (starts is not None and starts < 1):
+        raise InputError("family must be auto, normal or bernoulli, and starts at least 1.")
+    tally, width, count = Tally(trials, estimands), len(trials.names), len(trials.outcome)
+    found = np.zeros((count, 4))
+
+    def attempt(rows: Any, strata: int, normal: bool) -> None:
+        """The kernel hands back the trials that need another model."""
+        if nace and not normal:
+            for position in rows.tolist():
+                tally.failures[position] = FitError("a NACE other than 0 needs family=normal, or wald")
+            return
+        shared = not normal if shared_slopes is None else shared_slopes
+        places = _places(strata, width, width if adjust_outcome else 1, restriction, bool(shared), normal)
+        arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
+        _fit_trials(
+            *arrays,
+            rows,
+            places,
+            normal,
+            family == "auto",
+            nace,
+            int(starts or 0),
+            tally.wanted,
+            tally.values,
+            tally.faults,
+            found,
+        )
+        if count == 1 and tally.faults[0, 0] == OK:
+            tally.notes = _notes(strata, normal, shared and places.shape[2] > 2, found[0], tally.values[0, 1, COMPLIER])
+        for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))):
+            if len(others := rows[tally.faults[rows, 0] == cause]):
+                attempt(others, *model)
+
+    attempt(np.arange(count), 2, family != "bernoulli")
+    return tally.fit()
+
+
+@functools.cache
+def _places(strata: int, width: int, terms: int, restriction: str, shared_slopes: bool, normal: bool) -> Integers:
+    """For each stratum and arm, the place in θ of the intercept, the slopes and the log SD."""
+    numbers: dict[Any, int] = {}
+
+    def place(*name: Any) -> int:
+        return numbers.setdefault(name, (strata - 1) * width + len(numbers))
+
+    places = np.zeros((strata, 2, terms + 1), np.int64)
+    for stratum, arm in np.ndindex(strata, 2):
+        if restriction == "ignorability":  # the mean goes with the (Z, S) cell
+            places[stratum, arm, 0] = place("cell", arm, stratum == ALWAYS_TAKER or (stratum == COMPLIER and arm == 1))
+        else:
+            has_effect = stratum == COMPLIER or (stratum == NEVER_TAKER and restriction == "none")
+            places[stratum, arm, 0] = place("intercept", stratum, arm * has_effect)
+        places[stratum, arm, 1:terms] = [place("slope", j, None if shared_slopes else stratum) for j in range(1, terms)]
+    for stratum in range(strata * normal):
+        places[stratum, :, terms] = place("sd", stratum)
+    return places
+
+
+def _notes(strata: int, normal: bool, shared: bool, found: Floats, se: float) -> list[str]:
+    notes = [
+        f"{'Normal' if normal else 'Bernoulli'} outcome; {'three strata' if strata == 3 else 'two strata'}"
+        f"{'; shared slopes' if shared else ''}. {found[search.STARTS_AT_BEST]:.0f} of {found[search.STARTS]:.0f} "
+        "start(s) reached the highest maximum."
+    ]
+    if found[search.ON_BOUNDARY] and math.isnan(se):
+        notes.append("The maximum is on the boundary: a complier risk is 0 or 1, so the usual SE does not apply.")
+    elif found[search.ON_BOUNDARY]:
+        notes.append("The maximum is on the boundary: some fitted probabilities are 0 or 1. SEs take those as known.")
+    if strata == 3 and normal:
+        notes.append("The likelihood is unbounded as the compliers' SD shrinks; this is the best regular maximum.")
+    return notes
 
 
 @entry
 def _fit_trials(
-    outcome: Floats, assigned: Floats, received: Floats, covariates: Floats, adjust_outcome: bool, starts: int
-) -> tuple[Floats, Integers]:
-    count, rows = outcome.shape
-    width = covariates.shape[1] + 1
-    tiles = new_tiles(rows, width - 1, GROUPS)
-    model = mixture.new_mixture(tiles, width if adjust_outcome else 1)
-    size = len(model.contrast) + 1
-    at, search = (
-        new_derivatives(size),
-        _Search(np.zeros(width), np.zeros(size), np.zeros(size)),
+    outcome: Floats,
+    assigned: Floats,
+    received: Floats,
+    covariates: Floats,
+    cluster: Integers,
+    chosen: Integers,
+    places: Integers,
+    normal: bool,
+    detect: bool,
+    nace: float,
+    starts: int,
+    wanted: Any,
+    values: Floats,
+    faults: Integers,
+    found: Floats,
+) -> None:
+    rows, width, size = outcome.shape[1], covariates.shape[1] + 1, places.max() + 1
+    tiles = new_tiles(rows, width - 1, CELLS)
+    model, at, logit_at = mixture.new_mixture(tiles, places, normal), new_derivatives(size), new_derivatives(width)
+    theta, y, influence, totals = (
+        np.zeros(size),
+        np.zeros(rows),
+        aligned_rows(len(tiles.length)),
+        np.zeros(cluster.shape[1]),
     )
-    results, faults = np.zeros((3, count)), np.zeros((count, 2), np.int64)
-    fill(results, math.nan)
-    for r in range(count):
-        fault, column = load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], model.logit_at.factor)
+    for r in chosen:
+        for i in range(rows):  # treated rows with S = 0 are never-takers, so a known NACE can be taken out
+            y[i] = outcome[r, i] - nace * (assigned[r, i] > received[r, i])
+        fault, column = load_trial(tiles, y, assigned[r], received[r], covariates[r], logit_at.factor)
         if fault == OK:
-            fault, loglik = _highest_maximum(model, at, search, starts)
-        faults[r, 0], faults[r, 1] = fault, column
-        if fault == OK:
-            scale, intercepts = tiles.scale[width], model.places[COMPLIER, :, 0]
-            results[0, r] = (at.known[intercepts[1]] - at.known[intercepts[0]]) * scale
-            results[1, r] = mixture.sandwich_se(model, at.known, search.direction) * scale
-            results[2, r] = loglik - rows * math.log(scale * math.sqrt(2 * math.pi))
-    return results, faults
-
-
-@kernel
-def _highest_maximum(model: Mixture, at: Derivatives, search: _Search, starts: int) -> tuple[int, float]:
-    """Climb from as many starts as needed. Returns a cause of failure or OK, and the log-likelihood."""
-    counts, terms = model.logit.tiles.sizes, model.places.shape[2] - 1
-    mixture.sum_observed_moments(model)
-    if _fits_a_stratum_exactly(model):
-        return SMALL_STRATUM, math.nan
-    fill(search.beta, 0.0)
-    for _ in range(2):
-        logistic.evaluate(model.logit, search.beta, model.logit_at)
-        ascent_step(model.logit_at)
-        for j in range(len(search.beta)):
-            search.beta[j] += model.logit_at.step[j]
-
-    fill(at.known, math.inf)
-    rows_each = min(counts[COMPLIER], counts[NEVER_TAKER]) / (terms + 1)
-    every_start = 5 + 2 * terms
-    highest, wanted = -math.inf, max(starts, 1)
-    start: Any = np.int64(0)  # numba would compile _set_start a second time for a literal 0
-    while start < wanted:
-        if _set_start(model, search, start):
-            loglik = _maximise(model, search.theta, at)
-            if loglik > highest + 1e-6:
-                highest = loglik
-                assign(at.known, search.theta)
-                fill(search.direction, 0.0)
-                search.direction[model.places[COMPLIER, 1, 0]] = 1.0
-                search.direction[model.places[COMPLIER, 0, 0]] = -1.0
-                solve(at.factor, search.direction)
-        if start == 0 and starts == 0:
-            if rows_each < _ROWS_FOR_THREE_STARTS or highest == -math.inf:
-                wanted = every_start
-            elif rows_each < _ROWS_FOR_ONE_START or at.flatness[0] > _FLAT:
-                wanted = 3
-        start += 1
-    if highest > -math.inf:
-        return OK, highest
-    separated = math.isnan(logistic.fit_logistic(model.logit, search.beta, model.logit_at))
-    return SEPARATION if separated else NO_CONVERGENCE, math.nan
-
-
-@kernel
-def _fits_a_stratum_exactly(model: Mixture) -> bool:
-    """If so, that stratum's SD can shrink to 0 and the likelihood is unbounded."""
-    terms, y, gram = model.places.shape[2] - 1, len(model.normal) - 1, model.normal
-    for stratum in range(2):
-        moments = model.moments[stratum, 1]
-        for j in range(terms):
-            assign(gram[j], moments[j])
-            gram[j, j] += 1e-10 * moments[0, 0]  # a covariate may be constant within one stratum
-            gram[terms, j] = moments[y, j]
-        gram[terms, terms] = moments[y, y]
-        if model.logit.tiles.sizes[stratum] <= terms or cholesky(gram, terms + 1) != FULL_RANK:
-            return True
-        if gram[terms, terms] ** -2 < 1e-8 * moments[0, 0]:
-            return True
-    return False
-
-
-@kernel
-def _set_start(model: Mixture, search: _Search, start: int) -> bool:
-    """Three rounds of EM for the outcome models, with the compliance model held.
-
-    The first weighs the controls by their principal scores. The second, which start 0 skips,
-    splits them by their residuals. The third is a plain E and M step.
-    """
-    logit, tiles, theta = model.logit, model.logit.tiles, search.theta
-    assign(theta, search.beta)
-    for stage in range(3):
-        if stage == 1 and start == 0:
-            continue
-        for tile in range(tiles.first[CONTROL], tiles.first[GROUPS]):
-            if stage == 0 or tiles.first[GROUPS] - tiles.first[CONTROL] > 1:
-                logistic.predict(logit, tile, search.beta)
-            if stage == 0:
-                assign(logit.response, logit.probability[: tiles.length[tile]])
+            two_values = _has_two_values(outcome[r])
+            if tiles.sizes[CROSSED] > 0 and len(places) == 2:
+                fault = TWO_SIDED
+            elif (two_values and detect) if normal else not two_values:
+                fault = TWO_VALUES if normal else MORE_THAN_TWO_VALUES
             else:
-                mixture.classify_controls(model, tile, theta)
-            if stage == 1:
-                _split_controls(model, tile, start)
-            mixture.add_control_moments(model, tile)
-        if not mixture.maximise_outcome_models(model, theta):
-            return False
-    return True
+                fault = search.highest_maximum(model, at, logit_at, theta, starts, found[r])
+        faults[r, 0], faults[r, 1] = fault, column
+        if fault != OK:
+            continue
+        origin, unit = (tiles.centre[width], tiles.scale[width]) if normal else (y.min(), y.max() - y.min())
+        values[r, 0, LOGLIK] = found[r, search.LOGLIK] - normal * rows * math.log(unit * math.sqrt(2 * math.pi))
+        for estimand in range(LOGLIK):
+            among, is_effect = COMPLIER if estimand == DEVIATION else estimand % ALPHA, estimand < ALPHA
+            if not wanted[estimand] or among >= len(places):
+                continue
+            if is_effect and places[among, 0, 0] == places[among, 1, 0]:  # assumed, not estimated
+                values[r, 0, estimand] = nace if among == NEVER_TAKER else 0.0
+                continue
+            # One stratum's mean in one arm, less a second mean if the estimand is a difference.
+            fill(theta, 0.0)
+            value, extreme, is_difference = 0.0, False, is_effect or estimand == DEVIATION
+            for term in range(1 + is_difference):
+                stratum = NEVER_TAKER if term and estimand == DEVIATION else among
+                mean = effects.stratum_mean(
+                    model, at.known, stratum, is_effect * (1 - term), among, 1.0 - 2 * term, theta
+                )
+                value += (1 - 2 * term) * mean
+                extreme |= not normal and min(mean, 1.0 - mean) < _EXTREME_RISK
+            values[r, 0, estimand] = value * unit + (0.0 if is_difference else origin)
+            if not extreme:
+                solve(at.factor, theta)
+                effects.row_influences(model, at.known, theta, influence)
+                values[r, 1, estimand] = sandwich_se(tiles, influence, cluster[r], totals) * unit
 
 
 @kernel
-def _split_controls(model: Mixture, tile: int, start: int) -> None:
-    """Starts come in opposite pairs, which give the compliers the controls with, in turn: high
-    residuals; large residuals; residuals of the sign of each covariate; and then the same again,
-    with the cut moved.
-    """
-    logit, tiles, terms = model.logit, model.logit.tiles, model.places.shape[2] - 1
-    cycle, rule = divmod((start - 1) // 2, terms + 1)
-    sign = _SPLIT if start % 2 else -_SPLIT
-    cut = (cycle + 1) // 2 * (1.0 if cycle % 2 else -1.0) / math.sqrt(max(cycle, 1))
-    column = tiles.columns[tile, max(rule - 1, 0)]
-    for i in range(tiles.length[tile]):
-        score = logit.probability[i]
-        residual = score * model.residual[COMPLIER, i] + (1.0 - score) * model.residual[NEVER_TAKER, i] - cut
-        evidence = residual**2 - 1.0 if rule == 1 else residual * column[i]
-        logit.response[i] = expit(logit.log_odds[i] + sign * evidence)
+def _has_two_values(outcome: Floats) -> bool:
+    other = outcome[0]
+    for value in outcome:
+        if value != outcome[0] and value != other:
+            if other != outcome[0]:
+                return False
+            other = value
+    return True

@@ -1,9 +1,10 @@
-"""The likelihood of Stuart & Jo's (2015) equations (1) and (2) under the exclusion restriction.
+"""The joint likelihood of strata and outcome: Stuart & Jo's (2015) equations (1) and (2), with
+always-takers as in Imbens & Rubin (1997).
 
-A treated row adds log(π_u·f_u) for its own stratum u, and a control adds log(π_c·f_c + π_n·f_n).
-π is a logit in x = (1, X), and f_u is normal with the stratum's own intercept, slopes and SD.
-The parameters are β, then each stratum's coefficients and log SD, then the treated compliers'
-intercept. Everything is in standardised units.
+A row adds the log of Σ π_u·f_u over the one or two strata u that its (Z, S) cell allows. π is a
+multinomial logit in x = (1, X), and f_u is normal or Bernoulli with a linear predictor in x.
+θ holds the logit's coefficients, then the outcome's, wherever ``places`` puts them: restrictions
+such as the exclusion restriction are equal places. Everything is in standardised units.
 """
 
 import math
@@ -12,240 +13,318 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.methods.numerics.compiled import Floats, Integers, allocator, inline, kernel, scalar
-from simstudy.methods.numerics.linear import FULL_RANK, add_gram, assign, cholesky, combine, fill, solve
-from simstudy.methods.numerics.logistic import (
-    Logistic,
-    add_derivatives,
-    expit_rows,
-    new_logistic,
-    observe,
-    predict,
-)
-from simstudy.methods.numerics.newton import Derivatives, new_derivatives
+from simstudy.methods.numerics.elementary import expit, log, tail
+from simstudy.methods.numerics.linear import add_gram, assign, combine, dot, fill
+from simstudy.methods.numerics.logistic import Logistic, add_derivatives, expit_rows, predict
+from simstudy.methods.numerics.newton import Derivatives
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows
-from simstudy.methods.principal.trial import COMPLIER, CONTROL, GROUPS, NEVER_TAKER
+from simstudy.methods.principal.cells import ALWAYS_TAKER, CELLS, COMPLIER, CONTROL, NEVER_TAKER, REFUSED, TOOK
+
+NOBODY = -1
+# The rows that describe the tile in hand. Those from LOG_ODDS and SHARE on go by stratum; those
+# from RESIDUAL and LOG_DENSITY on, by the cell's first and second stratum.
+LOG_ODDS, SHARE, RESIDUAL, LOG_DENSITY, POSTERIOR, SCRATCH, SPARE, _ROWS = 0, 3, 6, 8, 10, 11, 12, 13
 
 
 class Mixture(NamedTuple):
-    logit: Logistic  # its response is the posterior probability r of being a complier
-    logit_at: Derivatives
+    logit: Logistic  # of compliers against never-takers
+    strata: int
+    normal: bool
     places: Integers  # (stratum, arm, .): where the outcome's coefficients, then its log SD, lie in θ
-    moments: Floats  # (stratum, arm, ., .): Σ r_u·(x, Y)·(x, Y)'
-    control_moments: Floats  # the same over all controls, with weight 1
-    residual: Floats  # (stratum, row): (Y − m_u)/σ_u in the tile in hand
-    contrast: Floats  # (parameter, row): ∇log(π_c·f_c) − ∇log(π_n·f_n) in the tile in hand
+    # (stratum, arm, ., .): Σ r_u·(x, Y)·(x, Y)'. For a Bernoulli outcome, the information, with the score in Y's row.
+    moments: Floats
+    cell_moments: Floats  # (cell, ., .): Σ (x, Y)·(x, Y)'
+    rows: Floats
+    contrast: Floats  # (., row): ∇log(π·f) of the first stratum less that of the second
+    contrast_places: Integers
+    square: Floats
     coefficients: Floats
-    normal: Floats
 
 
 @allocator
-def new_mixture(tiles: Tiles, terms: int) -> Mixture:
-    """``terms`` counts the constant and the covariates in the outcome model."""
-    width = len(tiles.scale) - 1
-    shared = width + 2 * (terms + 1)
-    index = np.zeros((2, 2, terms + 1), np.int64)
-    for stratum in range(2):
-        for j in range(terms + 1):
-            index[stratum, 0, j] = index[stratum, 1, j] = width + stratum * (terms + 1) + j
-    index[COMPLIER, 1, 0] = shared
+def new_mixture(tiles: Tiles, places: Integers, normal: bool) -> Mixture:
+    width, strata, rows = len(tiles.scale) - 1, len(places), aligned_rows(_ROWS)
+    contrasts = (strata - 1) * width + 2 * places.shape[2]
     return Mixture(
-        new_logistic(tiles),
-        new_derivatives(width),
-        index,
-        np.zeros((2, 2, width + 1, width + 1)),
-        np.zeros((width + 1, width + 1)),
-        aligned_rows(2),
-        aligned_rows(shared),
-        np.zeros(width + 1),
-        np.zeros((width + 1, width + 1)),
+        Logistic(tiles, rows[LOG_ODDS + COMPLIER], rows[SHARE + COMPLIER], rows[SCRATCH]),
+        strata,
+        normal,
+        places,
+        np.zeros((strata, 2, width + 1, width + 1)),
+        np.zeros((CELLS, width + 1, width + 1)),
+        rows,
+        aligned_rows(contrasts),
+        np.zeros(contrasts, np.int64),
+        np.zeros((contrasts, contrasts)),
+        np.zeros(width),
     )
 
 
+@inline
+def members(model: Mixture, cell: int) -> tuple[int, int, int]:
+    """The cell's first stratum, its second or NOBODY, and its arm."""
+    first = NEVER_TAKER if cell == REFUSED else COMPLIER if cell <= CONTROL else ALWAYS_TAKER
+    second = NEVER_TAKER if cell == CONTROL else ALWAYS_TAKER if cell == TOOK and model.strata == 3 else NOBODY
+    return np.int64(first), np.int64(second), np.int64(cell < CONTROL)  # type: ignore[return-value]
+
+
 @kernel
-def sum_observed_moments(model: Mixture) -> None:
+def sum_cell_moments(model: Mixture) -> None:
     """The moments that no parameter changes. Call it once for each trial."""
     tiles = model.logit.tiles
-    for group in range(GROUPS):
-        moments = model.control_moments if group == CONTROL else model.moments[group, 1]
-        fill(moments, 0.0)
-        for tile in range(tiles.first[group], tiles.first[group + 1]):
-            add_gram(tiles.columns[tile], tiles.weight[tile], tiles.length[tile], moments)
+    fill(model.cell_moments, 0.0)
+    for cell in range(CELLS):
+        for tile in range(tiles.first[cell], tiles.first[cell + 1]):
+            add_gram(tiles.columns[tile], tiles.weight[tile], tiles.length[tile], model.cell_moments[cell])
+        first, _, arm = members(model, cell)
+        if first < model.strata:
+            assign(model.moments[first, arm], model.cell_moments[cell])
 
 
 @inline
-def standardise_residuals(model: Mixture, tile: int, theta: Floats, stratum: int, arm: int) -> None:
-    tiles, index = model.logit.tiles, model.places[stratum, arm]
-    terms, residual = len(index) - 1, model.residual[stratum]
+def predict_strata(model: Mixture, tile: int, theta: Floats) -> float:
+    """Set each stratum's log odds against never-takers, and the shares of the others. Returns Σ log π_n."""
+    width = len(model.coefficients)
+    return predict(model.logit, tile, theta[:width]) if model.strata == 2 else _predict_three(model, tile, theta)
+
+
+@kernel
+def _predict_three(model: Mixture, tile: int, theta: Floats) -> float:
+    tiles, rows, width, total = model.logit.tiles, model.rows, len(model.coefficients), 0.0
+    for stratum in range(1, 3):
+        combine(
+            tiles.columns[tile],
+            theta[(stratum - 1) * width : stratum * width],
+            tiles.length[tile],
+            rows[LOG_ODDS + stratum],
+        )
+    for i in range(tiles.length[tile]):
+        complier, always = rows[LOG_ODDS + COMPLIER, i], rows[LOG_ODDS + ALWAYS_TAKER, i]
+        largest = max(complier, always, 0.0)
+        complier, always = tail(complier - largest), tail(always - largest)
+        odds = complier + always + tail(largest)
+        rows[SHARE + COMPLIER, i], rows[SHARE + ALWAYS_TAKER, i] = complier / odds, always / odds
+        total -= tiles.weight[tile, i] * (largest + log(odds))
+    return total
+
+
+@inline
+def predict_outcome(model: Mixture, tile: int, theta: Floats, stratum: int, arm: int, slot: int) -> None:
+    """Set the residual, (Y − m)/σ or Y − p, and the log density less its constant."""
+    tiles, places = model.logit.tiles, model.places[stratum, arm]
+    terms, residual, density = len(places) - 1, model.rows[RESIDUAL + slot], model.rows[LOG_DENSITY + slot]
+    outcome, length = tiles.columns[tile, len(tiles.scale) - 1], tiles.length[tile]
     for j in range(terms):
-        model.coefficients[j] = theta[index[j]]
-    combine(tiles.columns[tile], model.coefficients[:terms], tiles.length[tile], residual)
-    precision, outcome = math.exp(-theta[index[terms]]), tiles.columns[tile, len(tiles.scale) - 1]
-    for i in range(tiles.length[tile]):
-        residual[i] = (outcome[i] - residual[i]) * precision
+        model.coefficients[j] = theta[places[j]]
+    combine(tiles.columns[tile], model.coefficients[:terms], length, residual)
+    if model.normal:
+        log_sd = theta[places[terms]]
+        precision = math.exp(-log_sd)
+        for i in range(length):
+            residual[i] = (outcome[i] - residual[i]) * precision
+            density[i] = -0.5 * residual[i] ** 2 - log_sd
+    else:
+        _bernoulli_rows(outcome, length, residual, density)
+
+
+@kernel
+def _bernoulli_rows(outcome: Floats, length: int, residual: Floats, density: Floats) -> None:
+    for i in range(length):
+        sign = 1.0 if outcome[i] > 0 else -1.0  # the higher of two values lies above the mean
+        against = -sign * residual[i]
+        residual[i], density[i] = sign * expit(against), -max(against, 0.0) - log(1.0 + tail(against))
 
 
 @inline
-def classify_controls(model: Mixture, tile: int, theta: Floats) -> float:
-    """The E step for a tile of controls, after ``predict``. Returns Σ log[(π_c·f_c + π_n·f_n)/π_n]."""
-    logit, tiles = model.logit, model.logit.tiles
-    for stratum in range(2):
-        standardise_residuals(model, tile, theta, stratum, 0)
-    log_sd_c, log_sd_n = theta[model.places[COMPLIER, 0, -1]], theta[model.places[NEVER_TAKER, 0, -1]]
-    total = 0.0
-    for i in range(tiles.length[tile]):
-        log_f_c = -0.5 * model.residual[COMPLIER, i] ** 2 - log_sd_c
-        log_f_n = -0.5 * model.residual[NEVER_TAKER, i] ** 2 - log_sd_n
-        logit.scratch[i] = logit.log_odds[i] + log_f_c - log_f_n
-        total += tiles.weight[tile, i] * log_f_n
-    return total + expit_rows(logit.scratch, tiles.weight[tile], tiles.length[tile], logit.response)
+def classify(model: Mixture, cell: int, tile: int, theta: Floats) -> float:
+    """The E step: set the posterior r of the cell's first stratum, and return the tile's log-likelihood.
+
+    Where the stratum is known and the outcome normal, that leaves out the outcome's part, which the moments give.
+    """
+    (first, second, arm), rows = members(model, cell), model.rows
+    weight, length = model.logit.tiles.weight[tile], model.logit.tiles.length[tile]
+    loglik = predict_strata(model, tile, theta)
+    last = first if second == NOBODY else second
+    if last != NEVER_TAKER:
+        loglik += dot(weight, rows[LOG_ODDS + last], length)
+    for slot in range(2 if second != NOBODY else 0 if model.normal else 1):
+        predict_outcome(model, tile, theta, second if slot else first, arm, slot)
+    if second == NOBODY:
+        return loglik if model.normal else loglik + dot(weight, rows[LOG_DENSITY], length)
+    odds, own, other = rows[SCRATCH], rows[LOG_ODDS + first], rows[LOG_ODDS + second]
+    for i in range(length):
+        odds[i] = own[i] - other[i] + rows[LOG_DENSITY, i] - rows[LOG_DENSITY + 1, i]
+        loglik += weight[i] * rows[LOG_DENSITY + 1, i]
+    return loglik + expit_rows(odds, weight, length, rows[POSTERIOR])
 
 
 @inline
-def add_control_moments(model: Mixture, tile: int) -> None:
-    """Share a tile of controls between the strata, by the logit's response."""
-    logit, tiles = model.logit, model.logit.tiles
-    compliers, never_takers = model.moments[COMPLIER, 0], model.moments[NEVER_TAKER, 0]
-    if tile == tiles.first[CONTROL]:
-        fill(compliers, 0.0)
-    for i in range(tiles.length[tile]):
-        logit.scratch[i] = tiles.weight[tile, i] * logit.response[i]
-    add_gram(tiles.columns[tile], logit.scratch, tiles.length[tile], compliers)
-    for j in range(compliers.size):
-        never_takers.flat[j] = model.control_moments.flat[j] - compliers.flat[j]
+def membership(model: Mixture, cell: int, tile: int, stratum: int) -> tuple[float, float, Floats]:
+    """(a, b, r) such that a + b·r is each row's posterior probability of the stratum."""
+    first, second, _ = members(model, cell)
+    if second == NOBODY:
+        return 1.0 * (stratum == first), 0.0, model.logit.tiles.weight[tile]
+    return 1.0 * (stratum == second), 1.0 * (stratum == first) - (stratum == second), model.rows[POSTERIOR]
 
 
-@scalar
-def maximise_outcome_models(model: Mixture, theta: Floats) -> bool:
-    """The M step for the outcome: weighted least squares from the moments. False if one is singular."""
-    terms, y = model.places.shape[2] - 1, len(model.normal) - 1
-    for stratum in range(2):
-        control, treated = model.moments[stratum, 0], model.moments[stratum, 1]
-        size = terms + 1 if stratum == COMPLIER else terms  # compliers have an effect of Z
-        coefficients = model.coefficients[:size]
+@inline
+def add_moments(model: Mixture, cell: int, tile: int) -> None:
+    """Share a classified tile between its strata."""
+    (first, second, arm), tiles, rows = members(model, cell), model.logit.tiles, model.rows
+    if not model.normal:
+        _add_bernoulli_moments(model, cell, tile)
+    elif second != NOBODY:
+        own, other = model.moments[first, arm], model.moments[second, arm]
+        if tile == tiles.first[cell]:
+            fill(own, 0.0)
+        for i in range(tiles.length[tile]):
+            rows[SCRATCH, i] = tiles.weight[tile, i] * rows[POSTERIOR, i]
+        add_gram(tiles.columns[tile], rows[SCRATCH], tiles.length[tile], own)
+        for j in range(own.size):
+            other.flat[j] = model.cell_moments[cell].flat[j] - own.flat[j]
+
+
+@kernel
+def _add_bernoulli_moments(model: Mixture, cell: int, tile: int) -> None:
+    (first, second, arm), tiles, rows = members(model, cell), model.logit.tiles, model.rows
+    columns, length, terms = tiles.columns[tile], tiles.length[tile], model.places.shape[2] - 1
+    for slot in range(1 if second == NOBODY else 2):
+        stratum = second if slot else first
+        moments, (base, slope, posterior) = model.moments[stratum, arm], membership(model, cell, tile, stratum)
+        if tile == tiles.first[cell]:
+            fill(moments, 0.0)
+        for i in range(length):
+            miss = rows[RESIDUAL + slot, i]
+            rows[SPARE, i] = tiles.weight[tile, i] * (base + slope * posterior[i]) * miss
+            rows[SCRATCH, i] = abs(rows[SPARE, i]) * (1.0 - abs(miss))  # p(1 − p) is |Y − p|·(1 − |Y − p|)
+        add_gram(columns[:terms], rows[SCRATCH], length, moments)
         for j in range(terms):
-            for k in range(j + 1):
-                model.normal[j, k] = control[j, k] + treated[j, k]
-            model.normal[terms, j] = treated[j, 0]
-            model.coefficients[j] = control[y, j] + treated[y, j]
-        model.normal[terms, terms], model.coefficients[terms] = treated[0, 0], treated[y, 0]
-        if cholesky(model.normal, size) != FULL_RANK:
-            return False
-        solve(model.normal, coefficients)
-        squares = control[y, y] + treated[y, y]
-        for j in range(terms):
-            theta[model.places[stratum, 0, j]] = coefficients[j]
-            squares -= coefficients[j] * (control[y, j] + treated[y, j])
-        if stratum == COMPLIER:
-            theta[model.places[COMPLIER, 1, 0]] = coefficients[0] + coefficients[terms]
-            squares -= coefficients[terms] * treated[y, 0]
-        theta[model.places[stratum, 0, terms]] = 0.5 * math.log(squares / (control[0, 0] + treated[0, 0]))
-    return True
+            moments[-1, j] += dot(rows[SPARE], columns[j], length)
 
 
 @kernel
 def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
     """The log-likelihood, less its constant, with its gradient and Louis's two informations."""
-    logit, tiles, width = model.logit, model.logit.tiles, len(model.logit_at.step)
+    tiles, rows, width, loglik = model.logit.tiles, model.rows, len(model.coefficients), 0.0
     fill(at.gradient, 0.0)
     fill(at.complete, 0.0)
     fill(at.missing, 0.0)
-    loglik = 0.0
-    for tile in range(tiles.first[GROUPS]):
-        loglik += predict(logit, tile, theta[:width])
-        if tile < tiles.first[CONTROL]:
-            loglik += observe(logit, tile, 1.0 if tile >= tiles.first[COMPLIER] else 0.0)
-        else:
-            loglik += classify_controls(model, tile, theta)
-            add_control_moments(model, tile)
-            _add_missing_information(model, tile, theta, at.missing)
-        add_derivatives(logit, tile, at.gradient[:width], at.complete)
-    for stratum in range(2):
-        for arm in range(2):
-            loglik += arm * _add_outcome_derivatives(model, theta, stratum, arm, at)
-    return loglik
-
-
-@inline
-def _add_missing_information(model: Mixture, tile: int, theta: Floats, missing: Floats) -> None:
-    """Σ r(1 − r)·contrast·contrast'."""
-    logit, tiles, contrast = model.logit, model.logit.tiles, model.contrast
-    columns, length, terms = tiles.columns[tile], tiles.length[tile], model.places.shape[2] - 1
-    for j in range(len(model.logit_at.step)):
-        assign(contrast[j], columns[j, :length])
-    for stratum in range(2):
-        index, residual, sign = model.places[stratum, 0], model.residual[stratum], 2.0 * stratum - 1.0
-        precision = sign * math.exp(-theta[index[terms]])
-        for j in range(terms):
-            row = contrast[index[j]]
-            for i in range(length):
-                row[i] = precision * residual[i] * columns[j, i]
-        row = contrast[index[terms]]
-        for i in range(length):
-            row[i] = sign * (residual[i] ** 2 - 1.0)
-    for i in range(length):
-        logit.scratch[i] = tiles.weight[tile, i] * logit.response[i] * (1.0 - logit.response[i])
-    add_gram(contrast, logit.scratch, length, missing)
-
-
-@scalar
-def _add_outcome_derivatives(model: Mixture, theta: Floats, stratum: int, arm: int, at: Derivatives) -> float:
-    """Add the complete-data derivatives of Σ r_u·log f_u over one arm, and return that sum.
-
-    The information leaves out the term between the coefficients and the log SD, and takes the
-    expected value for the log SD, so that it is positive definite anywhere. What is left out goes,
-    negated, to the missing information: their difference stays the exact Hessian.
-    """
-    moments, index = model.moments[stratum, arm], model.places[stratum, arm]
-    terms, y = len(index) - 1, len(moments) - 1
-    sd = index[terms]
-    precision, squares, weight = math.exp(-2.0 * theta[sd]), moments[y, y], moments[0, 0]
-    for j in range(terms):
-        product = moments[y, j]  # becomes Σ r·x_j·(Y − m)
-        for k in range(terms):
-            product -= moments[max(j, k), min(j, k)] * theta[index[k]]
-        squares -= theta[index[j]] * (moments[y, j] + product)
-        at.gradient[index[j]] += precision * product
-        at.missing[max(sd, index[j]), min(sd, index[j])] -= 2.0 * precision * product
-        for k in range(j + 1):
-            at.complete[max(index[j], index[k]), min(index[j], index[k])] += precision * moments[j, k]
-    at.gradient[sd] += precision * squares - weight
-    at.complete[sd, sd] += 2.0 * weight
-    at.missing[sd, sd] -= 2.0 * (precision * squares - weight)
-    return -0.5 * precision * squares - weight * theta[sd]
+    for cell in range(CELLS):
+        for tile in range(tiles.first[cell], tiles.first[cell + 1]):
+            loglik += classify(model, cell, tile, theta)
+            add_moments(model, cell, tile)
+            add_derivatives(
+                tiles.columns[tile],
+                tiles.weight[tile],
+                tiles.length[tile],
+                membership(model, cell, tile, COMPLIER),
+                rows[SHARE + COMPLIER],
+                rows[SCRATCH],
+                at.gradient[:width],
+                at.complete,
+            )
+            if model.strata == 3:
+                _add_always_takers_logit(model, cell, tile, at)
+            if members(model, cell)[1] != NOBODY:
+                _add_missing_information(model, cell, tile, theta, at.missing)
+    return loglik + add_outcome_derivatives(model.places, model.moments, model.normal, theta, at)
 
 
 @kernel
-def sandwich_se(model: Mixture, theta: Floats, direction: Floats) -> float:
-    """√Σ (g_i'·direction)², with the row scores g_i = Σ_u r_u·∇log(π_u·f_u).
+def _add_always_takers_logit(model: Mixture, cell: int, tile: int, at: Derivatives) -> None:
+    """Their own block of the multinomial logit, and its block with the compliers', −Σ π_c·π_a·x·x'."""
+    tiles, rows, width, square = model.logit.tiles, model.rows, len(model.coefficients), model.square
+    columns, weight, length = tiles.columns[tile], tiles.weight[tile], tiles.length[tile]
+    response, gradient = membership(model, cell, tile, ALWAYS_TAKER), at.gradient[width : 2 * width]
+    fill(square, 0.0)
+    add_derivatives(columns, weight, length, response, rows[SHARE + ALWAYS_TAKER], rows[SCRATCH], gradient, square)
+    for j in range(width):
+        for k in range(j + 1):
+            at.complete[width + j, width + k] += square[j, k]
+    fill(square, 0.0)
+    for i in range(length):
+        rows[SCRATCH, i] = weight[i] * rows[SHARE + COMPLIER, i] * rows[SHARE + ALWAYS_TAKER, i]
+    add_gram(columns[:width], rows[SCRATCH], length, square)
+    for j in range(width):
+        for k in range(width):
+            at.complete[width + j, k] -= square[max(j, k), min(j, k)]
 
-    With direction = H⁻¹·c this is the SE of c'θ from the sandwich H⁻¹·(Σ g_i·g_i')·H⁻¹.
-    """
-    logit, tiles, width = model.logit, model.logit.tiles, len(model.logit_at.step)
-    influence, projection, terms = model.contrast[0], model.contrast[1], model.places.shape[2] - 1
-    variance = 0.0
-    for tile in range(tiles.first[GROUPS]):
-        columns, length, arm = tiles.columns[tile], tiles.length[tile], int(tile < tiles.first[CONTROL])
-        observed = int(tile >= tiles.first[COMPLIER])
-        predict(logit, tile, theta[:width])
-        if arm:
-            observe(logit, tile, float(observed))
-            standardise_residuals(model, tile, theta, observed, arm)
-        else:
-            classify_controls(model, tile, theta)
-        combine(columns, direction[:width], length, influence)
-        for i in range(length):
-            influence[i] *= logit.response[i] - logit.probability[i]
-        for stratum in range(2):
-            if arm and stratum != observed:
-                continue
-            index, residual = model.places[stratum, arm], model.residual[stratum]
-            for j in range(terms):
-                model.coefficients[j] = direction[index[j]] * math.exp(-theta[index[terms]])
-            combine(columns, model.coefficients[:terms], length, projection)
-            along_sd = direction[index[terms]]
+
+@inline
+def _add_missing_information(model: Mixture, cell: int, tile: int, theta: Floats, missing: Floats) -> None:
+    """Σ r(1 − r)·contrast·contrast'."""
+    (first, second, arm), tiles, rows, contrast = members(model, cell), model.logit.tiles, model.rows, model.contrast
+    columns, length, width, terms = (
+        tiles.columns[tile],
+        tiles.length[tile],
+        len(model.coefficients),
+        model.places.shape[2] - 1,
+    )
+    count = 0
+    for slot in range(2):
+        stratum, sign = (second, -1.0) if slot else (first, 1.0)
+        places, residual = model.places[stratum, arm], rows[RESIDUAL + slot]
+        for j in range(0 if stratum == NEVER_TAKER else width):
             for i in range(length):
-                share = logit.response[i] if stratum == COMPLIER else 1.0 - logit.response[i]
-                influence[i] += share * (residual[i] * projection[i] + (residual[i] ** 2 - 1.0) * along_sd)
-        for i in range(length):
-            variance += tiles.weight[tile, i] * influence[i] ** 2
-    return math.sqrt(variance)
+                contrast[count, i] = sign * columns[j, i]
+            model.contrast_places[count] = (stratum - 1) * width + j
+            count += 1
+        precision = sign * math.exp(-theta[places[terms]]) if model.normal else sign
+        for j in range(terms):
+            for i in range(length):
+                contrast[count, i] = precision * residual[i] * columns[j, i]
+            model.contrast_places[count] = places[j]
+            count += 1
+        if model.normal:
+            for i in range(length):
+                contrast[count, i] = sign * (residual[i] ** 2 - 1.0)
+            model.contrast_places[count] = places[terms]
+            count += 1
+    for i in range(length):
+        rows[SCRATCH, i] = tiles.weight[tile, i] * rows[POSTERIOR, i] * (1.0 - rows[POSTERIOR, i])
+    fill(model.square, 0.0)
+    add_gram(contrast[:count], rows[SCRATCH], length, model.square)
+    _scatter(model.square, model.contrast_places[:count], 1.0, missing)
+
+
+@scalar
+def _scatter(square: Floats, places: Integers, factor: float, total: Floats) -> None:
+    """Add a symmetric matrix at the given places, of which several may be the same."""
+    for j in range(len(places)):
+        for k in range(j + 1):
+            twice = k < j and places[j] == places[k]
+            total[max(places[j], places[k]), min(places[j], places[k])] += (1 + twice) * factor * square[j, k]
+
+
+@scalar
+def add_outcome_derivatives(places: Integers, moments: Floats, normal: bool, theta: Floats, at: Derivatives) -> float:
+    """Add the complete-data derivatives of Σ r_u·log f_u. Returns its part that :func:`classify` left out.
+
+    The information omits the term between the coefficients and the log SD, and takes the expected
+    value for the log SD, so that it is positive definite anywhere. What it omits goes, negated, to
+    the missing information: their difference stays the exact Hessian.
+    """
+    terms, y, loglik = places.shape[2] - 1, moments.shape[2] - 1, 0.0
+    for stratum in range(len(places)):
+        for arm in range(2):
+            sums, place = moments[stratum, arm], places[stratum, arm]
+            sd, squares, weight = place[terms], sums[y, y], sums[0, 0]
+            precision = math.exp(-2.0 * theta[sd]) if normal else 1.0
+            _scatter(sums, place[:terms], precision, at.complete)
+            for j in range(terms):
+                product = sums[y, j]  # becomes Σ r·x_j·(Y − m)
+                if normal:
+                    for k in range(terms):
+                        product -= sums[max(j, k), min(j, k)] * theta[place[k]]
+                    squares -= theta[place[j]] * (sums[y, j] + product)
+                    at.missing[max(sd, place[j]), min(sd, place[j])] -= 2.0 * precision * product
+                at.gradient[place[j]] += precision * product
+            if normal:
+                at.gradient[sd] += precision * squares - weight
+                at.complete[sd, sd] += 2.0 * weight
+                at.missing[sd, sd] -= 2.0 * (precision * squares - weight)
+                known = (
+                    arm == 0 if stratum == ALWAYS_TAKER else arm == 1 and (stratum == NEVER_TAKER or len(places) == 2)
+                )
+                loglik -= known * (0.5 * precision * squares + weight * theta[sd])
+    return loglik

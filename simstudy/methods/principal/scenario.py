@@ -1,18 +1,24 @@
 """A randomised trial with noncompliance: Stuart & Jo's (2015) equations (1) and (2)."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Sample, block_scenario
+from simstudy.contract import InputError, Sample, block_scenario
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
 from simstudy.methods.numerics.elementary import expit, log, on_circle
 from simstudy.methods.numerics.uniforms import addresses, draw_uniforms
 
 Finite = Annotated[float, Gt(-math.inf), Lt(math.inf)]
+_ERRORS = {"normal": 0, "skewed": 1, "heavy_tailed": 2}
+_LOGISTIC = 3
+_SKEW, _TAIL = 0.6, 0.15  # the SD of the lognormal's log, and Tukey's h
+
+Stratum = tuple[float, float, float, float]  # (α, γ, λ, σ) of equation (1)
 Positive = Annotated[float, Gt(0), Lt(math.inf)]
 
 
@@ -33,26 +39,59 @@ def principal(
     assignment_probability: Annotated[float, Gt(0), Lt(1)] = 0.5,
     mode_distance: Annotated[float, Ge(0), Lt(math.inf)] = 3.0,
     n_covariates: Annotated[int, Ge(1), Le(100)] = 1,
+    always_taker_share: Annotated[float, Ge(0), Lt(1)] = 0.0,
+    errors: Literal["normal", "skewed", "heavy_tailed"] = "normal",
+    binary: bool = False,
+    compliance_curvature: Finite = 0.0,
 ) -> Sample:
-    """A trial with one-sided noncompliance, whose columns are y, z, s and x.
+    """A trial with noncompliance, whose columns are y, z, s and x.
 
     X is standard normal, and logit P(complier) = compliance_intercept + log(odds_ratio)·X.
     Compliers have Y = 1 + cace·Z + slope·X + sd·ε, and never-takers 1 − pi_deviation + nace·Z +
     slope·X + sd·ε. With ``bimodal``, a complier's ε gains ±mode_distance/2 with equal chance.
     Further covariates are x2, x3, ..., all standard normal; X is then their sum over √n_covariates.
+
+    ``always_taker_share`` of those who are not compliers are always-takers. They have the mean
+    1 + cace + pi_deviation in both arms, with the never-takers' slope and SD. Other ``errors`` have mean 0
+    and variance 1 too. ``compliance_curvature`` times X² − 1 is added to the logit. If ``binary``, Y is 1
+    with the log odds that its mean would have been, less 1, and the truths are risk differences.
     """
-    y, z, s, x = _draw_trials(
-        addresses(rngs),
-        int(n),
-        int(n_covariates),
-        float(assignment_probability),
-        (float(compliance_intercept), math.log(odds_ratio)),
+    if binary and (bimodal or errors != "normal" or (complier_sd, never_taker_sd) != (1, 1)):
+        raise InputError("A binary outcome has no errors: leave bimodal, errors and the SDs at their defaults.")
+    compliance = (
+        float(compliance_intercept),
+        math.log(odds_ratio),
+        float(compliance_curvature),
+        float(always_taker_share),
+    )
+    strata = (
         (1.0, float(cace), float(complier_slope), float(complier_sd)),
         (1.0 - pi_deviation, float(nace), float(never_taker_slope), float(never_taker_sd)),
-        mode_distance / 2 if bimodal else 0.0,
+        (1.0 + cace + pi_deviation, 0.0, float(never_taker_slope), float(never_taker_sd)),
     )
+    shape, mode = _LOGISTIC if binary else _ERRORS[errors], mode_distance / 2 if bimodal else 0.0
+    sizes = int(n), int(n_covariates)
+    y, z, s, x = _draw_trials(addresses(rngs), *sizes, float(assignment_probability), compliance, strata, shape, mode)
     covariates = {f"x{j + 1 if j else ''}": x[j] for j in range(len(x))}
-    return Sample({"y": y, "z": z, "s": s, **covariates}, truth={"cace": cace, "nace": nace})
+    return Sample({"y": y, "z": z, "s": s, **covariates}, truth=dict(_truths(compliance, strata, bool(binary))))
+
+
+@functools.lru_cache(maxsize=1024)
+def _truths(compliance: tuple[float, ...], strata: tuple[Stratum, ...], binary: bool) -> dict[str, float]:
+    """Averages over X by the trapezoid rule, which for these smooth integrands is exact to rounding."""
+    (intercept, slope, curvature, always), x = compliance, np.linspace(-9, 9, 1441)
+    density = np.exp(-(x**2) / 2) / np.exp(-(x**2) / 2).sum()
+    log_odds = intercept + slope * x + curvature * (x**2 - 1)
+    truths, itt = {}, 0.0
+    for name, sign, part, (alpha, gamma, lambda_, _) in zip(
+        ("cace", "nace"), (1, -1), (1, 1 - always), strata, strict=False
+    ):
+        weight, truths[name] = density * part * np.exp(-np.logaddexp(0, -sign * log_odds)), gamma
+        if binary:
+            control, treated = (np.exp(-np.logaddexp(0, 1 - alpha - effect - lambda_ * x)) for effect in (0, gamma))
+            truths[name] = float(weight @ (treated - control) / weight.sum())
+        itt += float(weight.sum()) * truths[name]
+    return truths | ({"aace": 0.0} if always else {}) | {"itt": itt}
 
 
 @entry
@@ -61,12 +100,12 @@ def _draw_trials(
     n: int,
     n_covariates: int,
     assignment_probability: float,
-    beta: tuple[float, float],
-    complier: tuple[float, float, float, float],
-    never_taker: tuple[float, float, float, float],
+    compliance: tuple[float, float, float, float],
+    strata: tuple[Stratum, Stratum, Stratum],
+    shape: int,
     mode: float,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """Each stratum's tuple is (α, γ, λ, σ) of equation (1)."""
+    (intercept, log_odds_ratio, curvature, always), (complier, never_taker, always_taker) = compliance, strata
     count, scale = len(generators), 1 / math.sqrt(n_covariates)
     y, x = np.empty((count, n)), np.empty((n_covariates, count, n))
     z, s = np.empty((count, n)), np.empty((count, n))
@@ -81,16 +120,21 @@ def _draw_trials(
         for j in range(n_covariates):
             for i in range(n):
                 index[i] += x[j, r, i] * scale
+        if shape:
+            _reshape_errors(y[r], shape)
         # A uniform, given which side of a cut it fell on, is uniform there, and so serves again.
         for i in range(n):
             draw, cut = uniform[i], assignment_probability
             assigned = draw < cut
             draw = draw / cut if assigned else (draw - cut) / (1.0 - cut)
-            score = expit(beta[0] + beta[1] * index[i])
+            score = expit(intercept + log_odds_ratio * index[i] + curvature * (index[i] ** 2 - 1.0))
+            takes_anyway = draw > 1.0 - always * (1.0 - score)
             noise = y[r, i] + (mode if draw < score / 2 else -mode if draw < score else 0.0)
-            alpha, gamma, slope, sd = complier if draw < score else never_taker
+            alpha, gamma, slope, sd = complier if draw < score else always_taker if takes_anyway else never_taker
             y[r, i] = alpha + gamma * assigned + slope * index[i] + sd * noise
-            z[r, i], s[r, i] = assigned, assigned & (draw < score)
+            z[r, i], s[r, i] = assigned, (assigned & (draw < score)) | takes_anyway
+        for i in range(n if shape == _LOGISTIC else 0):
+            y[r, i] = y[r, i] > 1.0
     return y, z, s, x
 
 
@@ -102,3 +146,16 @@ def _draw_normals(generator: int, first: Floats, second: Floats) -> None:
     for i in range(len(first)):
         radius, (cosine, sine) = math.sqrt(-2.0 * log(1.0 - first[i])), on_circle(second[i])
         first[i], second[i] = radius * cosine, radius * sine
+
+
+@kernel
+def _reshape_errors(errors: Floats, shape: int) -> None:
+    """From normal to a standardised lognormal, to Tukey's h distribution, or to the logistic."""
+    for i in range(len(errors)):
+        e = errors[i]
+        if shape == 1:
+            errors[i] = math.expm1(_SKEW * e - _SKEW**2 / 2) / math.sqrt(math.expm1(_SKEW**2))
+        elif shape == 2:
+            errors[i] = e * math.exp(_TAIL * e * e / 2) * (1 - 2 * _TAIL) ** 0.75
+        else:
+            errors[i] = math.log(math.erfc(-e / math.sqrt(2)) / math.erfc(e / math.sqrt(2)))

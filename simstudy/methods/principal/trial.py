@@ -1,149 +1,209 @@
-"""A trial with one-sided noncompliance, as the kernels take it, and why a fit to it can fail."""
+"""A trial's columns, read by their roles."""
 
-import math
-from collections.abc import Mapping, Sequence
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from simstudy.contract import FitError, InputError, NotConverged, nearest
-from simstudy.methods.numerics.compiled import Floats, Integers, kernel
-from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, fill
-from simstudy.methods.numerics.tiles import Tiles, lay_out
+from simstudy.contract import Fit, FitError, InputError, Section, block_of_one, nearest
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import standardised
 
-# The groups of rows. In the treated arm a row's group is its stratum.
-NEVER_TAKER, COMPLIER, CONTROL = range(3)
-GROUPS = 3
-
-(
-    OK,
-    NOT_FINITE,
-    ASSIGNED_NOT_BINARY,
-    RECEIVED_NOT_BINARY,
-    TREATED_CONTROL,
-    NO_CONTROLS,
-    NO_COMPLIERS,
-    NO_NEVER_TAKERS,
-    CONSTANT_OUTCOME,
-    COLLINEAR_COVARIATE,
-    SMALL_STRATUM,
-    SEPARATION,
-    NO_CONVERGENCE,
-) = range(13)
-
-_CAUSES = {
-    NOT_FINITE: "column '{column}' has missing or infinite values",
-    ASSIGNED_NOT_BINARY: "column '{assigned}' must hold only 0 and 1",
-    RECEIVED_NOT_BINARY: "column '{received}' must hold only 0 and 1",
-    TREATED_CONTROL: "some controls received the treatment; this model is for one-sided noncompliance",
-    NO_CONTROLS: "nobody was assigned to control",
-    NO_COMPLIERS: "nobody received the treatment, so there are no compliers",
-    NO_NEVER_TAKERS: "everyone assigned to treatment received it, so there is no compliance to model",
-    CONSTANT_OUTCOME: "the outcome '{column}' is constant",
-    COLLINEAR_COVARIATE: "covariate '{column}' is constant, or collinear with the ones before it, in the treated arm",
-    SMALL_STRATUM: "the outcome model fits the treated compliers or never-takers exactly, "
-    "so the likelihood has no maximum",
-    SEPARATION: "the covariates separate the treated compliers from the never-takers",
-    NO_CONVERGENCE: "the likelihood was not maximised from any start",
-}
+_MOST_CATEGORIES = 100
 
 
 class Trials:
-    """The columns of a block of trials, each with one replication in a row."""
+    """A block of trials: each array has one replication in a row."""
 
     def __init__(
-        self, data: Mapping[str, Any], outcome: str, assigned: str, received: str, covariates: Sequence[str]
+        self,
+        data: Mapping[str, Any],
+        outcome: str,
+        assigned: str,
+        received: str,
+        covariates: Sequence[str],
+        treated: Any,
+        weights: str | None,
+        cluster: str | None,
     ) -> None:
-        covariates = [covariates] if isinstance(covariates, str) else list(covariates)
-        self.roles = {"assigned": assigned, "received": received}
-        self.names = ["", *covariates, outcome]  # as the columns of a tile
-        self.outcome, self.assigned, self.received = (_numbers(data, name) for name in (outcome, assigned, received))
+        self.data, self.repeats = data, None
+        self.roles = {"outcome": outcome, "assigned": assigned, "received": received}
+        self.covariate_roles = [covariates] if isinstance(covariates, str) else list(covariates)
+        for name in set(self.covariate_roles) & set(self.roles.values()):
+            raise InputError(f"'{name}' is a covariate and has another role too.")
+        if weights is not None:
+            from simstudy.tables import repeats
+
+            self.repeats = repeats(self._alone(self._column(weights)), weights)
+        self.outcome = self._numbers(outcome, ())
+        self.assigned, self.received = self._numbers(assigned, treated), self._numbers(received, treated)
         count, rows = self.outcome.shape
         if rows == 0:
             raise FitError("the data has no rows")
-        if any(np.shape(data[name]) != (count, rows) for name in (assigned, received)):
-            raise InputError("The outcome, assignment and treatment columns differ in length.")
-        self.covariates = np.empty((count, len(covariates), rows))
-        for j, name in enumerate(covariates):
-            self.covariates[:, j] = _numbers(data, name)
+        terms = {term: values for name in self.covariate_roles for term, values in self._terms(name).items()}
+        if any(values.shape != (count, rows) for values in (self.assigned, self.received, *terms.values())):
+            raise InputError("The columns differ in length.")
+        self.names = ["the constant", *terms]
+        self.covariates = np.empty((count, len(terms), rows))
+        for j, values in enumerate(terms.values()):
+            self.covariates[:, j] = values
+        self.cluster = np.zeros((count, 0), np.int64)  # numbered from 0, if there are any
+        if cluster is not None:
+            self.cluster = np.array([_numbered(row, cluster) for row in self._column(cluster)])
+
+    def trial(self, position: int = 0) -> "Trial":
+        return Trial(self, position)
+
+    def _column(self, name: str) -> Any:
+        if name not in self.data:
+            raise InputError(f"The data has no column '{name}'. {nearest(name, self.data)}")
+        column = np.asarray(self.data[name])
+        return column if self.repeats is None else self._alone(column)[self.repeats][None]
+
+    def _alone(self, column: Any) -> Any:
+        """Counts and categories give each replication its own shape. The engine then calls for each."""
+        if len(column) > 1:
+            raise FitError("trials with counts or categories are fitted one at a time")
+        return column[0]
+
+    def _numbers(self, name: str, treated: Any) -> Floats:
+        column = self._column(name)
+        if column.ndim != 2:
+            raise InputError(f"Column '{name}' must hold one value for each person.")
+        if column.dtype.kind not in "fiub" or treated:
+            from simstudy.tables import as_numbers
+
+            column = as_numbers(column.ravel(), name, treated).reshape(column.shape)
+        column = np.ascontiguousarray(column, np.float64).view()
+        column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
+        return column
+
+    def _terms(self, name: str) -> dict[str, Any]:
+        """A number as it is, a matrix by its columns, and a category by indicators of all levels but one."""
+        column = self._column(name)
+        if column.ndim == 3:
+            return {f"{name}[{j + 1}]": column[..., j] for j in range(column.shape[2])}
+        if column.dtype.kind in "fiub":
+            return {name: column}
+        from simstudy.tables import as_categories
+
+        codes, levels = as_categories(self._alone(column), name)
+        if len(levels) > _MOST_CATEGORIES:
+            raise InputError(f"Covariate '{name}' is text with {len(levels)} values; the limit is {_MOST_CATEGORIES}.")
+        if len(levels) < 2:  # it was numbers after all, or is constant, which the rank check names
+            return {name: codes[None]}
+        return {f"{name}[{level}]": (codes == code)[None] for code, level in enumerate(levels) if code}
+
+
+def _numbered(labels: Any, name: str) -> Any:
+    if (labels != labels).any() or (labels.dtype == object and None in labels):
+        raise FitError(f"column '{name}' has missing values")
+    codes = np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+    if codes.max() < 1:
+        raise FitError(f"column '{name}' holds only one cluster")
+    return codes
+
+
+class Trial:
+    """One trial, checked: Y, Z and S, and the design (1, X) with one standardised covariate in each row."""
+
+    def __init__(self, trials: Trials, position: int) -> None:
+        self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
+        self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
+        self.cluster = trials.cluster[position] if trials.cluster.size else None
+        columns = zip(
+            (*self.roles.values(), *self.names[1:]), (self.y, self.z, self.s, *trials.covariates[position]), strict=True
+        )
+        for name, column in columns:
+            if not np.isfinite(column.sum()):
+                raise FitError(f"column '{name}' has missing or infinite values")
+        self.treated = self._indicator(self.z, "assigned")
+        if self.treated.all() or not self.treated.any():
+            raise FitError(f"nobody was assigned to {'control' if self.treated.all() else 'treatment'}")
+        if self.y.min() == self.y.max():
+            raise FitError(f"the outcome '{self.roles['outcome']}' is constant")
+
+    @cached_property
+    def design(self) -> Floats:
+        return standardised(self.trials.covariates[self.position])
+
+    @cached_property
+    def took(self) -> Any:
+        return self._indicator(self.s, "received")
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """Of each stratum, with no defiers. Refuses a trial that shows no compliers."""
+        taking, anyway = float(self.took[self.treated].mean()), float(self.took[~self.treated].mean())
+        if taking <= anyway:
+            raise FitError("assignment did not raise the share who received the treatment, so there are no compliers")
+        return {"compliers": taking - anyway, "never-takers": 1 - taking, "always-takers": anyway}
 
     @property
-    def arrays(self) -> tuple[Floats, Floats, Floats, Floats]:
-        return self.outcome, self.assigned, self.received, self.covariates
+    def two_sided(self) -> bool:
+        return self.shares["always-takers"] > 0
 
-    def failures(self, faults: Integers) -> dict[int, FitError]:
-        """The error of each replication whose row of ``faults`` holds a (cause, column)."""
-        failures = {}
-        for position in np.flatnonzero(faults[:, 0]).tolist():
-            cause, column = faults[position]
-            kind = NotConverged if cause in (SEPARATION, NO_CONVERGENCE) else FitError
-            failures[position] = kind(_CAUSES[cause].format(column=self.names[column], **self.roles))
-        return failures
+    @property
+    def full_compliance(self) -> bool:
+        return bool((self.s == self.z).all())
 
+    @cached_property
+    def binary(self) -> bool:
+        return bool(((self.y == self.y.min()) | (self.y == self.y.max())).all())
 
-def _numbers(data: Mapping[str, Any], name: str) -> Floats:
-    if name not in data:
-        raise InputError(f"The data has no column '{name}'. {nearest(name, data)}")
-    try:
-        column = np.ascontiguousarray(data[name], np.float64).view()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Column '{name}' is not numeric: {error}") from None
-    if column.ndim != 2:
-        raise InputError(f"Column '{name}' must hold one number for each person.")
-    column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
-    return column
+    def cell(self, assigned: int, received: int) -> Any:
+        return (self.treated == assigned) & (self.took == received)
+
+    def _indicator(self, column: Floats, role: str) -> Any:
+        if not ((column == 0) | (column == 1)).all():
+            raise FitError(
+                f"column '{self.roles[role]}' must hold only 0 and 1; for other codes, name the treated one with treated="
+            )
+        return column == 1
 
 
-@kernel
-def load_trial(
-    tiles: Tiles, outcome: Floats, assigned: Floats, received: Floats, covariates: Floats, gram: Floats
-) -> tuple[int, int]:
-    """Sort one trial into its groups and check it. Returns a cause and a column.
-
-    ``gram`` is scratch space, square in the constant and the covariates.
-    """
-    fault = _sort_rows(tiles, assigned, received)
-    if fault != OK:
-        return fault, 0
-    lay_out(tiles, covariates, outcome)
-    last = len(tiles.scale) - 1
-    for column in range(1, last + 1):
-        if not math.isfinite(tiles.scale[column]):
-            return NOT_FINITE, column
-    if tiles.scale[last] == 0:
-        return CONSTANT_OUTCOME, last
-    fill(gram, 0.0)
-    for tile in range(tiles.first[CONTROL]):
-        add_gram(tiles.columns[tile], tiles.weight[tile], tiles.length[tile], gram)
-    column = cholesky(gram, last)
-    return (OK, 0) if column == FULL_RANK else (COLLINEAR_COVARIATE, column)
+def on_trials(function: Callable[..., Fit]) -> Any:
+    """Turn a function of :class:`Trials` into a block estimator that takes the column roles as options."""
+    return _with_roles(function, single=False)
 
 
-@kernel
-def _sort_rows(tiles: Tiles, assigned: Floats, received: Floats) -> int:
-    odd_assigned = odd_received = treated_controls = 0
-    for i in range(len(assigned)):
-        odd_assigned += (assigned[i] != 0) & (assigned[i] != 1)
-        odd_received += (received[i] != 0) & (received[i] != 1)
-        treated_controls += received[i] > assigned[i]
-    if odd_assigned:
-        return ASSIGNED_NOT_BINARY
-    if odd_received:
-        return RECEIVED_NOT_BINARY
-    if treated_controls:
-        return TREATED_CONTROL
-    # Every group is offered every row, since a branch on random data is mispredicted half the time.
-    never_takers = compliers = controls = np.uint64(0)
-    for i in range(len(assigned)):
-        tiles.order[NEVER_TAKER, never_takers] = i
-        tiles.order[COMPLIER, compliers] = i
-        tiles.order[CONTROL, controls] = i
-        never_takers += np.uint64(assigned[i] > received[i])
-        compliers += np.uint64(received[i] > 0)
-        controls += np.uint64(assigned[i] < 1)
-    tiles.sizes[NEVER_TAKER], tiles.sizes[COMPLIER], tiles.sizes[CONTROL] = never_takers, compliers, controls
-    if controls == 0:
-        return NO_CONTROLS
-    if compliers == 0:
-        return NO_COMPLIERS
-    return OK if never_takers else NO_NEVER_TAKERS
+def on_trial(function: Callable[..., Fit]) -> Any:
+    """Turn a function of one :class:`Trial` into an estimator that takes the column roles as options."""
+    return _with_roles(function, single=True)
+
+
+def _with_roles(function: Callable[..., Fit], single: bool) -> Any:
+    def estimator(
+        data: Mapping[str, Any],
+        outcome: str = "y",
+        assigned: str = "z",
+        received: str = "s",
+        covariates: Sequence[str] = (),
+        *,
+        treated: Sequence[str] = (),
+        weights: str | None = None,
+        cluster: str | None = None,
+        **options: Any,
+    ) -> Fit:
+        roles = outcome, assigned, received, covariates, treated, weights, cluster
+        trials = Trials(block_of_one(data) if single else data, *roles)
+        fit = function(trials.trial() if single else trials, **options)
+        fit.sections = functools.partial(_sections, trials, function.__name__)
+        return fit
+
+    *roles, _ = inspect.signature(estimator).parameters.values()
+    _, *own = inspect.signature(function).parameters.values()
+    wrapper: Any = functools.wraps(function)(estimator)
+    wrapper.__signature__ = inspect.Signature([*roles, *(p.replace(kind=p.KEYWORD_ONLY) for p in own)])
+    return wrapper
+
+
+def _sections(trials: Trials, estimator: str, level: float) -> list[Section]:
+    # By name, so that the report's code is no part of an estimator's fingerprint.
+    report = importlib.import_module("simstudy.methods.principal.trial_report")
+    sections: list[Section] = report.sections(trials.trial(), estimator, level)
+    return sections

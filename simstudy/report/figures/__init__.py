@@ -6,7 +6,7 @@ from typing import Any
 
 from simstudy import style
 from simstudy.contract import InputError, nearest
-from simstudy.report.figures import estimates, heat_map, scenarios, sweep
+from simstudy.report.figures import best_map, estimates, heat_map, scenarios, sweep
 from simstudy.report.figures.subject import Subject
 
 OF_MEASURES: dict[str, Callable[..., style.Figure]] = {
@@ -14,6 +14,7 @@ OF_MEASURES: dict[str, Callable[..., style.Figure]] = {
     "lollipop": scenarios.lollipop,
     "nested_loop": scenarios.nested_loop,
     "heat_map": heat_map.heat_map,
+    "best_map": best_map.best_map,
 }
 OF_ESTIMATES: dict[str, Callable[..., style.Figure]] = {
     "zip": estimates.zip_plot,

@@ -1,0 +1,2 @@
+average_effect_bounds:
+  _target_: simstudy.methods.principal.average_effect_bounds

@@ -1,0 +1,2 @@
+balke_pearl:
+  _target_: simstudy.methods.principal.balke_pearl

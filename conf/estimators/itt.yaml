@@ -1,0 +1,3 @@
+itt:
+  _target_: simstudy.methods.principal.itt
+  covariates: [x]

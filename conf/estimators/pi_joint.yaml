@@ -1,0 +1,3 @@
+pi_joint:
+  _target_: simstudy.methods.principal.pi_joint
+  covariates: [x]

@@ -1,0 +1,3 @@
+pi_matching:
+  _target_: simstudy.methods.principal.pi_matching
+  covariates: [x]

@@ -1,0 +1,3 @@
+pi_sensitivity:
+  _target_: simstudy.methods.principal.pi_sensitivity
+  covariates: [x]

@@ -1,0 +1,3 @@
+wald:
+  _target_: simstudy.methods.principal.wald
+  covariates: [x]

@@ -1,0 +1,31 @@
+import sys
+
+import click
+
+from simstudy.cli import options
+
+
+@click.command()
+@click.argument("file")
+@click.argument("words", nargs=-1, metavar="ESTIMATOR... [KEY=VALUE]...")
+@click.option("--report", metavar="FILE.html", help="Also write a page with the fits' diagnostics.")
+@options.table_format
+def fit(file: str, words: tuple[str, ...], report: str | None, form: str) -> None:
+    """Fit estimators to real data: bundled ones, or your own as module.function.
+
+    \b
+    simstudy fit trial.csv er_joint pi_weighting outcome=y assigned=z received=s covariates=age,sex
+
+    Each estimator takes the options that it knows. These serve all: weights, cluster, treated,
+    categorical, bootstrap, level, seed, workers and sheet. Exits with status 1 if only some could be fitted.
+    """
+    from simstudy.api.fitting import fit_command
+
+    fitted = fit_command(file, words)
+    click.echo(fitted.write(form), nl=False)
+    for line in [*fitted.failures, *fitted.notes] if form in ("csv", "json") else ():
+        click.echo(line, err=True)
+    if report:
+        click.echo(f"Wrote {fitted.report(report)}", err=True)
+    if fitted.failures:
+        sys.exit(1)

@@ -1,0 +1,80 @@
+"""Checks of a trial and of its principal scores."""
+
+import numpy as np
+import pandas as pd
+
+from simstudy.methods.principal.scores import Scores
+from simstudy.methods.principal.trial import Trial
+
+STRATA = {"cace": "compliers", "nace": "never-takers", "aace": "always-takers"}
+
+
+def counts(trial: Trial) -> pd.DataFrame:
+    rows = [(name, trial.cell(z, 1).sum(), trial.cell(z, 0).sum()) for z, name in ((1, "treatment"), (0, "control"))]
+    return pd.DataFrame(rows, columns=["assigned to", "received the treatment", "did not"])
+
+
+def shares(trial: Trial) -> pd.DataFrame:
+    from simstudy.methods.numerics.regression import variance
+
+    taking, anyway = (rows * (trial.s - trial.s[rows].mean()) / rows.sum() for rows in (trial.treated, ~trial.treated))
+    errors = [variance(influence, trial.cluster) ** 0.5 for influence in (taking - anyway, taking, anyway)]
+    table = pd.DataFrame({"stratum": list(trial.shares), "share": list(trial.shares.values()), "se": errors})
+    return table[table["share"] > 0]
+
+
+def overlap(scores: Scores) -> pd.DataFrame:
+    """The complier score in each (Z, S) cell."""
+    trial, score = scores.trial, scores.p1 - scores.p0
+    cells = {
+        "treated, received": (1, 1),
+        "treated, did not": (1, 0),
+        "control, did not": (0, 0),
+        "control, received": (0, 1),
+    }
+    rows = [
+        (name, *np.quantile(score[trial.cell(*cell)], [0, 0.5, 1]))
+        for name, cell in cells.items()
+        if trial.cell(*cell).any()
+    ]
+    return pd.DataFrame(rows, columns=["group", "lowest score", "median", "highest"])
+
+
+def auc(scores: Scores) -> float:
+    """The chance that a treated person who took the treatment outscores one who did not."""
+    trial = scores.trial
+    ranks, took = pd.Series(scores.p1[trial.treated].round(12)).rank().to_numpy(), trial.took[trial.treated]
+    return float((ranks[took].mean() - (took.sum() + 1) / 2) / (~took).sum())
+
+
+def balance(scores: Scores) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Standardised differences between the arms for each stratum, before and after weighting, in SDs of the
+    whole sample; and each stratum's effective number of controls, (Σw)²/Σw².
+    """
+    covariates = scores.trial.design[1:]
+    table, effective = pd.DataFrame({"covariate": scores.trial.names[1:]}), {}
+    for estimand in ("cace", "nace"):
+        control, treated = (scores.weights(estimand, arm, scores.p1, scores.p0, scores.e) for arm in (0, 1))
+        for when, (one, other) in (("before", (treated != 0, control != 0)), ("after", (treated, control))):
+            table[f"{STRATA[estimand]}, {when}"] = covariates @ one / one.sum() - covariates @ other / other.sum()
+        effective[STRATA[estimand]] = float(control.sum() ** 2 / (control**2).sum())
+    return table, effective
+
+
+def implications(trial: Trial) -> pd.DataFrame:
+    """With no defiers and the exclusion restriction, these differences are compliers' shares, so none is negative.
+
+    For a set B of outcomes they are P(B, S=1 | Z=1) − P(B, S=1 | Z=0) and P(B, S=0 | Z=0) − P(B, S=0 | Z=1).
+    """
+    edges = np.unique(np.quantile(trial.y, [0.25, 0.5, 0.75])) if not trial.binary else [trial.y.min()]
+    band, rows = np.searchsorted(edges, trial.y), []
+    for number in np.unique(band):
+        values = trial.y[band == number]
+        for received in (1, 0):
+            own, other = (
+                ((band == number) & (trial.took == received))[trial.treated == z] for z in (received, 1 - received)
+            )
+            se = (own.var() / len(own) + other.var() / len(other)) ** 0.5
+            outcomes = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (values.min(), values.max())))
+            rows.append((outcomes, "treated" if received else "untreated", own.mean() - other.mean(), se))
+    return pd.DataFrame(rows, columns=["outcome", "compliers when", "implied share", "se"])

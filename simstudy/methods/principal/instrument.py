@@ -1,0 +1,133 @@
+"""Assignment as an instrument (Angrist, Imbens & Rubin 1996), and the three simple comparisons."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from simstudy.contract import Estimate, Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import LeastSquares, variance
+from simstudy.methods.principal.trial import Trial, on_trial
+
+StandardError = Literal["hc0", "hc1", "hc2", "classical"]
+WEAK_F = 10.0
+
+
+class Comparison:
+    """Regressions on the covariates and one indicator, for the indicator's coefficient."""
+
+    def __init__(self, trial: Trial, indicator: Floats, name: str, kind: str = "hc0", weight: Any = None) -> None:
+        if kind not in ("hc0", "hc1", "hc2", "classical"):
+            raise InputError(f"standard_error must be hc0, hc1, hc2 or classical, not {kind}.")
+        if trial.cluster is not None and kind != "hc0":
+            raise InputError("With cluster=, the SE is the cluster sandwich, so leave out standard_error.")
+        self.kind, self.cluster = kind, trial.cluster
+        where = "" if weight is None else ", among the rows compared"
+        self.regression = LeastSquares(np.vstack([trial.design, indicator]), [*trial.names, name], weight, where)
+        self.df = self.regression.residual_df if kind == "classical" else None
+        self.df = self.df if trial.cluster is None else int(trial.cluster.max())
+
+    def covariance(self, residuals: Floats, others: Floats) -> float:
+        """Of the coefficients in the two regressions that left these residuals."""
+        regression, rows = self.regression, 1.0 if self.regression.weight is None else self.regression.weight
+        if self.kind == "classical":
+            return float((rows * residuals) @ others / regression.residual_df * regression.inverse[-1, -1])
+        contrast = regression.contrast
+        if self.kind == "hc2":
+            if ((leverage := rows * regression.leverage) > 1 - 1e-9).any():
+                raise FitError(
+                    "some rows have leverage 1, such as a category's only member, so HC2 is undefined; use hc1"
+                )
+            contrast = contrast / np.sqrt(1 - leverage)
+        factor = 1 + len(regression.design) / regression.residual_df if self.kind == "hc1" else 1.0
+        return factor * variance(contrast * residuals, self.cluster, contrast * others)
+
+    def effect(self, outcome: Floats) -> Estimate:
+        value, residuals = self.regression.fit(outcome)
+        return Estimate(value, math.sqrt(self.covariance(residuals, residuals)), self.df)
+
+
+@on_trial
+def wald(trial: Trial, nace: float = 0.0, standard_error: StandardError = "hc0", level: float = 0.95) -> Fit:
+    """The CACE as ITT over the complier share, or with covariates by two-stage least squares.
+
+    It assumes the exclusion restriction, or that the NACE is ``nace``. Its limits and p-value are the
+    Anderson-Rubin set and test, which hold however weak the instrument. Treatment may be a dose.
+    """
+    return instrumented(trial, nace, standard_error, level)
+
+
+def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc0", level: float = 0.95) -> Fit:
+    from scipy import special
+
+    comparison = Comparison(trial, trial.z, trial.roles["assigned"], kind)
+    outcome = trial.y - nace * trial.cell(1, 0) if nace else trial.y
+    (t_y, r_y), (t_s, r_s) = comparison.regression.fit(outcome), comparison.regression.fit(trial.s)
+    is_dose = not ((trial.s == 0) | (trial.s == 1)).all()
+    if abs(t_s) <= 1e-12 * np.ptp(trial.s) or (t_s < 0 and not is_dose):
+        raise FitError("assignment did not raise the share who received the treatment, so there are no compliers")
+    value = t_y / t_s
+    r_s = 0 * r_s if trial.full_compliance else r_s
+    v_y, v_ys, v_s = (comparison.covariance(*pair) for pair in ((r_y, r_y), (r_y, r_s), (r_s, r_s)))
+    se = math.sqrt(comparison.covariance(*[r_y - value * r_s] * 2)) / abs(t_s)
+    df = comparison.df or math.inf
+    lower, upper, two_rays = _anderson_rubin(t_y, t_s, v_y, v_ys, v_s, float(special.stdtrit(df, (1 + level) / 2)) ** 2)
+    p_value = 2 * float(special.stdtr(df, -abs(t_y) / math.sqrt(v_y))) if v_y > 0 else 0.0
+    fit = Fit({"cace": Estimate(value, se, comparison.df, lower, upper, p_value, two_rays=two_rays)})
+    fit["first_stage"] = Estimate(t_s, math.sqrt(v_s), comparison.df)
+    if trial.full_compliance:
+        fit.notes.append(FULL_COMPLIANCE)
+        return fit
+    fit["first_stage_f"] = Estimate(strength := t_s**2 / v_s if v_s > 0 else math.inf)
+    variance_name = "cluster-robust" if trial.cluster is not None else kind.upper() if kind != "classical" else kind
+    fit.notes.append(
+        f"Limits are the Anderson-Rubin set. first_stage_f is the squared t of assignment, with the {variance_name} "
+        f"variance; its null distribution is {f'F(1, {df})' if comparison.df else 'chi-square(1)'}."
+    )
+    if strength < WEAK_F:
+        fit.notes.append(f"The instrument is weak (F = {strength:.1f}): trust the limits, not the estimate or its SE.")
+    return fit
+
+
+def _anderson_rubin(t_y: float, t_s: float, v_y: float, v_ys: float, v_s: float, q: float) -> tuple[float, float, bool]:
+    """All b with (t_y − b·t_s)² ≤ q·(v_y − 2b·v_ys + b²·v_s): an interval, two rays or the whole line."""
+    a, b, c = t_s**2 - q * v_s, t_y * t_s - q * v_ys, t_y**2 - q * v_y
+    if a <= 0 and b * b <= a * c:
+        return -math.inf, math.inf, False
+    root = math.sqrt(max(b * b - a * c, 0.0))
+    lower, upper = sorted((b + sign * root) / (a or -1e-300) for sign in (-1, 1))
+    return lower, upper, a <= 0
+
+
+FULL_COMPLIANCE = "Everyone received what they were assigned, so the CACE is the ITT effect."
+
+
+def full_compliance(trial: Trial) -> Fit:
+    """What any estimator of the CACE comes to when there are no never-takers."""
+    if not trial.full_compliance:
+        raise FitError("everyone assigned to treatment received it, so there are no never-takers to model; use wald")
+    return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"]).effect(trial.y)}, [FULL_COMPLIANCE])
+
+
+@on_trial
+def itt(trial: Trial, standard_error: StandardError = "hc0", estimands: Sequence[str] | None = None) -> Fit:
+    """The effect of assignment: intention to treat. In a study that keeps only the CACE, it stands in for that."""
+    name = "cace" if estimands and "cace" in estimands and "itt" not in estimands else "itt"
+    return Fit({name: Comparison(trial, trial.z, trial.roles["assigned"], standard_error).effect(trial.y)})
+
+
+@on_trial
+def as_treated(trial: Trial, standard_error: StandardError = "hc0") -> Fit:
+    """Those who received the treatment against those who did not. Biased for the CACE when strata differ."""
+    return Fit({"cace": Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error).effect(trial.y)})
+
+
+@on_trial
+def per_protocol(trial: Trial, standard_error: StandardError = "hc0") -> Fit:
+    """The arms compared among those who did as assigned. Biased for the CACE when strata differ."""
+    adherent = 1.0 * (trial.took == trial.treated)
+    return Fit(
+        {"cace": Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error, adherent).effect(trial.y)}
+    )

@@ -1,0 +1,227 @@
+"""The sections that a fit to a real trial adds to its report, in a trialist's words."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy import style
+from simstudy.contract import FitError, Section
+from simstudy.methods.principal import diagnostics
+from simstudy.methods.principal.bounds import average_effect_bounds, balke_pearl
+from simstudy.methods.principal.instrument import WEAK_F, instrumented
+from simstudy.methods.principal.joint import er_joint
+from simstudy.methods.principal.scores import Scores
+from simstudy.methods.principal.sensitivity import Curve, deviation_curve, joint_fit, nace_curve
+from simstudy.methods.principal.trial import Trial
+from simstudy.methods.principal.weighting import pi_weighting
+
+_ER = "Being offered the treatment changes nothing for people whose uptake it does not change (the exclusion restriction)."
+_PI = (
+    "Among people with the same covariates, those who would take the treatment and those who would not have the same "
+    "average outcome without it (principal ignorability). Being offered it may affect everyone."
+)
+_ASSUMPTIONS = {
+    "er_joint": f"{_ER} It also models the outcome's distribution; a skewed outcome can bias it.",
+    "wald": f"{_ER} It needs no model for the outcome, and pays with a wider interval.",
+    "pi_weighting": _PI,
+    "pi_matching": _PI,
+    "pi_joint": f"{_PI} It also models the outcome's distribution.",
+    "pi_multiply_robust": f"{_PI} One of its three working models may be wrong.",
+    "itt": "Only randomisation. It estimates the effect of being offered the treatment, not of taking it.",
+    "as_treated": "That those who took the treatment are like those who did not. Randomisation does not ensure this.",
+    "per_protocol": "That those who did as assigned are alike in the two arms. Randomisation does not ensure this.",
+}
+_IMBALANCE = 0.1
+
+
+def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
+    shared = {
+        "Who took the treatment": _uptake,
+        "Each method's check on the other": _cross_checks,
+        "Overlap and balance": _overlap,
+        "If the exclusion restriction fails": _without_exclusion,
+        "If principal ignorability fails": _without_ignorability,
+        "Bounds": _bounds,
+    }
+    assumed = [
+        "All of these assume randomisation, that one person's assignment does not affect another, and that nobody takes "
+        "the treatment only when not offered it. The CACE is the average effect among compliers, who take the treatment "
+        "if and only if it is offered. The NACE and AACE are the effects of the offer among never-takers and "
+        "always-takers. alpha_c and alpha_n are the compliers' and never-takers' mean outcomes under control.",
+        *([f"{estimator}: {_ASSUMPTIONS[estimator]}"] if estimator in _ASSUMPTIONS else []),
+    ]
+    return [
+        *(Section(title, functools.partial(build, trial, level)) for title, build in shared.items()),
+        Section("What each method assumes", lambda: assumed, adds=True),
+    ]
+
+
+def _uptake(trial: Trial, level: float) -> list[Any]:
+    if trial.full_compliance:
+        return [diagnostics.counts(trial), "Everyone received what they were assigned."]
+    strength = [
+        instrumented(trial, kind=kind)["first_stage_f"].value
+        for kind in ("hc0", "classical")[: 1 + (trial.cluster is None)]
+    ]
+    text = f"{strength[0]:.1f} with the robust variance" + "".join(
+        f" and {f:.1f} with the classical one" for f in strength[1:]
+    )
+    verdict = "That is weak: rely on the Anderson-Rubin limits." if min(strength) < WEAK_F else "That is not weak."
+    return [
+        diagnostics.counts(trial),
+        diagnostics.shares(trial),
+        f"First-stage strength: the F statistic for assignment is {text}. Below about {WEAK_F:g} is weak by convention. {verdict}",
+    ]
+
+
+def _cross_checks(trial: Trial, level: float) -> list[Any]:
+    def verdict(name: str, found: Any, assumption: str) -> str:
+        _, lower, upper = Curve("", lambda _: found, 1.0, level).limits(0.0)
+        reading = (
+            f"That is consistent with {assumption}" if lower <= 0 <= upper else f"That is evidence against {assumption}"
+        )
+        return f"{name} is {found.value:.3g} ({level:.0%} interval {lower:.3g} to {upper:.3g}). {reading}"
+
+    parts: list[Any] = [
+        "Neither assumption can be tested alone. Each check holds only if the checking method's own assumption does."
+    ]
+    try:
+        nace = joint_fit(trial, pi_weighting)["nace"]
+        parts.append(
+            verdict("By weighting, the effect of the offer on never-takers", nace, "the exclusion restriction.")
+        )
+    except (FitError, KeyError) as error:
+        parts.append(f"Weighting gives no check: {error}.")
+    try:
+        gap = joint_fit(trial, er_joint, estimands=["pi_deviation"])["pi_deviation"]
+        if gap.se is None:
+            raise FitError("its maximum is on the boundary")
+        name = "By the joint model, the gap between compliers and never-takers under control, at the same covariates,"
+        parts.append(verdict(name, gap, "principal ignorability."))
+    except (FitError, KeyError) as error:
+        parts.append(f"The joint model gives no check: {error}.")
+    implied = diagnostics.implications(trial)
+    broken = implied[implied["implied share"] < 0]
+    clear = (broken["implied share"] < -2 * broken["se"]).any()
+    finding = "None is." if broken.empty else f"{len(broken)} is, by {'more' if clear else 'less'} than twice its SE."
+    return [
+        *parts,
+        f"Under the exclusion restriction, no share below may be negative. {finding} Passing does not prove it.",
+        implied,
+    ]
+
+
+def _overlap(trial: Trial, level: float) -> list[Any]:
+    if len(trial.names) == 1:
+        return ["There are no covariates, so everyone has the same principal score."]
+    scores = Scores(trial)
+    table, effective = diagnostics.balance(scores)
+    left = table.loc[(table.filter(like="after").abs() > _IMBALANCE).any(axis="columns"), "covariate"]
+    with style.look():
+        figure = style.new_figure(7.2, max(2.6, 0.9 + 0.2 * len(table)))
+        histogram, dots = figure.subplots(1, 2)
+        score = scores.p1 - scores.p0
+        groups = {
+            "treated, received": trial.cell(1, 1),
+            "treated, did not": trial.cell(1, 0),
+            "controls": ~trial.treated,
+        }
+        for (name, rows), line in zip(groups.items(), style.LINES, strict=False):
+            histogram.hist(
+                score[rows],
+                np.histogram_bin_edges(score, 15),
+                density=True,
+                histtype="step",
+                label=name,
+                linestyle=line,
+                linewidth=1.2,
+            )
+        histogram.set(xlabel="Probability of being a complier", ylabel="Density")
+        histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        dots.plot(
+            table["compliers, before"],
+            table["covariate"],
+            "o",
+            color=style.GREY,
+            fillstyle="none",
+            label="before weighting",
+        )
+        dots.plot(table["compliers, after"], table["covariate"], "s", color=style.COLOURS[0], label="after")
+        dots.axvspan(-_IMBALANCE, _IMBALANCE, color="0.93", zorder=0)
+        dots.axvline(0, **style.TARGET)
+        dots.set(xlabel="Treated compliers less controls, in SDs", ylim=(len(table) - 0.5, -0.5))
+        dots.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return [
+        f"The covariates tell those who took the treatment from those who did not with an AUC of {diagnostics.auc(scores):.2f}; "
+        "0.5 is no better than chance. The better they do, the less either method leans on its assumption. The weighted "
+        f"controls count as {' and '.join(f'{n:.0f} for {name}' for name, n in effective.items())}.",
+        f"After weighting, the arms still differ by over {_IMBALANCE} SD in: {', '.join(left)}."
+        if len(left)
+        else f"After weighting, no covariate differs between the arms by over {_IMBALANCE} SD.",
+        *scores.notes(),
+        figure,
+        diagnostics.overlap(scores),
+        table,
+    ]
+
+
+def _without_exclusion(trial: Trial, level: float) -> list[Any]:
+    curves = {method: nace_curve(trial, method, level) for method in ("wald", "er_joint")[: 1 + (not trial.binary)]}
+    return _curves(curves, "Assumed effect of the offer on never-takers (NACE)")
+
+
+def _without_ignorability(trial: Trial, level: float) -> list[Any]:
+    curves = {"weighted means": deviation_curve(trial, "mean_difference", level)}
+    return _curves(curves, "Assumed gap under control: compliers less never-takers with the same covariates")
+
+
+def _curves(curves: dict[str, Curve], label: str) -> list[Any]:
+    parts: list[Any] = []
+    with style.look():
+        figure = style.new_figure(5.6, 3.0)
+        ax = figure.subplots()
+        for (name, curve), colour, line in zip(curves.items(), style.COLOURS, style.LINES, strict=False):
+            try:
+                tipping, assumed = curve.tipping_points(), curve.at(np.linspace(-1, 1, 41))
+                value, lower, upper = np.array([curve.limits(x) for x in assumed.tolist()]).T
+            except FitError as error:
+                parts.append(f"{name} gives no curve: {error}.")
+                continue
+            parts.append(f"{name}: {' '.join(curve.describe(tipping))}")
+            ax.fill_between(assumed, lower, upper, color=colour, alpha=0.18, linewidth=0)
+            ax.plot(assumed, value, color=colour, linestyle=line, label=name)
+            ax.plot(
+                marks := [x for x in tipping.values() if x is not None and abs(x) <= assumed[-1]],
+                [0] * len(marks),
+                "D",
+                color=colour,
+            )
+        ax.axhline(0, **style.TARGET)
+        ax.axvline(0, **style.TARGET)
+        ax.set(xlabel=label, ylabel="CACE")
+        figure.legend(loc="outside upper center", ncols=2)
+    return [
+        *parts,
+        figure,
+        "Bands are confidence intervals, and diamonds are tipping points. The axis spans one SD of the outcome each way.",
+    ]
+
+
+def _bounds(trial: Trial, level: float) -> list[Any]:
+    average, rows = joint_fit(trial, average_effect_bounds), []
+    for prefix, assumption in (("same_sign_", "of the same sign"), ("", "of either sign")):
+        ends = [
+            average[prefix + end].value if prefix + end in average else sign * np.inf
+            for end, sign in (("lower", -1), ("upper", 1))
+        ]
+        rows.append(("CACE", f"The NACE is no larger than the CACE, and {assumption}", *ends))
+    notes = ["Bounds say what the data allow under weaker assumptions. They ignore sampling error."]
+    if trial.binary:
+        try:
+            ends = [bound.value for bound in joint_fit(trial, balke_pearl).values()]
+            rows.append(("Effect on everyone", "The exclusion restriction (Balke-Pearl)", *ends))
+        except FitError as error:
+            notes.append(f"There are no Balke-Pearl bounds: {error}.")
+    return [*notes, pd.DataFrame(rows, columns=["bounds on", "assuming", "lower", "upper"])]

@@ -1,0 +1,118 @@
+"""Estimates from real data, laid out for reading, and the page that holds them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import FitError, InputError, Section
+from simstudy.report.digits import rounded
+from simstudy.report.layout import Table
+from simstudy.tables import cell_text
+
+COLUMNS = ["estimator", "estimand", "estimate", "se", "lower", "upper", "p_value"]
+_MOST_DRAWN = 2
+
+
+def fit_table(rows: pd.DataFrame, notes: Sequence[str]) -> Table:
+    """A row for each estimate. With several covariate sets, a row for each set, as in Stuart & Jo's Table 5."""
+    decimals = [_decimals(row.estimate, row.se) for row in rows.itertuples()]
+    texts = {name: [rounded(x, d) for x, d in zip(rows[name], decimals, strict=True)] for name in COLUMNS[2:6]}
+    swept = [name for name in rows if name not in COLUMNS]
+    if not swept:
+        p_values = ["" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]]
+        return Table(rows.assign(**texts, p_value=p_values), notes=list(notes))
+    shown = rows.assign(
+        text=[f"{value} ({se})" if se else value for value, se in zip(texts["estimate"], texts["se"], strict=True)]
+    )
+    columns = list(dict.fromkeys(zip(shown["estimator"], shown["estimand"], strict=True)))
+    lines = []
+    for values, group in shown.groupby(swept, sort=False):
+        found = dict(zip(zip(group["estimator"], group["estimand"], strict=True), group["text"], strict=True))
+        lines.append([*values, *(found.get(column, "") for column in columns)])
+    header = pd.MultiIndex.from_tuples([*(("", name) for name in swept), *columns])
+    return Table(pd.DataFrame(lines, columns=header), notes=["SEs are in brackets.", *notes])
+
+
+def render_fits(
+    title: str, rows: pd.DataFrame, notes: Sequence[str], sections: Sequence[Section], level: float, scope: str
+) -> str:
+    from simstudy.report.html import template
+
+    built: dict[str, list[Any]] = {"Estimates": []}
+    if len(rows.columns) > len(COLUMNS):
+        built["Estimates"].append(fit_table(rows, ()).cells)
+    flat = pd.concat([rows.drop(columns=COLUMNS), fit_table(rows[COLUMNS], ()).cells], axis="columns")
+    built["Estimates"] += [*filter(None, [_forest(rows, level)]), flat, *notes, *filter(None, [scope])]
+    for section in sections:
+        if section.adds or section.title not in built:
+            try:
+                parts = section.build()
+            except (FitError, InputError, np.linalg.LinAlgError) as error:  # a failed diagnostic must not cost the rest
+                parts = [f"Not available for this data: {error}."]
+            earlier = built.setdefault(section.title, [])
+            earlier += [
+                part
+                for part in parts
+                if not (isinstance(part, str) and any(part == x for x in earlier if isinstance(x, str)))
+            ]
+    return template("fit.html").render(
+        title=title, sections={name: list(map(_block, parts)) for name, parts in built.items()}
+    )
+
+
+def _block(part: Any) -> dict[str, Any]:
+    from simstudy.report.html import embedded
+
+    if isinstance(part, pd.DataFrame):
+        columns = [_column_text(column) for _, column in part.items()]
+        headings = [" ".join(filter(None, name)) if isinstance(name, tuple) else name for name in part.columns]
+        right = [all(text[:1] in "-<0123456789" or text == "inf" for text in column) for column in columns]
+        return {"kind": "table", "headings": headings, "rows": list(zip(*columns, strict=True)), "right": right}
+    return {"kind": "figure", **embedded(part)} if hasattr(part, "savefig") else {"kind": "text", "text": str(part)}
+
+
+def _column_text(column: pd.Series) -> list[str]:
+    if column.dtype.kind != "f":
+        return [cell_text(value) for value in column]
+    decimals = _decimals(float(column[np.isfinite(column)].abs().max()), math.nan) if np.isfinite(column).any() else 0
+    return [rounded(value, decimals) for value in column]
+
+
+def _decimals(value: float, se: float) -> int:
+    """Three, or as many as show two digits of the SE."""
+    size = se if 0 < se < math.inf else abs(value) if 0 < abs(value) < math.inf else 1.0
+    return max(3 if size < 100 else 1, 1 - math.floor(math.log10(size)))
+
+
+def _forest(rows: pd.DataFrame, level: float) -> Any:
+    """The estimands that several fits share, side by side."""
+    from simstudy import style
+
+    known = rows[rows["lower"].notna() & rows["upper"].notna()]
+    shared = [name for name, count in known["estimand"].value_counts(sort=False).items() if count > 1][:_MOST_DRAWN]
+    if not shared:
+        return None
+    labels = known.drop(columns=COLUMNS[1:]).astype(str).agg(": ".join, axis="columns").str.slice(0, 60)
+    groups = [known[known["estimand"] == name] for name in shared]
+    with style.look():
+        figure = style.new_figure(6.4, sum(0.55 + 0.22 * len(group) for group in groups))
+        axes = figure.subplots(len(groups), 1, squeeze=False, height_ratios=[len(group) + 0.5 for group in groups]).flat
+        for ax, group in zip(axes, groups, strict=True):
+            ends = group[["estimate", "lower", "upper"]].to_numpy()
+            low, high = ends[np.isfinite(ends)].min(initial=0), ends[np.isfinite(ends)].max(initial=0)
+            low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
+            for place, (value, lower, upper) in enumerate(ends.clip(low, high)):
+                for span in [(lower, upper)] if lower <= upper else [(low, upper), (lower, high)]:
+                    ax.plot(span, [place, place], color=style.COLOURS[0])
+                ax.plot(value, place, "o", color=style.COLOURS[0], markersize=5)
+            ax.axvline(0, **style.TARGET)
+            ax.set_yticks(range(len(group)), labels[group.index])
+            ax.set(
+                xlim=(low, high),
+                ylim=(len(group) - 0.4, -0.6),
+                xlabel=f"{group['estimand'].iloc[0]}, with {100 * level:g}% intervals",
+            )
+    return figure
