@@ -165,12 +165,11 @@ class _BlockOfOne(Mapping[Any, Any]):
 
 def _as_array(column: Any) -> Any:
     """A pandas category stays a category, as text, even if its levels are numbers."""
-    if (
-        getattr(getattr(column, "dtype", None), "name", "") == "category"
-        and column.dtype.categories.dtype.kind in "fiu"
-    ):
+    if type(values := getattr(column, "values", column)) is np.ndarray:
+        return values
+    if hasattr(values, "categories") and values.categories.dtype.kind in "fiu":
         column = column.map("level {}".format, na_action="ignore")
-    return np.asarray(getattr(column, "values", column) if hasattr(column, "index") else column)
+    return np.asarray(column)
 
 
 def one_data_set(block: Any, position: int) -> Any:
@@ -187,9 +186,9 @@ def _with_block(single: Any, block: Callable[..., Any], threads: bool) -> Any:
 
 def _only_estimate(block: Any) -> Estimate:
     block = block if isinstance(block, Estimate) else Estimate(block)
-    fields = (getattr(block, name) for name in ESTIMATE_FIELDS)
-    return Estimate(
-        *(None if values is None else float(np.ravel(values)[0]) for values in fields),
-        two_rays=bool(np.any(block.two_rays)),
-        failure=(block.failure or {}).get(0),
-    )
+    first = [
+        values if values is None else float(values.item(0) if type(values) is np.ndarray else np.ravel(values)[0])
+        for values in (block.value, block.se, block.df, block.lower, block.upper, block.p_value)
+    ]
+    two_rays = block.two_rays is not False and bool(np.any(block.two_rays))
+    return Estimate(*first, two_rays=two_rays, failure=(block.failure or {}).get(0))

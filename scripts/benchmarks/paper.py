@@ -31,11 +31,11 @@ def paper_large(peers: Path) -> None:
 
 
 def paper_elsewhere(peers: Path) -> None:
-    """Other sample sizes and more covariates, against the same methods in NumPy."""
+    """Other sample sizes and more covariates, against the same script widened."""
     run("replications=2")
     for n, covariates in ((100, 1), (5000, 1), (500, 5)):
         names = ",".join(["x", *(f"x{j}" for j in range(2, covariates + 1))])
         words = [f"estimators.{name}.covariates=[{names}]" for name in ("er_joint", "pi_weighting")]
         ours = partial(run, f"scenario.n={n}", f"scenario.n_covariates={covariates}", *words)
-        timings = around(ours, partial(python, "-m", "benchmarks.numpy_em", n, covariates, 1000))
-        ratio(f"n = {n:,}, {covariates} covariate(s)", timings[0], "NumPy EM", timings[1], 30)
+        timings = around(ours, partial(python, "-m", "benchmarks.widened", peers, n, covariates, 1000))
+        ratio(f"n = {n:,}, {covariates} covariate(s)", timings[0], "joblib script", timings[1], 30)

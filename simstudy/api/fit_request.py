@@ -84,7 +84,7 @@ def prepare_table(
 ) -> tuple[pd.DataFrame, list[str]]:
     """One row a person, with no missing value in a column that any fit uses, and what was done to get that."""
     required = [own.get("weights"), own.get("cluster"), *own.get("categorical", ())]
-    mentioned = []
+    mentioned: list[str] = []
     for options in option_sets:
         for method in methods:
             for key, value in (method.signature.defaults | options_for(method, options)).items():

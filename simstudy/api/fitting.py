@@ -71,8 +71,8 @@ class Fitted:
 def fit(data: Any, estimators: Any, **options: Any) -> Fitted:
     """Fit estimators to a data frame or a file. Each takes the options that it knows.
 
-    ``weights``, ``cluster``, ``treated``, ``categorical``, ``bootstrap``, ``level``, ``seed``, ``workers`` and ``sheet``
-    serve any estimator. ``covariates`` may be a list of lists, for several sets.
+    ``weights``, ``cluster``, ``treated``, ``categorical``, ``bootstrap``, ``level``, ``seed``, ``workers`` and
+    ``sheet`` serve any estimator. ``covariates`` may be a list of lists, for several sets.
     """
     return _fit(data, read_methods(estimators), options)
 
@@ -143,7 +143,7 @@ def _fit_one(
     supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own.get("seed", 1))}
     keywords = options | {name: supplies[name] for name in method.signature.supplied}
     clusters_itself = bool(cluster) and "cluster" in method.signature.defaults
-    result = method.function(table.copy(), **keywords | ({"cluster": cluster} if clusters_itself else {}))
+    result = method.function(table.copy(deep=False), **keywords | ({"cluster": cluster} if clusters_itself else {}))
     record = Fits(0, 1)
     returns.record_fits(record, [returns.read_fit(result, ["estimate"])])
     notes, rows = list(getattr(result, "notes", ())), []
@@ -198,7 +198,8 @@ def _bootstrap(
     lower, upper = values.quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
     below, above = (((side.sum() + 1) / (values.count() + 1)).to_numpy() for side in (values <= 0, values >= 0))
     spread = {"se": se, "lower": lower, "upper": upper, "p_value": np.minimum(2 * np.minimum(below, above), 1)}
-    remark = f"SEs, percentile limits and p-values are from {resamples:,} resamples of {'clusters' if cluster else 'people'}."
+    units = "clusters" if cluster else "people"
+    remark = f"SEs, percentile limits and p-values are from {resamples:,} resamples of {units}."
     if failed := int(values.isna().any(axis="columns").sum()):
         remark += (
             f" {failed:,} lacked an estimate and are left out"

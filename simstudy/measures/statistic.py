@@ -99,7 +99,7 @@ class Deviations:
     def matrix(self) -> Matrix:
         centred: Matrix = self.values - self.centre[:, None]
         if not self.whole:
-            centred *= self.known  # type: ignore[arg-type]
+            centred *= self.known
         return centred
 
     def products(self, other: Deviations) -> Column:

@@ -18,7 +18,8 @@ def lowest_coverage(level: float) -> float:
 
 def rule(level: float) -> str:
     return (
-        f"The lowest RMSE among the estimators whose coverage is not below {lowest_coverage(level):.3g} by more than its "
+        f"The lowest RMSE among the estimators whose coverage is not below {lowest_coverage(level):.3g} by more "
+        "than its "
         f"Monte Carlo SE, and that fail in at most {_FAILURES_ALLOWED:.0%} of replications."
     )
 

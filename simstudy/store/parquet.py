@@ -97,7 +97,9 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
                     values = part[name].to_numpy()
                     columns[name] = _extend(columns.get(name), values, filled, size)
                 filled += len(part)
-            yield {name: column for name, column in columns.items() if not (is_repeated(column) and np.isnan(column[0]))}
+            yield {
+                name: column for name, column in columns.items() if not (is_repeated(column) and np.isnan(column[0]))
+            }
 
 
 def _extend(column: Any, values: Any, filled: int, size: int) -> Any:

@@ -42,13 +42,14 @@ def as_numbers(values: Any, name: str, treated: Any = ()) -> Any:
     levels = sorted(set(map(str, column.dropna())))
     if len(levels) <= 4:
         raise InputError(
-            f"Column '{name}' holds {', '.join(map(repr, levels))}. For two labels, name the one that means 1 with treated=."
+            f"Column '{name}' holds {', '.join(map(repr, levels))}. For two labels, name the one that means 1 "
+            "with treated=."
         )
     raise InputError(f"Column '{name}' is not numeric:{fault.partition(':')[2]}")
 
 
 def as_categories(values: Any, name: str) -> tuple[Any, list[str]]:
-    """Each value's place among the sorted levels, and those. If the values are numbers after all: they, and no levels."""
+    """Each value's place among the sorted levels, and those. Numbers come back as they are, with no levels."""
     column = pd.Series(values).infer_objects()
     if column.hasnans:
         raise FitError(f"column '{name}' has missing values")

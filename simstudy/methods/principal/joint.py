@@ -122,7 +122,7 @@ def _fit(
         )
         if count == 1 and tally.faults[0, 0] == OK:
             tally.notes = _notes(strata, normal, shared and places.shape[2] > 2, found[0], tally.values[0, 1, COMPLIER])
-        for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))):
+        for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))) if tally.faults.any() else ():
             if len(others := rows[tally.faults[rows, 0] == cause]):
                 attempt(others, *model)
 

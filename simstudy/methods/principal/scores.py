@@ -60,7 +60,8 @@ class Scores:
         influence = weighted - value * weight
         for k, model in enumerate(self.models):
             if model:  # a complex step gives each row's exact derivative
-                moved = terms(*chances[:k], expit(model.log_odds + _COMPLEX_STEP * 1j), *chances[k + 1 :])
+                stepped = expit(model.log_odds + _COMPLEX_STEP * 1j)
+                moved = terms(*(stepped if j == k else chance for j, chance in enumerate(chances)))
                 influence = influence + model.influence(np.imag(moved[1] - value * moved[0]) / _COMPLEX_STEP)
         return float(value), influence / weight.sum()
 

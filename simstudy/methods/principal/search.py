@@ -29,7 +29,7 @@ from simstudy.methods.principal.mixture import LOG_ODDS, NOBODY, POSTERIOR, RESI
 # the two, where the likelihood is then flat. With few rows, rivals also arise by chance.
 # docs/principal.md has the measured hit rates.
 _FLAT = 4.5
-_ROWS_FOR_ONE_START = 20  # for each outcome parameter, in the smaller cell of the treated arm
+_ROWS_FOR_ONE_START = 12  # for each outcome parameter, in the smaller cell of the treated arm
 _ROWS_FOR_THREE_STARTS = 6
 _SPLIT = 2.5  # the log odds that one SD of residual adds in a further start
 _COLLAPSED = math.log(0.05)  # compliers who are never seen alone may not have a smaller share of the others' SD

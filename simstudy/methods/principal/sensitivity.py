@@ -1,6 +1,7 @@
 """The CACE when the exclusion restriction, or principal ignorability, fails by a stated amount."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Curve:
                 return math.nan, math.nan, math.nan
 
         def nearest_root(parts: tuple[int, ...]) -> float | None:
-            for near, far in zip(steps[:-1], steps[1:], strict=True):
+            for near, far in itertools.pairwise(steps):
                 brackets = [
                     (k, s * near, s * far)
                     for k in parts

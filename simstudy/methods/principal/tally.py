@@ -1,6 +1,5 @@
 """The estimates of a block of trials, as a kernel fills them in and as the contract wants them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,26 +10,24 @@ from simstudy.methods.principal.cells import ESTIMANDS, NO_NEVER_TAKERS, OK, fai
 from simstudy.methods.principal.instrument import full_compliance
 from simstudy.methods.principal.trial import Trials
 
-_SHOWN = ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")
+_SHOWN = {
+    name: ESTIMANDS.index(name) for name in ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")
+}
 
 
 class Tally:
     def __init__(self, trials: Trials, estimands: Sequence[str] | None) -> None:
         self.trials, count = trials, len(trials.outcome)
-        self.wanted = np.array([name in (estimands or ()) for name in ESTIMANDS])
-        if not self.wanted.any():
-            self.wanted[:] = [name != "pi_deviation" for name in ESTIMANDS]
+        asked = [name in (estimands or ()) for name in ESTIMANDS]
+        self.wanted = np.array(asked if any(asked) else [name != "pi_deviation" for name in ESTIMANDS])
         self.values = np.full((count, 2, len(ESTIMANDS)), np.nan)  # estimates and SEs
         self.faults = np.zeros((count, 2), np.int64)  # a cause and a column
         self.failures: dict[int, FitError] = {}
         self.notes: list[str] = []
 
-    def having(self, cause: int) -> Any:
-        return np.flatnonzero(self.faults[:, 0] == cause)
-
     def refit(self, cause: int, estimator: Any) -> None:
         """Give the trials with this fault to an estimator for one trial."""
-        for position in self.having(cause).tolist():
+        for position in np.flatnonzero(self.faults[:, 0] == cause).tolist():
             try:
                 fit = estimator(self.trials.trial(position))
             except FitError as error:
@@ -41,26 +38,20 @@ class Tally:
             self.faults[position, 0], self.notes = OK, fit.notes
 
     def fit(self) -> Fit:
-        self.refit(NO_NEVER_TAKERS, full_compliance)
-        for position in np.flatnonzero(self.faults[:, 0]).tolist():
-            if position not in self.failures:
+        if self.faults.any():
+            self.refit(NO_NEVER_TAKERS, full_compliance)
+            for position in set(np.flatnonzero(self.faults[:, 0]).tolist()) - self.failures.keys():
                 self.failures[position] = failure(self.trials, position, *self.faults[position])
-        df = self.trials.cluster.max(axis=1) if self.trials.cluster.size else math.nan
-        estimates = {}
-        for name in _SHOWN:
-            value, se = self.values[:, :, ESTIMANDS.index(name)].T
-            given = ~np.isnan(value)
-            if not self.wanted[ESTIMANDS.index(name)] or not (given.any() or (name == "cace" and self.failures)):
+        cluster, estimates = self.trials.cluster, {}
+        df = cluster.max(axis=1) if cluster.size else None
+        values, ses = (self.values == self.values).sum(axis=0).tolist()  # how many of each are not NaN
+        for name, k in _SHOWN.items():
+            if not self.wanted[k] or not (values[k] or (name == "cace" and self.failures)):
                 continue
-            if given.sum() + len(self.failures) < len(given):
+            if values[k] + len(self.failures) < len(self.values):
                 raise FitError("the trials of this block have different estimands, so each is fitted alone")
-            has_se = not np.isnan(se).all()
-            estimates[name] = Estimate(
-                value,
-                se if has_se else None,
-                df if has_se and self.trials.cluster.size else None,
-                failure=self.failures,
-            )
+            spread = (self.values[:, 1, k], df) if ses[k] else ()
+            estimates[name] = Estimate(self.values[:, 0, k], *spread, failure=self.failures)
         if not estimates and self.failures:
             raise next(iter(self.failures.values()))
         return Fit(estimates, self.notes)

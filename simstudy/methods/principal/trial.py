@@ -161,7 +161,7 @@ class Trial:
     def _indicator(self, column: Floats, role: str) -> Any:
         if not ((column == 0) | (column == 1)).all():
             raise FitError(
-                f"column '{self.roles[role]}' must hold only 0 and 1; for other codes, name the treated one with treated="
+                f"column '{self.roles[role]}' must hold only 0 and 1, or name its treated code with treated="
             )
         return column == 1
 
@@ -190,9 +190,10 @@ def _with_roles(function: Callable[..., Fit], single: bool) -> Any:
         **options: Any,
     ) -> Fit:
         roles = outcome, assigned, received, covariates, treated, weights, cluster
-        trials = Trials(block_of_one(data) if single else data, *roles)
+        read = functools.partial(Trials, block_of_one(data) if single else data, *roles)
+        trials = read()
         fit = function(trials.trial() if single else trials, **options)
-        fit.sections = functools.partial(_sections, trials, function.__name__)
+        fit.sections = functools.partial(_sections, read, function.__name__)
         return fit
 
     *roles, _ = inspect.signature(estimator).parameters.values()
@@ -202,8 +203,8 @@ def _with_roles(function: Callable[..., Fit], single: bool) -> Any:
     return wrapper
 
 
-def _sections(trials: Trials, estimator: str, level: float) -> list[Section]:
+def _sections(read: Callable[[], Trials], estimator: str, level: float) -> list[Section]:
     # By name, so that the report's code is no part of an estimator's fingerprint.
     report = importlib.import_module("simstudy.methods.principal.trial_report")
-    sections: list[Section] = report.sections(trials.trial(), estimator, level)
+    sections: list[Section] = report.sections(read().trial(), estimator, level)
     return sections

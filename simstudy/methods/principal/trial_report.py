@@ -17,7 +17,7 @@ from simstudy.methods.principal.sensitivity import Curve, deviation_curve, joint
 from simstudy.methods.principal.trial import Trial
 from simstudy.methods.principal.weighting import pi_weighting
 
-_ER = "Being offered the treatment changes nothing for people whose uptake it does not change (the exclusion restriction)."
+_ER = "Being offered the treatment changes nothing unless it changes whether one takes it (the exclusion restriction)."
 _PI = (
     "Among people with the same covariates, those who would take the treatment and those who would not have the same "
     "average outcome without it (principal ignorability). Being offered it may affect everyone."
@@ -46,8 +46,10 @@ def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
         "Bounds": _bounds,
     }
     assumed = [
-        "All of these assume randomisation, that one person's assignment does not affect another, and that nobody takes "
-        "the treatment only when not offered it. The CACE is the average effect among compliers, who take the treatment "
+        "All of these assume randomisation, that one person's assignment does not affect another, and that "
+        "nobody takes "
+        "the treatment only when not offered it. The CACE is the average effect among compliers, who take the "
+        "treatment "
         "if and only if it is offered. The NACE and AACE are the effects of the offer among never-takers and "
         "always-takers. alpha_c and alpha_n are the compliers' and never-takers' mean outcomes under control.",
         *([f"{estimator}: {_ASSUMPTIONS[estimator]}"] if estimator in _ASSUMPTIONS else []),
@@ -72,7 +74,8 @@ def _uptake(trial: Trial, level: float) -> list[Any]:
     return [
         diagnostics.counts(trial),
         diagnostics.shares(trial),
-        f"First-stage strength: the F statistic for assignment is {text}. Below about {WEAK_F:g} is weak by convention. {verdict}",
+        f"First-stage strength: the F statistic for assignment is {text}. Below about {WEAK_F:g} is weak by "
+        f"convention. {verdict}",
     ]
 
 
@@ -154,8 +157,10 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
         dots.set(xlabel="Treated compliers less controls, in SDs", ylim=(len(table) - 0.5, -0.5))
         dots.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return [
-        f"The covariates tell those who took the treatment from those who did not with an AUC of {diagnostics.auc(scores):.2f}; "
-        "0.5 is no better than chance. The better they do, the less either method leans on its assumption. The weighted "
+        "The covariates tell those who took the treatment from those who did not with an AUC of "
+        f"{diagnostics.auc(scores):.2f}; "
+        "0.5 is no better than chance. The better they do, the less either method leans on its assumption. The "
+        "weighted "
         f"controls count as {' and '.join(f'{n:.0f} for {name}' for name, n in effective.items())}.",
         f"After weighting, the arms still differ by over {_IMBALANCE} SD in: {', '.join(left)}."
         if len(left)
@@ -205,7 +210,8 @@ def _curves(curves: dict[str, Curve], label: str) -> list[Any]:
     return [
         *parts,
         figure,
-        "Bands are confidence intervals, and diamonds are tipping points. The axis spans one SD of the outcome each way.",
+        "Bands are confidence intervals, and diamonds are tipping points. The axis spans one SD of the outcome "
+        "each way.",
     ]
 
 
