@@ -65,6 +65,7 @@ class Fit(dict[str, Any]):
         """``sections`` takes the confidence level."""
         super().__init__(estimates)
         self.notes, self.sections = list(notes), sections
+        self.settled: dict[str, Any] = {}  # options chosen from the data, which a bootstrap should hold fixed
 
 
 class InputError(ValueError):
@@ -167,8 +168,8 @@ def _as_array(column: Any) -> Any:
     """A pandas category stays a category, as text, even if its levels are numbers."""
     if type(values := getattr(column, "values", column)) is np.ndarray:
         return values
-    if hasattr(values, "categories") and values.categories.dtype.kind in "fiu":
-        column = column.map("level {}".format, na_action="ignore")
+    if hasattr(values, "categories"):
+        column = column.astype(object).map("level {}".format, na_action="ignore")
     return np.asarray(column)
 
 

@@ -60,6 +60,7 @@ class Analysis:
     ) -> Tables:
         """Measures pivoted for a paper. ``rows`` and ``columns`` list factors and "measure"."""
         summary, names = self._measured(measures, where, options)
+        names += [f"{name}_difference" for name in names if f"{name}_difference" in set(summary) - set(names)]
         return pivot(summary, names or usual_measures(summary), rows, columns, digits)
 
     def plot(self, kind: str, measures: Any = None, where: Mapping[str, Any] | None = None, **options: Any) -> "Figure":

@@ -13,12 +13,13 @@ from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import REQUIRED, Signature, read_signature
 from simstudy.study.targets import Importer
-from simstudy.tables import complete_rows, find_column, repeats, two_valued
+from simstudy.tables import complete_rows, find_column, numbers, repeats, spelling, two_valued
 
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
 # The roles of design.md: an option with one of these names must name columns.
 _ROLES = ("outcome", "assigned", "received", "covariates")
+_DEFAULT_ROLES = {"outcome": "y", "assigned": "z", "received": "s"}
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,13 @@ def read_methods(estimators: Any) -> list[Method]:
 def options_for(method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
     own = {key: value for key, value in options.items() if method.takes(key)}
     own = {key: [value] if isinstance(value, str) and method.wants_list(key) else value for key, value in own.items()}
-    checked = {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
-    method.signature.require(checked, "")
+    for key in own.keys() & method.options.keys():
+        raise InputError(f"{method.name} fixes {key} itself.")
+    try:
+        checked = {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
+        method.signature.require(checked, "")
+    except InputError as error:
+        raise InputError(f"For {method.name}, {error}") from None
     return checked
 
 
@@ -83,7 +89,7 @@ def prepare_table(
     table: pd.DataFrame, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, list[str]]:
     """One row a person, with no missing value in a column that any fit uses, and what was done to get that."""
-    required = [own.get("weights"), own.get("cluster"), *own.get("categorical", ())]
+    required = [own.get("weights"), own.get("cluster")]
     mentioned: list[str] = []
     for options in option_sets:
         for method in methods:
@@ -101,25 +107,61 @@ def prepare_table(
                         f"Say which column is {key}=. The columns are: {', '.join(map(str, table.columns[:30]))}."
                     )
                 (required if key in _ROLES else mentioned).extend(texts)
+    labels = dict(table.attrs.get("labels", {}))
     for name in filter(None, required):
         column = find_column(table.columns, name)
         table = table if column == name else table.assign(**{name: table[column]})
+        labels[name] = labels.get(column, {})
     # A formula names its columns too.
     words = {word for text in mentioned for word in (re.findall(r"[^\W\d][\w.]*", text) if "~" in text else [text])}
     used = list(dict.fromkeys([*filter(None, required), *(name for name in table.columns if name in words)]))
     if not set(used) - {own.get("weights"), own.get("cluster")}:  # the estimators read what they like
         used = list(table.columns)
     table, dropped = complete_rows(table, used)
-    notes, treated = [dropped] if dropped else [], own.get("treated", [])
-    roles = {options.get(key) for options in option_sets for key in _ROLES[:3]}
-    for name in (name for name in used if name not in (own.get("weights"), own.get("cluster"))):
-        labelled = table[name].dtype.kind not in "fiu"
-        if (labelled or (treated and name in roles)) and (coded := two_valued(table[name], treated)) is not None:
-            ones = table[name][coded == 1]
-            notes += [f"In {name}, {ones.iloc[0]} is 1."] if len(ones) and str(ones.iloc[0]) not in ("1", "1.0") else []
-            table = table.assign(**{name: coded})
-    table = table.astype(dict.fromkeys(own.get("categorical", ()), "category"))
+    roles = {options.get(key, default): key for options in option_sets for key, default in _DEFAULT_ROLES.items()}
+    measured = [name for name in used if name not in (own.get("weights"), own.get("cluster"))]
+    table, coded = _code_arms(table, measured, roles, own.get("treated", []), labels)
+    notes = [*filter(None, [dropped]), *coded]
+    for name in own.get("categorical", ()):
+        if not (same := [column for column in measured if spelling(column) == spelling(name)]):
+            raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, measured)}")
+        table = table.astype(dict.fromkeys(same, "category"))
     if weights := own.get("weights"):
         table = table.iloc[repeats(table[weights], weights)]
     clusters = f" in {table[own['cluster']].nunique():,} clusters" if own.get("cluster") else ""
     return table, [f"{len(table):,} {'people' if weights else 'rows'}{clusters}.", *notes]
+
+
+def _code_arms(
+    table: pd.DataFrame, names: list[str], roles: Mapping[Any, str], treated: list[str], labels: Mapping[str, Any]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Two-valued labels as 0 and 1, and a note for each. ``labels`` are a Stata or SPSS file's value labels."""
+    notes, unused = [], {spelling(label): label for label in treated}
+    for name in names:
+        column, is_arm = table[name], roles.get(name) in ("assigned", "received")
+        if set(map(spelling, labels.get(name, {}).values())) & set(map(spelling, treated)):
+            column = column.replace(labels[name])
+        is_text = column.dtype.kind not in "fiu"
+        # Among numbers, treated= speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
+        coded = two_valued(column, treated, roles.get(name) == "received") if is_text or (is_arm and treated) else None
+        if coded is None:
+            if is_text and roles.get(name) == "outcome" and column.nunique() > 4:
+                numbers(table, name)  # names the row at fault
+            continue
+        for label in column[coded == 1].head(1):
+            unused.pop(spelling(label), None)
+            notes += [] if column.dtype.kind in "fiub" and (column == coded).all() else [f"In {name}, {label} is 1."]
+        table = table.assign(**{name: coded})
+    for label in unused.values():
+        held = sorted(
+            {
+                str(value)
+                for name in names
+                if roles.get(name) in ("assigned", "received")
+                for value in table[name].unique()[:4]
+            }
+        )
+        raise InputError(
+            f"treated={label} is not one of the two values of any column. The arms hold: {', '.join(held)}."
+        )
+    return table, notes

@@ -18,11 +18,12 @@ from simstudy.engine import returns
 from simstudy.engine.fits import FIELDS, Fits
 from simstudy.measures.intervals import critical_values, two_sided_p_values
 from simstudy.report.fits import COLUMNS, fit_table, render_fits
-from simstudy.study.grammar import parse_value, split_commas, split_list, split_words
+from simstudy.study.grammar import Sweep, parse_value, split_commas, split_list, split_words
 from simstudy.study.signature import conform
 from simstudy.tables import read_table, write_table
 
 _CLUSTER_RESAMPLES = 1000
+_MOST_LACKING = 0.2  # of the resamples; those that are left would be a selected few
 _OWN_TYPES: dict[str, Any] = {
     "level": Annotated[float, Gt(0), Lt(1)],
     "bootstrap": Annotated[int, Ge(20), Le(1_000_000)],
@@ -94,12 +95,13 @@ def _read_word(key: str, text: str, methods: list[Method]) -> Any:
         if len(pieces) > 1 and all(piece.startswith("[") and piece.endswith("]") for piece in pieces):
             return [split_list(piece) for piece in pieces]
         numeric = any("float" in str(method.signature.annotations.get(key)) for method in takers)
-        return [parse_value(piece) if numeric else piece for piece in split_list(text)]
+        values = [parse_value(piece) if numeric else piece for piece in split_list(text)]
+        return [item for value in values for item in (value.values if isinstance(value, Sweep) else [value])]
     textual = any(str in (m.signature.annotations.get(key), type(m.signature.defaults.get(key))) for m in takers)
     if textual or key in ("weights", "cluster", "sheet") or "~" in text:
         return text
     value = parse_value(text)
-    return getattr(value, "values", value) if not isinstance(value, dict) else value
+    return value.values if isinstance(value, Sweep) else value
 
 
 def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
@@ -125,7 +127,7 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
         parts.append(rows.assign(estimator=method.name, **({"covariates": covariates} if swept else {})))
         notes += [f"{who}: {remark}" for remark in remarks]
     if not parts:
-        raise InputError(" ".join(failures))
+        raise InputError(" ".join([*failures, *(note for note in notes if note.startswith("Dropped"))]))
     estimates = pd.concat(parts, ignore_index=True)[[*COLUMNS, *["covariates"] * swept]]
     if (estimates["lower"] > estimates["upper"]).any():
         notes.append(
@@ -156,7 +158,9 @@ def _fit_one(
         raise FitError(" ".join(notes).removesuffix(".") or "it returned no estimate")
     found = pd.DataFrame(rows)
     if resamples := own.get("bootstrap") or (_CLUSTER_RESAMPLES if cluster and not clusters_itself else 0):
-        found, remark = _bootstrap(found, table, method, options, own, level, resamples)
+        found, remark = _bootstrap(
+            found, table, method, options | getattr(result, "settled", {}), own, level, resamples
+        )
         return found, result, [*notes, remark]
     reach = critical_values(found["df"].to_numpy()[None], level)[0] * found["se"]
     has_limits = found["lower"].notna() | found["upper"].notna()
@@ -181,6 +185,8 @@ def _bootstrap(
     """A study whose scenario resamples the people, or the clusters. So every step is refitted, on all cores."""
     from simstudy.api.running import run
 
+    if resamples * (1 - level) < 2 - 1e-9:
+        raise InputError(f"Limits at level {level:g} need at least {round(2 / (1 - level))} resamples.")
     cluster = own.get("cluster")
     settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}
     draws = run(
@@ -194,19 +200,25 @@ def _bootstrap(
         columns=found["estimand"]
     )
     se = values.std().to_numpy()
-    varies = se > 1e-12 * found["estimate"].abs()  # an assumed value has no SE
+    # An assumed value has no SE, nor does a statistic to which the estimator gave none beside others.
+    varies = (se > 1e-12 * found["estimate"].abs()) & (found["se"].notna() | found["se"].isna().all())
+    lacking = values.isna().mean().to_numpy() > _MOST_LACKING
     lower, upper = values.quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
     below, above = (((side.sum() + 1) / (values.count() + 1)).to_numpy() for side in (values <= 0, values >= 0))
     spread = {"se": se, "lower": lower, "upper": upper, "p_value": np.minimum(2 * np.minimum(below, above), 1)}
     units = "clusters" if cluster else "people"
-    remark = f"SEs, percentile limits and p-values are from {resamples:,} resamples of {units}."
-    if failed := int(values.isna().any(axis="columns").sum()):
+    remark = f"SEs, percentile limits and p-values are from {resamples:,} resamples of {units}, not its own."
+    if failed := int(values.loc[:, varies.to_numpy()].isna().any(axis="columns").sum()):
         remark += (
             f" {failed:,} lacked an estimate and are left out"
             + "".join(f"; most often, {text}" for text in draws.failures["message"][:1])
             + "."
         )
-    return found.assign(**{name: np.where(varies, column, np.nan) for name, column in spread.items()}), remark
+    if (varies & lacking).any():
+        remark += f" Too many did for {', '.join(found['estimand'][varies & lacking])} to have any."
+    return found.assign(
+        **{name: np.where(varies & ~lacking, column, np.nan) for name, column in spread.items()}
+    ), remark
 
 
 def _resampler(table: pd.DataFrame, cluster: str | None) -> Callable[[np.random.Generator], Sample]:

@@ -105,12 +105,13 @@ class Results(Analysis):
         )
 
     def _unchanged(self) -> Folder:
-        """The folder, unless another run has written to it since these results were opened."""
+        """The folder that still holds these results, since a later run moves them to previous/."""
         assert self._folder
-        now = self._folder.read_manifest()
-        if not (now.complete and now.design.gives_same_rows(self.manifest.design)):
-            raise InputError(f"Another run has since written to {self._folder.shown}. Run this study again.")
-        return self._folder
+        for folder in (self._folder, Folder(self._folder.path / "previous")):
+            now = folder.read_manifest() if folder.manifest.exists() else None
+            if now and now.complete and now.design.gives_same_rows(self.manifest.design):
+                return folder
+        raise InputError(f"Other runs have since written to {self._folder.shown}. Run this study again.")
 
 
 def load(path: str | os.PathLike[str]) -> Results:

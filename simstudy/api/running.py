@@ -1,6 +1,7 @@
 """Running a study."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,7 @@ from simstudy.store.parquet import column_names
 from simstudy.study.config import dump_study
 from simstudy.study.design import Design
 from simstudy.study.model import Study
+from simstudy.study.recipes import file_digest
 
 
 def run(
@@ -103,6 +105,7 @@ def _run_whole(study: Study, folder: Folder, manifest: Manifest, progress: Progr
             journal.delete([s for s in _unproven(journal, study.design) if s.timed_out == "[]"])
             if _take_over(study, folder, journal, manifest, progress):
                 return True
+        stack.callback(_forget_if_files_changed, study.design, journal)
         publish(folder, journal, manifest, _compute(study, journal, progress))
     return True
 
@@ -210,6 +213,15 @@ def _compute(study: Study, journal: Journal, progress: Progress) -> dict[int, in
             f"asked for, among them {design.describe_cell(schedule.imprecise[0])}."
         )
     return schedule.replications
+
+
+def _forget_if_files_changed(design: Design, journal: Journal) -> None:
+    """Rows made while a file was edited may rest on either version, so they must not be reused."""
+    files = {path: digest for recipe in design.recipes.values() for path, digest in recipe.files.items()}
+    for path in (path for path, digest in files.items() if file_digest(path) != digest):
+        warnings.warn(f"{path} changed during the run, so these results may mix its versions.", stacklevel=2)
+        keys = {key for key, recipe in design.recipes.items() if path in recipe.files}
+        journal.delete([segment for segment in journal.segments() if keys & {segment.cell, segment.estimator}])
 
 
 def _unproven(journal: Journal, design: Design) -> list[Segment]:

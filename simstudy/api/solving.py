@@ -67,6 +67,8 @@ def solve(
     the parameter takes whole numbers only. The other arguments are those of :func:`simstudy.run`.
     """
     parameter, target = parameter.removeprefix("scenario."), conform(target, float, "target")
+    if parameter.startswith("estimators."):
+        raise InputError("solve varies a scenario parameter. An estimator can read one through its cell argument.")
     if len(between) != 2 or not conform(between[0], float, "between") < conform(between[1], float, "between"):
         raise InputError("between must be two numbers, the lower first.")
     if find_measure(measure).is_share and not 0 < target < 1:

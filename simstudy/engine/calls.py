@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import one_data_set, stack_data_sets
+from simstudy.contract import InputError, one_data_set, stack_data_sets
 from simstudy.engine import returns
 from simstudy.engine.ambient import Ambient
 from simstudy.engine.copies import IMMUTABLE, private_copy
@@ -108,7 +108,7 @@ class CellCalls:
         for position, error in draws.failures.items():
             outcome = Outcome(SCENARIO_ERROR, returns.describe(error).message)
             returns.record_failure(fits, position, outcome)
-            fits.breach |= isinstance(error, returns.Breach)
+            fits.breach |= isinstance(error, InputError)
             if isinstance(error, BaseException) and outcome.cause not in fits.tracebacks:
                 fits.tracebacks[outcome.cause] = returns.users_traceback(error)
         return fits

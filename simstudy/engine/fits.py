@@ -51,7 +51,7 @@ class Fits:
     outcomes: list[Outcome] = field(default_factory=lambda: [SUCCESS])
     tracebacks: dict[str, str] = field(default_factory=dict)  # the first of each cause
     seconds: float = 0.0
-    breach: bool = False  # the code broke the contract, as against failing on its data
+    breach: bool = False  # a mistake in the study or its code, as against failing on its data
 
     def __len__(self) -> int:
         return self.stop - self.start

@@ -114,7 +114,7 @@ def per_replication(value: Any, count: int) -> Column:
 def record_failure(fits: Fits, position: int, error: Any, key: tuple[str, str] = WHOLE_FIT) -> None:
     outcome = error if isinstance(error, Outcome) else describe(error)
     fits.column(key)[position] = fits.code(outcome)
-    fits.breach |= isinstance(error, Breach)
+    fits.breach |= isinstance(error, InputError)
     if getattr(error, "__traceback__", None) and outcome.cause not in fits.tracebacks:
         fits.tracebacks[outcome.cause] = users_traceback(error)
 

@@ -4,6 +4,7 @@ The user's own modules go by value, so a worker runs exactly the code that was f
 if the files are edited during the run.
 """
 
+import importlib
 import io
 import linecache
 import marshal
@@ -13,7 +14,7 @@ import sys
 import types
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
@@ -39,6 +40,7 @@ class Contents:
     program: Program
     warning_filters: list[Any]
     numpy_errors: Any
+    implicit: list[tuple[Any, dict[str, Any]]]
     generators: list[Any] = field(default_factory=list)  # that the user's code holds
 
 
@@ -64,13 +66,13 @@ class _Pickler(cloudpickle.Pickler):
 
 def pack(study: Study) -> Shipment:
     filters = [entry for entry in warnings.filters if entry[0] in ("error", "ignore")]
-    contents = Contents(study.program, filters, np.geterr())
+    contents = Contents(study.program, filters, np.geterr(), study.implicit)
     try:
         pickled = _pickle(contents, study.modules)
     except _UNPICKLABLE:
         # A module holds something like a lock or a connection, so each worker imports its own.
         try:
-            pickled = _pickle(contents, [])
+            pickled = _pickle(replace(contents, implicit=[]), [])
         except _UNPICKLABLE as error:
             raise InputError(f"The study cannot be sent to a worker: {error}.") from None
     return Shipment(pickled, study.settings.blas_threads, study.settings.timeout)
@@ -80,6 +82,10 @@ def unpack(shipment: Shipment) -> Contents:
     reader = pickle.Unpickler(io.BytesIO(shipment.pickled))
     contents: Contents = reader.load()
     contents.generators, sources = reader.load()
+    for function, names in contents.implicit:
+        function.__globals__.update(names)
+        if names.get("__spec__"):
+            importlib.import_module(names["__spec__"].name)
     for name, lines in sources.items():  # a notebook's cells, and files on another machine, are on no disk here
         if lines and not linecache.getlines(name):
             linecache.cache[name] = (len(lines), None, lines, name)

@@ -12,7 +12,7 @@ import pandas as pd
 from simstudy.contract import InputError, nearest
 from simstudy.measures.groups import Grouped
 from simstudy.measures.summary import SUMMARY_COLUMNS
-from simstudy.tables import find_column, match_columns, numbers
+from simstudy.tables import find_column, match_columns, numbers, spelling
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
 _LABELS = ("estimator", "estimand", "replication")
@@ -250,7 +250,7 @@ def _warn_of_near_twins(labels: pd.DataFrame) -> None:
             continue
         seen: dict[str, str] = {}
         for value in column.dropna().unique():
-            twin = seen.setdefault(" ".join(value.casefold().split()), value)
+            twin = seen.setdefault(spelling(value).rstrip("."), value)
             if twin != value and len(value.strip()) > 1:
                 warnings.warn(f"{name} has both '{twin}' and '{value}'. They are kept apart.", stacklevel=2)
 

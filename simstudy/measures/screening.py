@@ -55,8 +55,7 @@ def notes(screened: Screened, r: Replications, options: Options, pairs: Any) -> 
         "no truth, so it is only described": some & ~r.has("truth"),
         "no SE or limits, so no coverage or width": some & ~has_interval,
         "no SE, so no model SE": has_limits & ~r.has("se"),
-        f"its limits hold at level {options.study_level:g} only, so no coverage or width": has_limits
-        & (not r.limits_hold),
+        f"its limits hold at level {options.study_level:g} only, and are not used": has_limits & (not r.limits_hold),
         "one-sided limits, so no width": r.has("lower") != r.has("upper"),
         "a truth of 0, so no relative bias": r.has_zero_truth,
         "{} without an SE counted as failed": screened.lacking_se,

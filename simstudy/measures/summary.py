@@ -49,6 +49,11 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
     back = np.argsort(np.concatenate(sheets))
     table: dict[str, Any] = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
     notes = table.pop("notes")
+    if np.ptp(grouped.counts):  # a program that writes no row for a failed fit leaves only this trace
+        absent = pd.Series(grouped.counts).groupby(grouped.units).transform("max").to_numpy() - grouped.counts
+        for group in np.flatnonzero(absent):
+            lacks = f"{absent[group]} fewer rows than another estimator has, which are not counted as failures"
+            notes[group] = "; ".join(filter(None, [notes[group], lacks]))
     if "coverage" in table:
         table["bradley"] = _bradley(table["coverage"], options.level)
     table |= {"failure_rule": options.failures, "notes": pd.array(notes, dtype="str")}

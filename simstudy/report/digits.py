@@ -10,8 +10,8 @@ _MOST_DECIMALS = 8
 
 def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
     """One count for a column: down to the first digit of its typical MCSE, or the second if that is a 1."""
-    errors = [mcse for mcse in mcses if 0 < mcse < math.inf]
     sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
+    errors = [mcse for mcse in mcses if 1e-13 * max(sizes, default=0) < mcse < math.inf]  # not rounding noise
     step = float(np.median(errors)) / 2 if errors else float(np.median(sizes or [1.0])) / 1000
     return -math.floor(math.log10(step)) if errors else max(0, -math.floor(math.log10(step)))
 

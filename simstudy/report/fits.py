@@ -13,7 +13,6 @@ from simstudy.report.layout import Table
 from simstudy.tables import cell_text
 
 COLUMNS = ["estimator", "estimand", "estimate", "se", "lower", "upper", "p_value"]
-_MOST_DRAWN = 2
 
 
 def fit_table(rows: pd.DataFrame, notes: Sequence[str]) -> Table:
@@ -88,31 +87,27 @@ def _decimals(value: float, se: float) -> int:
 
 
 def _forest(rows: pd.DataFrame, level: float) -> Any:
-    """The estimands that several fits share, side by side."""
+    """The first estimand that several fits share, side by side."""
     from simstudy import style
 
     known = rows[rows["lower"].notna() & rows["upper"].notna()]
-    shared = [name for name, count in known["estimand"].value_counts(sort=False).items() if count > 1][:_MOST_DRAWN]
-    if not shared:
+    shared = known.loc[known["estimand"].duplicated(keep=False), "estimand"]
+    if shared.empty:
         return None
-    labels = known.drop(columns=COLUMNS[1:]).astype(str).agg(": ".join, axis="columns").str.slice(0, 60)
-    groups = [known[known["estimand"] == name] for name in shared]
+    drawn = known[known["estimand"] == shared.iloc[0]]
+    ends = drawn[["estimate", "lower", "upper"]].to_numpy()
+    low, high = ends[np.isfinite(ends)].min(initial=0), ends[np.isfinite(ends)].max(initial=0)
+    low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
     with style.look():
-        figure = style.new_figure(6.4, sum(0.55 + 0.22 * len(group) for group in groups))
-        axes = figure.subplots(len(groups), 1, squeeze=False, height_ratios=[len(group) + 0.5 for group in groups]).flat
-        for ax, group in zip(axes, groups, strict=True):
-            ends = group[["estimate", "lower", "upper"]].to_numpy()
-            low, high = ends[np.isfinite(ends)].min(initial=0), ends[np.isfinite(ends)].max(initial=0)
-            low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
-            for place, (value, lower, upper) in enumerate(ends.clip(low, high)):
-                for span in [(lower, upper)] if lower <= upper else [(low, upper), (lower, high)]:
-                    ax.plot(span, [place, place], color=style.COLOURS[0])
-                ax.plot(value, place, "o", color=style.COLOURS[0], markersize=5)
-            ax.axvline(0, **style.TARGET)
-            ax.set_yticks(range(len(group)), labels[group.index])
-            ax.set(
-                xlim=(low, high),
-                ylim=(len(group) - 0.4, -0.6),
-                xlabel=f"{group['estimand'].iloc[0]}, with {100 * level:g}% intervals",
-            )
+        figure = style.new_figure(6.4, 0.7 + 0.24 * len(drawn))
+        ax = figure.subplots()
+        for place, (value, lower, upper) in enumerate(ends.clip(low, high)):
+            for span in [(lower, upper)] if lower <= upper else [(low, upper), (lower, high)]:
+                ax.plot(span, [place, place], color=style.COLOURS[0])
+            ax.plot(value, place, "o", color=style.COLOURS[0], markersize=5)
+        ax.axvline(0, **style.TARGET)
+        labels = drawn.drop(columns=COLUMNS[1:]).astype(str).agg(": ".join, axis="columns")
+        ax.set_yticks(range(len(drawn)), labels.str.slice(0, 60))
+        ax.set(xlim=(low, high), ylim=(len(drawn) - 0.4, -0.6))
+        ax.set_xlabel(f"{shared.iloc[0]}, with {100 * level:g}% intervals")
     return figure

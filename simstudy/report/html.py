@@ -25,6 +25,8 @@ def embedded(figure: Any) -> dict[str, str]:
 
 
 def save(page: str, path: Path) -> Path:
+    if path.suffix.lower() not in (".html", ".htm"):  # so that a slip cannot overwrite the data
+        raise InputError(f"A report's name must end in .html, unlike {path}.")
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:

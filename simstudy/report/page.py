@@ -89,7 +89,7 @@ def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str
     shown = summary.head(_MOST_ROWS)
     keys = [*varying(summary, key_columns(summary)[:-2]), "estimator", *varying(summary, ["estimand"])]
     columns = []
-    for name in (*keys, "replications", "failures", *measures):
+    for name in (*keys, *measures, "replications", "failures"):
         text = formatted(summary, name) if name in measures else shown[name].map(level_text)
         numbers = (
             shown[name].astype(float).replace([np.inf, -np.inf], [1e308, -1e308])
@@ -100,7 +100,7 @@ def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str
         marks = flagged[name] if name in flagged else (shown[name] > 0 if name == "failures" else [False] * len(shown))
         columns.append(list(zip(text, order, marks, strict=False)))
     return {
-        "headings": [*keys, "Replications", "Failed", *map(label_of, measures)],
+        "headings": [*keys, *map(label_of, measures), "Replications", "Failed"],
         "filters": {position: list(shown[name].map(level_text).unique()) for position, name in enumerate(keys)},
         "rows": list(zip(*columns, strict=True)),
         "total": len(summary),

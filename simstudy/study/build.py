@@ -80,8 +80,9 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
     estimators, estimator_keys, sections = _estimators(config.get("estimators"), axes, importer, settings, recipes)
 
     functions = [function for function in (scenario.prepare, scenario.function) if function]
+    texts = {value for point in points for value in point.values() if isinstance(value, str)}
     streams = {"seed": settings.seed, "common_random_numbers": sorted(settings.common_random_numbers)}
-    scenario_key = recipes.function_key("the scenario", functions, {}, streams)
+    scenario_key = recipes.function_key("the scenario", functions, {}, streams, texts)
     swept = [*dict.fromkeys(name for row in listed for name in row), *scenario_axes]
     fixed = {name: plain(points[0][name]) for name in names if name not in swept}
     design = Design(
@@ -127,6 +128,7 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         config={key: plain(value) for key, value in resolved.items() if value not in (None, "", [], {})},
         defaults=defaults,
         axes=axes,
+        implicit=recipes.implicit,
         modules=sorted(recipes.modules),
         files=[name for name, content in recipes.file_digests.items() if content],
         libraries=sorted(recipes.libraries),

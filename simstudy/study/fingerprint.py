@@ -3,18 +3,23 @@
 Bytecode is hashed, not source, so comments, layout and neighbouring functions do not count.
 """
 
+import contextlib
 import dis
 import functools
+import gc
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import logging
+import pkgutil
 import random
+import re
 import site
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,13 +43,19 @@ class Fingerprint:
     parts: dict[str, str] = field(default_factory=dict)  # a digest for each function, class and constant
     modules: dict[str, types.ModuleType] = field(default_factory=dict)  # the user's own, among those reached
     libraries: set[str] = field(default_factory=set)  # the other top-level packages
+    # For a function, the globals that only text names, as in a formula. Pickling it would leave them behind.
+    implicit: list[tuple[Any, dict[str, Any]]] = field(default_factory=list)
 
 
-def fingerprint(subject: Any) -> Fingerprint:
-    """The fingerprint of a function, or of any other value."""
+def fingerprint(subject: Any, texts: Iterable[str] = ()) -> Fingerprint:
+    """The fingerprint of a function, or of any other value. ``texts`` are arguments that may name code."""
     package = str(getattr(subject, "__module__", "")).partition(".")[0]
     walk = _Walk(package if isinstance(subject, types.FunctionType) and package != "simstudy" else "")
+    walk.in_arguments = {name for text in texts for name in _names_in(text) | {text}}
     text = walk.describe(subject)
+    for name in sorted(walk.in_arguments):
+        if "." in name:
+            walk.follow_path(name)
     if not isinstance(subject, types.FunctionType):
         walk.record(type(subject).__name__, text)
     return walk.found
@@ -76,6 +87,7 @@ class _Walk:
     def __init__(self, package: str) -> None:
         self.package = package  # followed like the user's own code, even where it is installed
         self.found = Fingerprint()
+        self.in_arguments: set[str] = set()
         self.seen: dict[int, tuple[Any, str]] = {}  # holds each object, so that its id is not reused
 
     def record(self, name: str, text: str) -> None:
@@ -126,13 +138,14 @@ class _Walk:
         # A library's decorator may hold the user's function in its closure.
         held = [_cell_value(cell) for cell in closure.values()]
         if self.follows(function.__globals__.get("__name__")):
-            code = self._code(function.__code__, function.__globals__)
+            code = self._code(function)
             attributes = {key: item for key, item in vars(function).items() if not key.startswith("__")}
             settings = [function.__defaults__, function.__kwdefaults__, attributes, held]
             self.record(name, code + self.describe(settings))
             return name
         library = function.__globals__.get("__name__")
-        return f"{library}.{name}{self.describe([item for item in held if callable(item)])}"
+        dispatched = getattr(function, "registry", {}).values()  # functools.singledispatch
+        return f"{library}.{name}{self.describe([*filter(callable, held), *dispatched])}"
 
     def _class(self, cls: type) -> str:
         self.seen[id(cls)] = cls, cls.__qualname__
@@ -142,14 +155,38 @@ class _Walk:
             return cls.__qualname__
         return f"{cls.__module__}.{cls.__qualname__}"
 
-    def _code(self, code: types.CodeType, namespace: Mapping[str, Any]) -> str:
-        instructions, names, imported = _read_bytecode(code)
+    def follow_path(self, text: str) -> None:
+        """Text such as "helper" or "helper.function" that names a module of the user's, or something in one."""
+        if not re.fullmatch(r"[^\W\d]\w*(\.\w+)*", text) or text.startswith("__"):
+            return
+        package = text.partition(".")[0]
+        with contextlib.suppress(ImportError, AttributeError, ValueError):
+            if self._is_own_package(package):
+                self.record(text, self.describe(pkgutil.resolve_name(text)))
+
+    def _is_own_package(self, package: str) -> bool:
+        spec = None if package == "__main__" else importlib.util.find_spec(package)
+        return bool(spec and spec.has_location and is_own_file(spec.origin or ""))
+
+    def _code(self, function: types.FunctionType) -> str:
+        namespace = function.__globals__
+        instructions, names, imported = _read_bytecode(function.__code__)
         modules = [self._import(name, level, items, namespace) for name, level, items in imported]
-        wanted = set(names.globals)
-        if wanted & _DYNAMIC_LOOKUPS:
-            wanted |= _public_names(namespace)
-        # A formula such as "y ~ helper(x)" calls a function that only a string names.
-        wanted |= {name for name in names.in_formulas if callable(namespace.get(name))}
+        if "import_module" in names.attributes | names.globals or "__import__" in names.globals:
+            for text in sorted(names.texts):
+                self.follow_path(text)
+        if "sys" in names.globals and "modules" in names.attributes:
+            named = _public_names(namespace) | {"__spec__"}  # which asks a worker to import the module too
+        elif names.globals & _DYNAMIC_LOOKUPS:
+            named = _public_names(namespace)
+        else:  # "y ~ helper(x)" calls a function that only text names; a column's name may match a global by chance
+            words = (names.in_formulas | self.in_arguments) & namespace.keys()
+            named = {word for word in words if callable(namespace[word]) or inspect.ismodule(namespace[word])}
+            named |= {word for text in names.texts for word in re.findall(r"@(\w+)", text)} & namespace.keys()
+        if named := named - names.globals:
+            self.found.implicit.append((function, {name: namespace.get(name) for name in sorted(named)}))
+        wanted = names.globals | {name for name in named if not inspect.ismodule(namespace.get(name))}
+        self._globals(namespace, {name for name in named - wanted if is_own_module(namespace[name])})
         for name in sorted(wanted & namespace.keys()):
             if isinstance(namespace[name], types.ModuleType) and name not in names.passed_whole:
                 modules.append(namespace[name])
@@ -198,6 +235,7 @@ class _Names:
     globals: set[str] = field(default_factory=set)
     passed_whole: set[str] = field(default_factory=set)  # globals used other than as ``name.attribute``
     attributes: set[str] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)
     in_formulas: set[str] = field(default_factory=set)
 
 
@@ -218,14 +256,20 @@ def _read_bytecode(code: types.CodeType) -> tuple[str, _Names, list[tuple[str, i
                 names.attributes.add(argument)
             elif step.opname == "IMPORT_NAME":
                 imports.append((argument, steps[position - 2].argval, steps[position - 1].argval or ()))
-            elif isinstance(argument, str) and "~" in argument:
-                names.in_formulas.update("".join(c if c.isalnum() or c == "_" else " " for c in argument).split())
+            elif isinstance(argument, str) and step.opname == "LOAD_CONST":
+                names.texts.add(argument)
+                names.in_formulas |= _names_in(argument)
             elif isinstance(argument, types.CodeType):
                 argument = argument.co_name
             elif isinstance(argument, frozenset):
                 argument = sorted(map(repr, argument))
             text.append(f"{step.opname} {argument!r}")
     return "\n".join(text), names, imports
+
+
+def _names_in(text: str) -> set[str]:
+    """The words of a formula."""
+    return set(re.findall(r"\w+", text)) if "~" in text else set()
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -247,6 +291,8 @@ def _contents(value: Any) -> list[Any]:
         return [value.__func__, value.__self__]
     if isinstance(value, functools.cached_property):
         return [value.func]
+    if isinstance(value, np.ufunc):  # np.frompyfunc hides its function
+        return [value.__name__, *(item for item in gc.get_referents(value) if isinstance(item, types.FunctionType))]
     # numba, lru_cache, staticmethod and the like keep the plain function here.
     if isinstance(wrapped := getattr(value, "__wrapped__", None), types.FunctionType):
         own = is_own_module(sys.modules.get(type(value).__module__))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any
 
@@ -28,7 +29,16 @@ def read_axes(grid: Mapping[str, Any]) -> dict[str, list[Any]]:
         if len(axes[key]) == 0:
             raise InputError(f"grid.{key} has no values.")
     refuse_too_many(math.prod(map(len, axes.values())), "The grid")
-    return {key: list(values) for key, values in axes.items()}
+    return {key: _with_exact_zero(list(values)) for key, values in axes.items()}
+
+
+def _with_exact_zero(values: list[Any]) -> list[Any]:
+    """A range that passes through 0 misses it by its rounding error."""
+    if len(values) < 3 or not all(isinstance(value, float) for value in values):
+        return values
+    step = (values[-1] - values[0]) / (len(values) - 1)
+    even = all(math.isclose(after - before, step, rel_tol=1e-9) for before, after in itertools.pairwise(values))
+    return [0.0 if even and abs(value) < 1e-11 * abs(step) and value != values[0] else value for value in values]
 
 
 def distinct(values: Iterable[Any]) -> list[Any]:
@@ -49,6 +59,8 @@ def read_rows(rows: Any, key: str) -> list[dict[str, Any]]:
         rows = rows.to_dict("records")
     if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
         raise InputError(f"{key} must be a list of mappings, as in [{{n: 50, sd: 2}}, {{n: 100, sd: 1}}].")
+    if any(str(name).startswith("estimators.") for row in rows for name in row):
+        raise InputError(f"{key} takes scenario parameters only: every estimator runs in every cell.")
     return [{str(name).removeprefix("scenario."): value for name, value in row.items()} for row in rows]
 
 
@@ -65,9 +77,16 @@ def expand(
             raise InputError(f"'{name}' is in both grid and cells. Keep it in one.")
     points = cross(axes)
     cells = [{**base, **cell, **point} for cell in listed or [{}] for point in points]
+    whole = cells
     for exclusion in exclusions:
         wanted = {name: identity(value) for name, value in exclusion.items()}
-        cells = [cell for cell in cells if any(identity(cell.get(name)) != wanted[name] for name in wanted)]
+
+        def matches(cell: Mapping[str, Any], wanted: Mapping[str, str] = wanted) -> bool:
+            return all(identity(cell.get(name)) == text for name, text in wanted.items())
+
+        if not any(map(matches, whole)):
+            warnings.warn(f"exclude has an entry that matches no cell: {exclusion}.", stacklevel=2)
+        cells = [cell for cell in cells if not matches(cell)]
     if not cells:
         raise InputError("exclude leaves no cell to run.")
     return cells

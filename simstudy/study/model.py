@@ -58,6 +58,7 @@ class Study:
     config: dict[str, Any]  # resolved, for study.yaml
     defaults: dict[str, Any]  # of the scenario's parameters
     axes: dict[str, list[Any]]
+    implicit: list[tuple[Any, dict[str, Any]]]  # globals that only a function's formulas name
     modules: list[str]  # the user's own
     files: list[str]  # that parameters and options name
     libraries: list[str]

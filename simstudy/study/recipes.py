@@ -1,10 +1,11 @@
 """The identities that decide whether stored rows still hold."""
 
 import hashlib
+import json
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from simstudy.study.design import Recipe
 from simstudy.study.fingerprint import fingerprint
 from simstudy.study.signature import REQUIRED
 from simstudy.study.targets import target_name
-from simstudy.study.values import digest, identity, is_plain
+from simstudy.study.values import digest, identity, is_plain, plain
 
 
 class Recipes:
@@ -22,19 +23,29 @@ class Recipes:
     def __init__(self) -> None:
         self.by_key: dict[str, Recipe] = {}
         self.summaries: dict[str, str] = {}
+        self.implicit: list[tuple[Any, dict[str, Any]]] = []
         self.modules: set[str] = set()
         self.libraries: set[str] = set()
         self.file_digests: dict[str, str | None] = {}
-        self._code: dict[int, tuple[Any, dict[str, str]]] = {}
+        self._code: dict[Any, tuple[Any, dict[str, str]]] = {}
         self._identities: dict[int, tuple[Any, str]] = {}
 
     def function_key(
-        self, name: str, functions: list[Any], values: Mapping[str, Any], settings: Mapping[str, Any]
+        self,
+        name: str,
+        functions: list[Any],
+        values: Mapping[str, Any],
+        settings: Mapping[str, Any],
+        arguments: Iterable[str] = (),
     ) -> str:
-        """``values`` are searched for files and code; ``settings`` are the ones that set rows apart."""
-        code = {part: text for function in functions for part, text in self.code(function).items()}
+        """``values`` are searched for files and code; ``settings`` are the ones that set rows apart.
+
+        ``arguments`` are further texts that the functions will be given.
+        """
+        texts = sorted({*_texts(values.values()), *arguments})
+        code = {part: text for function in functions for part, text in self.code(function, texts).items()}
         described = {key: self.identity(value) for key, value in settings.items()}
-        described |= {f"the code in {key}": text for key, text in self._objects(values).items()}
+        described |= {f"the content of {key}": text for key, text in self._objects(values).items()}
         described["Python"] = "{}.{}".format(*sys.version_info)  # bytecode differs between versions
         if raised := [f"{entry[2]} {entry[1]}" for entry in warnings.filters if entry[0] == "error"]:
             described["warnings raised as errors"] = ", ".join(sorted(raised))
@@ -65,26 +76,33 @@ class Recipes:
             self._identities[id(value)] = value, identity(value)
         return self._identities[id(value)][1]
 
-    def code(self, subject: Any) -> dict[str, str]:
-        if id(subject) not in self._code:
-            found = fingerprint(subject)
+    def code(self, subject: Any, texts: Sequence[str] = ()) -> dict[str, str]:
+        key = id(subject), *texts
+        if key not in self._code:
+            found = fingerprint(subject, texts)
             self.modules |= found.modules.keys()
             self.libraries |= found.libraries
-            self._code[id(subject)] = subject, found.parts
-        return self._code[id(subject)][1]
+            self.implicit += found.implicit
+            self._code[key] = subject, found.parts
+        return self._code[key][1]
 
     def files(self, values: Iterable[Any]) -> dict[str, str]:
         """The digest of each existing file that a value names."""
         found = {}
         for name in _texts(values):
             if name not in self.file_digests:
-                self.file_digests[name] = _file_digest(name)
+                self.file_digests[name] = file_digest(name)
             if content := self.file_digests[name]:
                 found[name] = content
         return found
 
     def _objects(self, values: Mapping[str, Any]) -> dict[str, str]:
-        return {name: digest(self.code(value)) for name, value in values.items() if not is_plain(value)}
+        """What :meth:`identity` leaves out: the code in an object, and the order of a mapping's keys."""
+        return {
+            name: digest(json.dumps(plain(value)) if is_plain(value) else self.code(value))
+            for name, value in values.items()
+            if not is_plain(value) or (isinstance(value, dict | list | tuple) and "{" in self.identity(value))
+        }
 
 
 def _texts(values: Iterable[Any]) -> Iterator[str]:
@@ -95,7 +113,7 @@ def _texts(values: Iterable[Any]) -> Iterator[str]:
             yield from _texts(value.values() if isinstance(value, dict) else value)
 
 
-def _file_digest(name: str) -> str | None:
+def file_digest(name: str) -> str | None:
     path = os.path.expanduser(name)  # noqa: PTH111 (unlike Path, these two accept any text)
     if not os.path.isfile(path):  # noqa: PTH113
         return None

@@ -52,6 +52,8 @@ class Importer:
             modules = [module.name for module in pkgutil.iter_modules([str(self.folder)])]
             hint = f" {nearest(name, modules)}" if modules else ""
             raise InputError(f"There is no module '{name}', installed or in {self.folder}.{hint}")
+        if (self.folder / f"{name}.py").exists() and not is_own_module(found):
+            raise InputError(f"{name}.py has the name of an installed module. Rename it.")
         for part in path:
             inner = getattr(found, part, None)
             if inner is None and hasattr(found, "__path__"):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,10 +43,11 @@ def plain(value: Any) -> Any:
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
-    name = getattr(value, "__name__", "<")
-    if isinstance(name, str) and "<" not in name and not getattr(value, "__closure__", None):
-        return name
-    return f"{type(value).__name__}#{digest(fingerprint(value).parts)[:8]}"
+    name = str(getattr(value, "__name__", type(value).__name__))
+    module = sys.modules.get(getattr(value, "__module__", None) or "")
+    if getattr(module, name, None) is value:  # a name that leads to it, and so to nothing else
+        return name if module is sys.modules["__main__"] else f"{value.__module__}.{name}"
+    return f"{name.strip('<>')}#{digest(fingerprint(value).parts)[:8]}"
 
 
 def is_plain(value: Any) -> bool:

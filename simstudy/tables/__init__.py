@@ -1,7 +1,7 @@
 """The one reader of users' files, and the one writer of tables."""
 
 from simstudy.tables.columns import cell_key, find_column, flags, match_columns, numbers
-from simstudy.tables.people import as_categories, as_numbers, complete_rows, repeats, two_valued
+from simstudy.tables.people import as_categories, as_numbers, complete_rows, repeats, spelling, two_valued
 from simstudy.tables.reader import read_table
 from simstudy.tables.writer import FORMATS, cell_text, write_table
 
@@ -18,6 +18,7 @@ __all__ = [
     "numbers",
     "read_table",
     "repeats",
+    "spelling",
     "two_valued",
     "write_table",
 ]

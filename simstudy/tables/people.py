@@ -1,5 +1,6 @@
 """Columns of data about people: arms, categories, counts and missing values."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,28 +13,30 @@ from simstudy.tables.columns import FALSE, TRUE, cell_key, parse_numbers
 MAX_PEOPLE = 50_000_000
 
 
-def two_valued(values: Any, treated: Any = ()) -> Any:
-    """The values as 0 and 1 if they are true and false, yes and no, or two labels of which one is in ``treated``.
+def two_valued(values: Any, treated: Any = (), position: int = 0) -> Any:
+    """The values as 0 and 1 if they are two labels of which one is in ``treated``, or true and false, or yes and no.
 
-    Otherwise None. Missing values stay missing, and letter case does not count.
+    Otherwise None. If both labels are in ``treated``, the one at ``position`` counts. Missing values stay
+    missing, and letter case is ignored.
     """
     codes, levels = pd.factorize(pd.Series(values))
     if len(levels) > 12:
         return None
-    spelt = [_spelling(level) for level in levels]
-    named = set(map(_spelling, treated if isinstance(treated, list | tuple) else [treated])) & set(spelt)
-    if set(spelt) <= TRUE | FALSE and not named - {"0", "1"}:  # a number names the treated among other numbers only
+    spelt = [spelling(level) for level in levels]
+    labels = [spelling(label) for label in (treated if isinstance(treated, list | tuple) else [treated])]
+    named = [label for label in labels if label in spelt]
+    if named and len(set(spelt)) <= 2:
+        ones = {named[min(position, len(named) - 1)]}
+    elif set(spelt) <= TRUE | FALSE:
         ones = TRUE
-    elif len(set(spelt)) <= 2 and len(named) == 1:
-        ones = named
     else:
         return None
     return np.array([*(level in ones for level in spelt), np.nan], float)[codes]
 
 
-def as_numbers(values: Any, name: str, treated: Any = ()) -> Any:
+def as_numbers(values: Any, name: str, treated: Any = (), position: int = 0) -> Any:
     """Numbers as they are, and two-valued labels as 0 and 1."""
-    if (coded := two_valued(values, treated)) is not None:
+    if (coded := two_valued(values, treated, position)) is not None:
         return coded
     column = pd.Series(values).infer_objects()
     numbers, fault = (column, "") if pd.api.types.is_numeric_dtype(column) else parse_numbers(column, None)
@@ -41,11 +44,9 @@ def as_numbers(values: Any, name: str, treated: Any = ()) -> Any:
         return numbers.to_numpy(float, na_value=np.nan)
     levels = sorted(set(map(str, column.dropna())))
     if len(levels) <= 4:
-        raise InputError(
-            f"Column '{name}' holds {', '.join(map(repr, levels))}. For two labels, name the one that means 1 "
-            "with treated=."
-        )
-    raise InputError(f"Column '{name}' is not numeric:{fault.partition(':')[2]}")
+        held = ", ".join(map(repr, levels))
+        raise InputError(f"Column '{name}' holds {held}. For two labels, name the one that means 1 with treated=.")
+    raise InputError(f"Column '{name}' is not numeric: row {fault}")
 
 
 def as_categories(values: Any, name: str) -> tuple[Any, list[str]]:
@@ -62,9 +63,9 @@ def as_categories(values: Any, name: str) -> tuple[Any, list[str]]:
         if numeric.all():
             return column.to_numpy(float), []
         raise InputError(
-            f"Column '{name}' holds numbers, and also '{levels[~numeric][0]}'. Correct it, or leave it empty."
+            f"Column '{name}' holds numbers, and also '{levels[~numeric][0]}'. Correct it, or say categorical={name}."
         )
-    merged, distinct = pd.factorize(levels.map(_spelling), sort=True)
+    merged, distinct = pd.factorize(levels.map(spelling), sort=True)
     return merged[codes], list(distinct)
 
 
@@ -90,6 +91,11 @@ def complete_rows(table: pd.DataFrame, names: Sequence[Any]) -> tuple[pd.DataFra
     return table[~dropped], f"Dropped {dropped.sum():,} of {len(table):,} rows for missing values ({where})."
 
 
-def _spelling(level: Any) -> str:
+def spelling(level: Any) -> str:
+    """Equal for labels that differ only in letter case, spacing or how a number is written."""
     key = cell_key(str(level).removeprefix("level "))
-    return f"{key:.12g}" if isinstance(key, float) else " ".join(str(key).casefold().split())
+    return (
+        f"{key:.12g}"
+        if isinstance(key, float)
+        else " ".join(unicodedata.normalize("NFKC", str(key)).casefold().split())
+    )

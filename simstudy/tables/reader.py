@@ -125,7 +125,9 @@ def _read_labelled(path: Path) -> pd.DataFrame:
         values = set(table[name].dropna().unique())
         if values <= labels.keys() and not values <= {0, 1}:
             table[name] = table[name].map(labels)
-    return pd.DataFrame(table).replace("", None)
+    table = pd.DataFrame(table).replace("", None)
+    table.attrs["labels"] = about.variable_value_labels
+    return table
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:

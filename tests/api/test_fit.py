@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 
 import simstudy
 from simstudy import Estimate, Fit, InputError, Section
-from simstudy.methods.principal import er_joint, principal, wald
+from simstudy.methods.principal import calibrate, calibrated, er_joint, principal, wald
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROLES = {"outcome": "Score (6 mo)", "assigned": "arm", "received": "took"}
@@ -200,3 +200,51 @@ def test_the_calibrated_study_imitates_the_trial_and_maps_the_best_estimator(cli
     )
     drawn = simstudy.replay("out", 1, {"nace": 0, "pi_deviation": 0}).data
     assert (drawn["x"].shape, drawn["z"].sum()) == ((400, 2), frame["arm"].sum())
+
+
+def test_treated_codes_each_arm_and_leaves_the_outcome_alone(frame, here):
+    frame = frame.set_axis(["y", "z", "s", "x", "base"], axis="columns").assign(y=lambda f: 1.0 * (f["y"] > 1))
+    expected = simstudy.fit(frame, "wald").estimates["estimate"][0]
+    coded = frame.assign(y=frame["y"] + 1, z=frame["z"] + 1, s=2 - frame["s"])
+    assert simstudy.fit(coded, "wald", treated=[2, 1]).estimates["estimate"][0] == pytest.approx(expected)
+    assert wald(coded, treated=[2, 1])["cace"].value == pytest.approx(expected)
+    pyreadstat.write_dta(
+        frame.assign(z=1 - frame["z"].astype(int)), "t.dta", variable_value_labels={"z": {0: "drug", 1: "placebo"}}
+    )
+    assert simstudy.fit("t.dta", "wald", treated="drug").estimates["estimate"][0] == pytest.approx(expected)
+    with pytest.raises(InputError, match="treated=drgu is not"):
+        simstudy.fit("t.dta", "wald", treated="drgu")
+
+
+def test_declared_categories_may_look_like_numbers_in_any_letter_case(frame):
+    frame = frame.assign(band=np.resize(["1", "2", "3+"], 400), letter=np.resize(list("abc"), 400))
+    declared, plain = (
+        simstudy.fit(frame, "wald", **ROLES, **more).estimates
+        for more in ({"covariates": "band", "categorical": "Band"}, {"covariates": "letter"})
+    )
+    pd.testing.assert_frame_equal(declared, plain)
+
+
+def test_the_bootstrap_holds_the_assumed_values_fixed(frame):
+    fitted = simstudy.fit(frame, "er_sensitivity", **ROLES, bootstrap=40)
+    assert (fitted.estimates["se"][:5].notna().all(), "lacked" in fitted.notes[-1]) == (True, False)
+
+
+def test_what_would_mislead_or_destroy_is_refused(frame, here):
+    assert simstudy.fit(frame, "itt", outcome="base", assigned="arm").estimates["estimand"].tolist() == ["itt"]
+    with pytest.raises(InputError, match="one cluster"):
+        simstudy.fit(frame.assign(site=frame["arm"]), ["wald", "pi_weighting"], **ROLES, cluster="site")
+    with pytest.raises(InputError, match=r"must end in \.html"):
+        simstudy.fit(frame, "wald", **ROLES).report("data.csv")
+
+
+def test_a_calibrated_binary_trial_keeps_its_risks(here):
+    real = pd.DataFrame(
+        principal(np.random.default_rng(0), n=4000, binary=True, always_taker_share=0.4, pi_deviation=-1).data
+    )
+    real.to_csv("t.csv", index=False)
+    rng = np.random.default_rng(1)
+    prepared = calibrate(rng, "t.csv", "y", "z", "s", ["x"])
+    drawn = pd.concat(pd.DataFrame(calibrated(rng, prepared).data | {"x": 0}) for _ in range(20))
+    risks = [data.query("z == s").groupby("z")["y"].mean().tolist() for data in (real, drawn)]
+    assert risks[1] == pytest.approx(risks[0], abs=0.015)

@@ -95,10 +95,11 @@ def test_results_that_have_lost_their_journal_are_never_overwritten(here):
 
 def test_results_notice_that_another_run_has_taken_their_folder(here):
     first = run(output="out")
-    run(output="out", seed=2)
-    with pytest.raises(InputError, match="Another run"):
+    second = run(output="out", seed=2)
+    run(output="out", seed=3)
+    assert_same_rows(second.estimates, run(seed=2).estimates)
+    with pytest.raises(InputError, match="Other runs"):
         first.estimates  # noqa: B018
-    assert_same_rows(simstudy.load("out/previous").estimates, run().estimates)
 
 
 def test_a_misspelt_estimand_is_an_error():

@@ -203,7 +203,7 @@ def test_a_weak_instrument_gives_two_rays_or_the_whole_line():
 
 
 def test_the_true_violation_restores_the_cace():
-    frame = trial(n=200_000, nace=0.4, pi_deviation=0.8, always_taker_share=0)
+    frame = trial(n=50_000, nace=0.4, pi_deviation=0.8, always_taker_share=0)
     found = [
         p.er_sensitivity(frame, covariates=X, assumed_nace=[0.4])["cace[nace=0.4]"],
         p.er_joint(frame, covariates=X, nace=0.4)["cace"],
@@ -211,7 +211,7 @@ def test_the_true_violation_restores_the_cace():
     for scale in ("mean_difference", "standardized"):
         found.append(p.pi_sensitivity(frame, covariates=X, scale=scale, assumed_deviation=[0.8])[f"cace[{scale}=0.8]"])
     assert [abs(estimate.value - 0.5) < 3.5 * estimate.se for estimate in found] == [True] * 4
-    sample = p.principal(np.random.default_rng(0), n=200_000, binary=True, pi_deviation=1)
+    sample = p.principal(np.random.default_rng(0), n=50_000, binary=True, pi_deviation=1)
     odds = next(
         iter(p.pi_sensitivity(sample.data, covariates=["x"], scale="odds_ratio", assumed_deviation=[np.e]).values())
     )

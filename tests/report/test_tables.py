@@ -117,3 +117,12 @@ def test_the_commands_take_a_file(cli, write):
         pytest.approx(0.05),
     ]
     assert "0.05 (0.15)" in cli("table", *words, "measures=bias").stdout
+
+
+def test_a_reference_adds_differences_and_absent_rows_are_noted():
+    frame = pd.DataFrame(
+        {"estimator": list("aaabb"), "replication": [1, 2, 3, 1, 2], "estimate": [1, 2, 4, 3, 7], "truth": 0}
+    )
+    text = simstudy.from_estimates(frame).table("bias", reference="a").write()
+    assert all(words in text for words in ("Bias, difference", "b: 1 fewer rows"))
+    assert with_mcse(0.4472, 7e-18, supported_decimals([0.4472], [7e-18])) == "0.4472 (0.0000)"

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -237,3 +238,23 @@ def test_merging_folders_gives_the_tables_of_the_whole(study, cli):
     cli("merge", "part1", "part2", "output=all")
     pd.testing.assert_frame_equal(simstudy.load("all").summary(), whole.summary())
     assert_same_rows(whole.estimates, simstudy.load("all").estimates)
+
+
+def test_rows_made_while_a_file_changed_are_not_reused(write):
+    def reading(data, path):
+        value = float(Path(path).read_text())
+        if Path("edit").exists():
+            Path(path).write_text("2")
+        return value
+
+    def attempt():
+        write("value.txt", "1")
+        return set(
+            run(estimators={"e": {"_target_": reading, "path": "value.txt"}}, output="out").estimates["estimate"]
+        )
+
+    write("edit", "")
+    with pytest.warns(UserWarning, match="changed during the run"):
+        assert attempt() == {1, 2}
+    Path("edit").unlink()
+    assert attempt() == {1}

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from helpers import run
 
 from simstudy.study.fingerprint import fingerprint
 
@@ -95,3 +96,40 @@ def test_comments_layout_and_neighbours_do_not(parts, old, new):
 def test_it_is_the_same_in_every_process(parts):
     script = "import subject; from simstudy.study.fingerprint import *; print(fingerprint(subject.estimator).parts)"
     assert f"{parts()}\n" == subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True).stdout
+
+
+INDIRECT = {
+    "a formula in an option": (
+        "def f(data, how): return smf.ols(how, {'y': [1.0, 2], 'x': np.array([1.0, 2])}).fit().params.iloc[0]",
+        "y ~ 0 + helper(x)",
+    ),
+    "a formula that alone names a module": (
+        "def f(data, how): return smf.ols('y ~ 0 + np.abs(helper(x))', {'y': [1.0], 'x': [1.0]}).fit().params.iloc[0]",
+        "",
+    ),
+    "sys.modules": ("def f(data, how): return getattr(sys.modules[__name__], how)(1)", "helper"),
+    "import_module": ("def f(data, how): return importlib.import_module('other').helper(1)", ""),
+    "a dotted option": ("def f(data, how): return pkgutil.resolve_name(how)(1)", "other.helper"),
+    "singledispatch": (
+        "g = functools.singledispatch(print); g.register(int, helper)\ndef f(data, how): return g(1)",
+        "",
+    ),
+    "frompyfunc": ("g = np.frompyfunc(helper, 1, 1)\ndef f(data, how): return g(1)", ""),
+}
+
+
+@pytest.mark.parametrize("route", INDIRECT)
+def test_a_helper_that_is_reached_indirectly_is_sent_and_watched(route, write):
+    code, how = INDIRECT[route]
+    found = []
+    for factor in (1, 2):
+        helper = f"def helper(x): return {factor} * np.asarray(x)\n"
+        write("other.py", "import numpy as np\n" + helper)
+        imports = (
+            "import functools, importlib, pkgutil, sys, numpy as np, simstudy\n"
+            + "import statsmodels.formula.api as smf\n" * ("smf" in code)
+        )
+        write("m.py", f"{imports}{helper}{code}\ndef scenario(rng): return simstudy.Sample(0, {{'value': 0}})")
+        study = write("s.yaml", f"scenario: m.scenario\nestimators: {{f: {{_target_: m.f, how: '{how}'}}}}")
+        found.append(run(study, replications=1, output="out").estimates["estimate"][0])
+    assert found in (pytest.approx([1, 2]), pytest.approx([1, 0.5]))

@@ -1,9 +1,12 @@
 import functools
+import math
 from typing import Annotated, Literal
 
+import numpy as np
 import pytest
 from annotated_types import Gt
 from helpers import median, normal_mean, t_interval
+from scipy import stats
 
 from simstudy import InputError, Sample
 from simstudy.api.requests import resolve
@@ -135,3 +138,33 @@ def test_a_users_annotations_are_checked_too():
 def test_a_huge_grid_is_refused_before_it_is_expanded():
     with pytest.raises(InputError, match="the limit"):
         resolve(normal_mean, [median], grid={"n": range(10**12)})
+
+
+def test_functions_of_one_name_are_different_values():
+    draws = [stats.norm(0).rvs, stats.norm(9).rvs, np.log, math.log, lambda: 1, lambda: 2]
+    assert len({cell["value"] for cell in resolve(anything, [median], grid={"value": draws}).design.cells}) == 6
+
+
+def test_a_range_through_zero_has_an_exact_zero():
+    assert values_of("scenario.value=range(-0.3,0.15,0.1)") == [-0.3, -0.2, -0.1, 0, 0.1]
+    assert resolve(anything, [median], grid={"value": np.arange(-0.9, 0.4, 0.3)}).axes["value"] == [
+        -0.9,
+        -0.6,
+        -0.3,
+        0,
+        0.3,
+    ]
+    assert values_of("scenario.value=1e-20,0.5,1.0") == [1e-20, 0.5, 1]
+
+
+def test_the_order_of_a_mapping_tells_stored_rows_apart_but_not_streams():
+    one, other = (
+        resolve(anything, [median], parameters={"value": value}) for value in ({"a": 1, "b": 2}, {"b": 2, "a": 1})
+    )
+    assert one.design.cell_keys != other.design.cell_keys
+    assert one.program.cells[0].stream == other.program.cells[0].stream
+
+
+def test_an_exclusion_that_matches_nothing_is_reported():
+    with pytest.warns(UserWarning, match="matches no cell"):
+        study("exclude=[{nace:7}]")

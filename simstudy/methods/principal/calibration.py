@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import Sample, block_of_one
-from simstudy.methods.numerics.regression import LeastSquares, fitted_means
+from simstudy.contract import InputError, Sample, block_of_one
+from simstudy.methods.numerics.regression import LeastSquares, expit, fitted_means
 from simstudy.methods.principal.cells import ALWAYS_TAKER, COMPLIER, NEVER_TAKER
-from simstudy.methods.principal.instrument import instrumented
+from simstudy.methods.principal.instrument import Comparison
 from simstudy.methods.principal.scenario import Finite
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trials
@@ -22,6 +22,7 @@ def calibrate(
     received: str,
     covariates: Sequence[str] = (),
     treated: Sequence[str] = (),
+    categorical: Sequence[str] = (),
     weights: str | None = None,
     cace: Finite | None = None,
     nace: Finite = 0.0,
@@ -29,8 +30,9 @@ def calibrate(
 ) -> dict[str, Any]:
     """Fit the trial in the file ``data``, and give each person's mean outcome in each stratum and arm.
 
-    ``nace`` and ``pi_deviation`` are in SDs of the outcome given the covariates. ``cace`` is in the
-    outcome's units, and by default the trial's two-stage least squares estimate.
+    ``nace`` and ``pi_deviation`` are in SDs of the outcome given the covariates; for a binary outcome,
+    of the logistic variable behind it. ``cace`` is in the outcome's units, and by default is the
+    trial's per-protocol estimate.
     """
     from simstudy.tables import complete_rows, find_column, read_table
 
@@ -39,22 +41,30 @@ def calibrate(
     table = complete_rows(
         table[[find_column(table.columns, name) for name in names]].set_axis(names, axis="columns"), names
     )[0]
+    for name in set(categorical) - set(covariates):
+        raise InputError(f"categorical names '{name}', which is not among the covariates.")
+    table = table.astype(dict.fromkeys(categorical, "category"))
     trial = Trials(block_of_one(table), outcome, assigned, received, covariates, treated, weights, None).trial()
-    scores, everyone = Scores(trial), np.ones(len(trial.y), bool)
-    effect = instrumented(trial)["cace"].value if cace is None else cace
+    scores, low, high = Scores(trial), float(trial.y.min()), float(trial.y.max())
+    # Where both assumptions hold, the adherent cells differ by the CACE, so this keeps both at their real means.
+    adherent = Comparison(trial, trial.s, received, weight=1.0 * (trial.s == trial.z))
+    effect = adherent.effect(trial.y).value if cace is None else cace
     # Residuals from the covariates, within each (Z, S) cell.
     cells = [1.0 * rows for cell in ((1, 1), (1, 0), (0, 1)) if (rows := trial.cell(*cell)).any()]
     design = np.vstack([trial.design, *cells])
     residuals = LeastSquares(design, [*trial.names, *[received] * len(cells)]).fit(trial.y)[1]
-    fitted = fitted_means(design, trial.y, everyone, trial.binary) if trial.binary else trial.y - residuals
-    baseline = fitted_means(trial.design, fitted, trial.cell(0, 0), binary=False)
-    sd = residuals.std()
+    if trial.binary:  # on the logit scale, where no shift leaves the range of a risk
+        risk = (fitted_means(trial.design, trial.y, trial.cell(0, 0), binary=True) - low) / (high - low)
+        baseline, sd = _logit(risk), np.pi / 3**0.5
+        effect = float(np.diff(_logit(risk.mean() + np.array([0, effect / (high - low)])))[0])
+    else:
+        baseline, sd = fitted_means(trial.design, trial.y - residuals, trial.cell(0, 0), binary=False), residuals.std()
 
     means = np.empty((3, 2, len(baseline)))
     means[COMPLIER] = baseline + pi_deviation * sd / 2 + np.array([[0], [effect]])
     means[NEVER_TAKER] = baseline - pi_deviation * sd / 2 + np.array([[0], [nace * sd]])
     means[ALWAYS_TAKER] = means[COMPLIER, 1] + pi_deviation * sd
-    means = means.clip(trial.y.min(), trial.y.max()) if trial.binary else means
+    means = low + (high - low) * expit(means) if trial.binary else means
     always = np.minimum(scores.p0, scores.p1)
     shares = {"cace": (COMPLIER, scores.p1 - always), "nace": (NEVER_TAKER, 1 - scores.p1)}
     return {
@@ -64,9 +74,14 @@ def calibrate(
         "always": always,
         "means": means,
         "residuals": None if trial.binary else residuals,
-        "range": (float(trial.y.min()), float(trial.y.max())),
+        "range": (low, high),
         "truth": {name: float(np.average(means[u, 1] - means[u, 0], weights=w)) for name, (u, w) in shares.items()},
     }
+
+
+def _logit(risk: Any) -> Any:
+    risk = np.clip(risk, 1e-6, 1 - 1e-6)
+    return np.log(risk / (1 - risk))
 
 
 def calibrated(rng: np.random.Generator, prepared: dict[str, Any]) -> Sample:

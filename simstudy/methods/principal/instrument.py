@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import LeastSquares, variance
-from simstudy.methods.principal.trial import Trial, on_trial
+from simstudy.methods.principal.trial import Trial, on_arms, on_trial
 
 StandardError = Literal["hc0", "hc1", "hc2", "classical"]
 WEAK_F = 10.0
@@ -76,6 +76,7 @@ def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc0", level: floa
     lower, upper, two_rays = _anderson_rubin(t_y, t_s, v_y, v_ys, v_s, float(special.stdtrit(df, (1 + level) / 2)) ** 2)
     p_value = 2 * float(special.stdtr(df, -abs(t_y) / math.sqrt(v_y))) if v_y > 0 else 0.0
     fit = Fit({"cace": Estimate(value, se, comparison.df, lower, upper, p_value, two_rays=two_rays)})
+    fit.notes += [f"Assumes a NACE of {nace:g}."] if nace else []
     fit["first_stage"] = Estimate(t_s, math.sqrt(v_s), comparison.df)
     if trial.full_compliance:
         fit.notes.append(FULL_COMPLIANCE)
@@ -111,7 +112,7 @@ def full_compliance(trial: Trial) -> Fit:
     return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"]).effect(trial.y)}, [FULL_COMPLIANCE])
 
 
-@on_trial
+@on_arms
 def itt(trial: Trial, standard_error: StandardError = "hc0", estimands: Sequence[str] | None = None) -> Fit:
     """The effect of assignment: intention to treat. In a study that keeps only the CACE, it stands in for that."""
     name = "cace" if estimands and "cace" in estimands and "itt" not in estimands else "itt"

@@ -65,10 +65,11 @@ class Curve:
         steps = np.linspace(0, _REACH, _STEPS + 1).tolist()
         return {"tipping_point": nearest_root((0,)), "interval_tipping_point": nearest_root((1, 2))}
 
-    def fit(self, values: Sequence[float] | None) -> Fit:
+    def fit(self, option: str, values: Sequence[float] | None) -> Fit:
         if values is None:
             values = [float(f"{value:.2g}") for value in self.at(np.array([-0.5, -0.25, 0, 0.25, 0.5]))]
         fit = Fit({f"cace[{self.name}={value:g}]": self.cace(float(value)) for value in np.atleast_1d(values)})
+        fit.settled[option] = list(values) if np.ndim(values) else values
         tipping = self.tipping_points()
         fit |= {name: Estimate(value) for name, value in tipping.items() if value is not None}
         fit.notes += self.describe(tipping)
@@ -124,6 +125,8 @@ def deviation_curve(trial: Trial, scale: str, level: float, treated_ratio: float
         raise FitError("a ratio of means needs an outcome that is never negative")
     if scale == "odds_ratio" and not (trial.binary and (y.min(), y.max()) == (0, 1)):
         raise FitError("scale=odds_ratio needs an outcome of 0s and 1s")
+    if treated_ratio != 1 and not trial.two_sided:
+        raise FitError("treated_ratio compares compliers with always-takers, and this trial has none")
     scores, mean = Scores(trial), fitted_means(trial.design, y, controls, trial.binary)
     sd = float((y - mean)[controls].std())
     treated = scores.stratum_mean("cace", 1, lambda p1, p0: y * treated_ratio * p1 / (treated_ratio * (p1 - p0) + p0))
@@ -160,7 +163,7 @@ def er_sensitivity(
     level: float = 0.95,
 ) -> Fit:
     """The CACE at each assumed NACE, and the NACEs at which the conclusion tips."""
-    return nace_curve(trial, method, level, shared_slopes).fit(assumed_nace)
+    return nace_curve(trial, method, level, shared_slopes).fit("assumed_nace", assumed_nace)
 
 
 @on_trial
@@ -176,4 +179,4 @@ def pi_sensitivity(
     The deviation is of compliers from never-takers under control, given the covariates. In a two-sided
     trial, ``treated_ratio`` is the compliers' mean over the always-takers' under treatment.
     """
-    return deviation_curve(trial, scale, level, treated_ratio).fit(assumed_deviation)
+    return deviation_curve(trial, scale, level, treated_ratio).fit("assumed_deviation", assumed_deviation)

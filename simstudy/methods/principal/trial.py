@@ -40,7 +40,7 @@ class Trials:
 
             self.repeats = repeats(self._alone(self._column(weights)), weights)
         self.outcome = self._numbers(outcome, ())
-        self.assigned, self.received = self._numbers(assigned, treated), self._numbers(received, treated)
+        self.assigned, self.received = self._numbers(assigned, treated), self._numbers(received, treated, 1)
         count, rows = self.outcome.shape
         if rows == 0:
             raise FitError("the data has no rows")
@@ -54,6 +54,9 @@ class Trials:
         self.cluster = np.zeros((count, 0), np.int64)  # numbered from 0, if there are any
         if cluster is not None:
             self.cluster = np.array([_numbered(row, cluster) for row in self._column(cluster)])
+            for codes, arms in zip(self.cluster, self.assigned, strict=True):
+                if any(len(np.unique(codes[arms == arm])) == 1 for arm in (0, 1)):
+                    raise FitError(f"an arm lies wholly in one cluster of '{cluster}', so it has no cluster-robust SE")
 
     def trial(self, position: int = 0) -> "Trial":
         return Trial(self, position)
@@ -70,14 +73,14 @@ class Trials:
             raise FitError("trials with counts or categories are fitted one at a time")
         return column[0]
 
-    def _numbers(self, name: str, treated: Any) -> Floats:
+    def _numbers(self, name: str, treated: Any, position: int = 0) -> Floats:
         column = self._column(name)
         if column.ndim != 2:
             raise InputError(f"Column '{name}' must hold one value for each person.")
         if column.dtype.kind not in "fiub" or treated:
             from simstudy.tables import as_numbers
 
-            column = as_numbers(column.ravel(), name, treated).reshape(column.shape)
+            column = as_numbers(column.ravel(), name, treated, position).reshape(column.shape)
         column = np.ascontiguousarray(column, np.float64).view()
         column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
         return column
@@ -102,10 +105,7 @@ class Trials:
 def _numbered(labels: Any, name: str) -> Any:
     if (labels != labels).any() or (labels.dtype == object and None in labels):
         raise FitError(f"column '{name}' has missing values")
-    codes = np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
-    if codes.max() < 1:
-        raise FitError(f"column '{name}' holds only one cluster")
-    return codes
+    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
 
 
 class Trial:
@@ -176,7 +176,12 @@ def on_trial(function: Callable[..., Fit]) -> Any:
     return _with_roles(function, single=True)
 
 
-def _with_roles(function: Callable[..., Fit], single: bool) -> Any:
+def on_arms(function: Callable[..., Fit]) -> Any:
+    """As :func:`on_trial`, for a function that need not know who took the treatment."""
+    return _with_roles(function, single=True, needs_received=False)
+
+
+def _with_roles(function: Callable[..., Fit], single: bool, needs_received: bool = True) -> Any:
     def estimator(
         data: Mapping[str, Any],
         outcome: str = "y",
@@ -189,14 +194,18 @@ def _with_roles(function: Callable[..., Fit], single: bool) -> Any:
         cluster: str | None = None,
         **options: Any,
     ) -> Fit:
+        offer_only = not needs_received and (received is None or (received == "s" and "s" not in data))
+        received = assigned if offer_only else received
         roles = outcome, assigned, received, covariates, treated, weights, cluster
         read = functools.partial(Trials, block_of_one(data) if single else data, *roles)
         trials = read()
         fit = function(trials.trial() if single else trials, **options)
-        fit.sections = functools.partial(_sections, read, function.__name__)
+        fit.sections = None if offer_only else functools.partial(_sections, read, function.__name__)
         return fit
 
     *roles, _ = inspect.signature(estimator).parameters.values()
+    if not needs_received:
+        roles[3] = roles[3].replace(default=None, annotation=str | None)
     _, *own = inspect.signature(function).parameters.values()
     wrapper: Any = functools.wraps(function)(estimator)
     wrapper.__signature__ = inspect.Signature([*roles, *(p.replace(kind=p.KEYWORD_ONLY) for p in own)])

@@ -87,15 +87,18 @@ def _cross_checks(trial: Trial, level: float) -> list[Any]:
         )
         return f"{name} is {found.value:.3g} ({level:.0%} interval {lower:.3g} to {upper:.3g}). {reading}"
 
+    if trial.full_compliance:
+        return ["With full compliance there is nothing to check."]
     parts: list[Any] = [
-        "Neither assumption can be tested alone. Each check holds only if the checking method's own assumption does."
+        "This section and those below use each method with its default options. Neither assumption can be "
+        "tested alone. Each check holds only if the checking method's own assumption does."
     ]
     try:
         nace = joint_fit(trial, pi_weighting)["nace"]
         parts.append(
             verdict("By weighting, the effect of the offer on never-takers", nace, "the exclusion restriction.")
         )
-    except (FitError, KeyError) as error:
+    except FitError as error:
         parts.append(f"Weighting gives no check: {error}.")
     try:
         gap = joint_fit(trial, er_joint, estimands=["pi_deviation"])["pi_deviation"]
@@ -103,7 +106,7 @@ def _cross_checks(trial: Trial, level: float) -> list[Any]:
             raise FitError("its maximum is on the boundary")
         name = "By the joint model, the gap between compliers and never-takers under control, at the same covariates,"
         parts.append(verdict(name, gap, "principal ignorability."))
-    except (FitError, KeyError) as error:
+    except FitError as error:
         parts.append(f"The joint model gives no check: {error}.")
     implied = diagnostics.implications(trial)
     broken = implied[implied["implied share"] < 0]

@@ -40,6 +40,10 @@ def best_map(subject: Subject) -> style.Figure:
     if not written:
         canvas.legend(figure, {name: {"color": colours[name], "linewidth": 6} for name in best["estimator"].unique()})
     canvas.footnote(
-        figure, subject.summary, rule(subject.options.level), "Tiles give that RMSE with its Monte Carlo SE." * written
+        figure,
+        subject,
+        subject.summary,
+        rule(subject.options.level),
+        "Tiles give that RMSE with its Monte Carlo SE." * written,
     )
     return figure

@@ -70,7 +70,11 @@ def legend(figure: style.Figure, entries: dict[str, dict[str, Any]]) -> None:
     figure.set_figheight(figure.get_figheight() + 0.17 * math.ceil(len(entries) / columns))
 
 
-def footnote(figure: style.Figure, summary: pd.DataFrame, *sentences: str) -> None:
+def footnote(figure: style.Figure, subject: Subject, drawn: pd.DataFrame, *sentences: str) -> None:
+    """With the failures in all the selected rows, and the estimators that had nothing to draw."""
+    summary = subject.summary
+    absent = [name for name in summary["estimator"].unique() if name not in set(drawn["estimator"])]
+    sentences += (f"Nothing to show for {', '.join(absent)}.",) * bool(absent)
     failures = summary["failures"].sum()
     failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""
     lines = textwrap.wrap(" ".join(filter(None, (*sentences, failed))), int(figure.get_figwidth() * 17))

@@ -70,6 +70,7 @@ def zip_plot(subject: Subject) -> style.Figure:
     canvas.legend(figure, {"Covers": {"color": _COVERS, "linewidth": 3}, "Misses": {"color": _MISSES, "linewidth": 3}})
     canvas.footnote(
         figure,
+        subject,
         shown,
         "Each panel gives coverage with its Monte Carlo SE. The dashed line is the level.",
         note and f"{note}: those with the worst coverage.",
@@ -133,6 +134,7 @@ def distribution(subject: Subject, of: str = "estimate") -> style.Figure:
     marked = "The line is the empirical SE." if of == "se" else "The line is the truth, or its mean where it varies."
     canvas.footnote(
         figure,
+        subject,
         shown,
         "Estimators run from the top in the legend's order.",
         marked,
@@ -161,7 +163,7 @@ def se_scatter(subject: Subject) -> style.Figure:
         )
         ax.axhline(rows["empirical_se"].iloc[0], **style.TARGET | {"color": "black", "zorder": 3})
     _label(axes, "Estimate", "SE")
-    canvas.footnote(figure, shown, "The dashed line is the empirical SE.", note and f"{note}.")
+    canvas.footnote(figure, subject, shown, "The dashed line is the empirical SE.", note and f"{note}.")
     return figure
 
 
@@ -194,7 +196,7 @@ def _paired(
     others = [name for name in shown["estimator"].unique() if name != reference]
     names = {"what": _NAMES[of], "reference": reference, "own": others[0] if len(others) == 1 else "the estimator"}
     _label(axes, *(text.format(**names, What=_capital(_NAMES[of])) for text in (x, y)))
-    canvas.footnote(figure, shown, explanation, _CLIPPED, note and f"{note}.")
+    canvas.footnote(figure, subject, shown, explanation, _CLIPPED, note and f"{note}.")
     return figure
 
 

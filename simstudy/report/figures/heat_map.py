@@ -33,6 +33,7 @@ def heat_map(subject: Subject) -> style.Figure:
     panel_width, (left, below) = max(tile_width * across, 1.4), tiling.margins(written)
     columns = max(1, min(len(parts), int(7.5 / panel_width)))
     rows = math.ceil(len(parts) / columns)
+    columns = math.ceil(len(parts) / rows)
     figure = style.new_figure(1.5 + left + columns * panel_width, rows * (max(tile_height * down, 1.2) + below))
     axes = list(figure.subplots(rows, columns, squeeze=False, sharey=True).flat)
     colours, scale = _colours(summary[measure], canvas.target(subject, measure))
@@ -49,11 +50,12 @@ def heat_map(subject: Subject) -> style.Figure:
         ax.set_title("".join(values))
     for ax in axes[len(parts) :]:
         ax.set_visible(False)
-    figure.colorbar(image, ax=axes, label=label_of(measure), aspect=30)
+    figure.colorbar(image, ax=axes, label=label_of(measure), aspect=30, shrink=1 / rows**0.5)
     errors = summary[f"{measure}_mcse"]
     largest = rounded(errors.max(), supported_decimals([], errors))
     canvas.footnote(
         figure,
+        subject,
         summary,
         "Monte Carlo SEs are in brackets." if written else f"Monte Carlo SEs are at most {largest}.",
     )

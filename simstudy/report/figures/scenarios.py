@@ -34,7 +34,8 @@ def lollipop(subject: Subject) -> style.Figure:
     for ax, measure in zip(axes, measures, strict=True):
         target = canvas.target(subject, measure)
         across, lines = (ax.axhline, ax.vlines) if upright else (ax.axvline, ax.hlines)
-        across(target or 0.0, **style.TARGET)
+        if target is not None:
+            across(target, **style.TARGET)
         for number, (estimator, look) in enumerate(looks.items()):
             rows = summary[summary["estimator"] == estimator]
             at = place[rows.index] + 0.7 * ((number + 0.5) / len(looks) - 0.5)
@@ -47,7 +48,7 @@ def lollipop(subject: Subject) -> style.Figure:
             ax.locator_params(axis="x", nbins=4)
             ax.tick_params(left=False)
     canvas.legend(figure, {name: {**look, "linestyle": ""} for name, look in looks.items()})
-    canvas.footnote(figure, summary, "Bars are 95% Monte Carlo intervals.")
+    canvas.footnote(figure, subject, summary, "Bars are 95% Monte Carlo intervals.")
     return figure
 
 
@@ -72,7 +73,7 @@ def nested_loop(subject: Subject) -> style.Figure:
             width = 1.1 if len(cells) <= 100 else 0.6
             ax.step(edges, value, where="post", color=look["color"], linewidth=width, linestyle=dashes[estimator])
     canvas.legend(figure, {name: {"color": look["color"], "linestyle": dashes[name]} for name, look in looks.items()})
-    canvas.footnote(figure, summary, "Bands are 95% Monte Carlo intervals.")
+    canvas.footnote(figure, subject, summary, "Bands are 95% Monte Carlo intervals.")
     return figure
 
 

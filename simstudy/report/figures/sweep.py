@@ -84,7 +84,7 @@ def sweep(subject: Subject, x: str | None = None, facet: Any = None) -> style.Fi
             ax.set(ylim=(np.min(limits), np.max(limits)), visible=position < len(parts))
     dashes = {label: {"color": style.GREY, "linestyle": line} for label, line in lines.items() if dashed}
     canvas.legend(figure, looks | dashes)
-    canvas.footnote(figure, summary, "Bands are 95% Monte Carlo intervals.")
+    canvas.footnote(figure, subject, summary, "Bands are 95% Monte Carlo intervals.")
     canvas.make_room_for_titles(figure)
     return figure
 
