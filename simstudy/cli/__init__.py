@@ -24,7 +24,7 @@ for module in (check, clean, fit, listing, merge, new, plot, replay, report, run
 
 def main() -> None:
     """A mistake gets a short message and exit status 2. Only the user's own code gets a traceback."""
-    gc.set_threshold(200_000)  # most objects are made by imports, and never freed
+    gc.set_threshold(20_000)  # most objects are made by imports, and never freed
     atexit.register(gc.freeze)  # or Python walks them all again, several times
     warnings.formatwarning = _one_line
     try:

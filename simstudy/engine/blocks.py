@@ -15,7 +15,7 @@ from simstudy.engine.returns import record_failure
 from simstudy.study.model import Program
 
 # A chunk's data sets are in memory together. Bounding its time bounds their size.
-_CHUNK_SECONDS = 0.007
+_CHUNK_SECONDS = 0.012
 _LARGEST_CHUNK = 512
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _FAILURES_TO_GIVE_UP = 8

@@ -1,4 +1,6 @@
+import gc
 import json
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -170,3 +172,16 @@ def test_a_stratum_that_can_be_fitted_exactly_has_no_maximum():
 def test_a_wrong_column_names_the_nearest(estimator):
     with pytest.raises(InputError, match="Did you mean 'x2'"):
         estimator(trial(), covariates=["X2"])
+
+
+@both
+def test_a_fit_frees_its_data_without_the_garbage_collector(estimator):
+    data = block(3)
+    alive = weakref.ref(data["y"])
+    gc.disable()
+    try:
+        estimator.block(data)
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -70,6 +70,7 @@ def row_influences(model: Mixture, theta: Floats, direction: Floats, influence: 
         first, second, arm = members(model, cell)
         for tile in range(tiles.first[cell], tiles.first[cell + 1]):
             columns, length, out = tiles.columns[tile], tiles.length[tile], influence[tile]
+            mixture.predict_strata(model, tile, theta)
             mixture.classify(model, cell, tile, theta)
             if second == NOBODY:
                 mixture.predict_outcome(model, tile, theta, first, arm, 0)

@@ -11,7 +11,7 @@ from annotated_types import Ge
 from simstudy.contract import Fit, FitError, InputError, block_estimator
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
 from simstudy.methods.numerics.linear import fill, solve
-from simstudy.methods.numerics.newton import new_derivatives
+from simstudy.methods.numerics.newton import Derivatives, new_derivatives
 from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
 from simstudy.methods.principal import effects, mixture, search
 from simstudy.methods.principal.cells import (
@@ -29,6 +29,7 @@ from simstudy.methods.principal.cells import (
     TWO_VALUES,
     load_trial,
 )
+from simstudy.methods.principal.mixture import Mixture
 from simstudy.methods.principal.tally import Tally
 from simstudy.methods.principal.trial import Trials, on_trials
 
@@ -98,35 +99,24 @@ def _fit(
     tally, width, count = Tally(trials, estimands), len(trials.names), len(trials.outcome)
     found = np.zeros((count, 4))
 
-    def attempt(rows: Any, strata: int, normal: bool) -> None:
-        """The kernel hands back the trials that need another model."""
+    arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
+    # The kernel hands back the trials that need another model.
+    waiting = [(np.arange(count), 2, family != "bernoulli")]
+    while waiting:
+        rows, strata, normal = waiting.pop()
         if nace and not normal:
-            for position in rows.tolist():
-                tally.failures[position] = FitError("a NACE other than 0 needs family=normal, or wald")
-            return
-        shared = not normal if shared_slopes is None else shared_slopes
-        places = _places(strata, width, width if adjust_outcome else 1, restriction, bool(shared), normal)
-        arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
-        _fit_trials(
-            *arrays,
-            rows,
-            places,
-            normal,
-            family == "auto",
-            nace,
-            int(starts or 0),
-            tally.wanted,
-            tally.values,
-            tally.faults,
-            found,
-        )
-        if count == 1 and tally.faults[0, 0] == OK:
+            tally.failures |= dict.fromkeys(rows.tolist(), FitError("a NACE other than 0 needs family=normal, or wald"))
+            continue
+        shared = not normal if shared_slopes is None else bool(shared_slopes)
+        places = _places(strata, width, width if adjust_outcome else 1, restriction, shared, normal)
+        options = normal, family == "auto", nace, int(starts or 0)
+        _fit_trials(*arrays, rows, places, *options, tally.wanted, tally.values, tally.faults, found)
+        if tally.faults.any():
+            for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))):
+                if len(others := rows[tally.faults[rows, 0] == cause]):
+                    waiting.append((others, *model))
+        elif count == 1:
             tally.notes = _notes(strata, normal, shared and places.shape[2] > 2, found[0], tally.values[0, 1, COMPLIER])
-        for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))) if tally.faults.any() else ():
-            if len(others := rows[tally.faults[rows, 0] == cause]):
-                attempt(others, *model)
-
-    attempt(np.arange(count), 2, family != "bernoulli")
     return tally.fit()
 
 
@@ -186,52 +176,76 @@ def _fit_trials(
 ) -> None:
     rows, width, size = outcome.shape[1], covariates.shape[1] + 1, places.max() + 1
     tiles = new_tiles(rows, width - 1, CELLS)
-    model, at, logit_at = mixture.new_mixture(tiles, places, normal), new_derivatives(size), new_derivatives(width)
-    theta, y, influence, totals = (
-        np.zeros(size),
-        np.zeros(rows),
-        aligned_rows(len(tiles.length)),
-        np.zeros(cluster.shape[1]),
-    )
+    work = np.zeros(size), np.zeros(rows), aligned_rows(len(tiles.length)), np.zeros(cluster.shape[1])
+    model, derivatives = mixture.new_mixture(tiles, places, normal), (new_derivatives(size), new_derivatives(width))
+    data = outcome, assigned, received, covariates, cluster
+    _fit_each(model, derivatives, work, data, chosen, (detect, nace, starts, wanted), (values, faults, found))
+
+
+@kernel
+def _fit_each(
+    model: Mixture, derivatives: Any, work: Any, data: Any, chosen: Integers, options: Any, results: Any
+) -> None:
+    """Apart from the entry, where each use of the model would count references to all its arrays."""
+    (outcome, assigned, received, covariates, cluster), (detect, nace, starts, wanted) = data, options
+    (at, logit_at), (values, faults, found), theta, y = derivatives, results, work[0], work[1]
+    tiles, normal, rows = model.logit.tiles, model.normal, len(y)
     for r in chosen:
         for i in range(rows):  # treated rows with S = 0 are never-takers, so a known NACE can be taken out
             y[i] = outcome[r, i] - nace * (assigned[r, i] > received[r, i])
         fault, column = load_trial(tiles, y, assigned[r], received[r], covariates[r], logit_at.factor)
         if fault == OK:
             two_values = _has_two_values(outcome[r])
-            if tiles.sizes[CROSSED] > 0 and len(places) == 2:
+            if tiles.sizes[CROSSED] > 0 and model.strata == 2:
                 fault = TWO_SIDED
             elif (two_values and detect) if normal else not two_values:
                 fault = TWO_VALUES if normal else MORE_THAN_TWO_VALUES
             else:
                 fault = search.highest_maximum(model, at, logit_at, theta, starts, found[r])
         faults[r, 0], faults[r, 1] = fault, column
-        if fault != OK:
+        if fault == OK:
+            _estimate(model, at, work, nace, found[r, search.LOGLIK], cluster[r], wanted, values[r])
+
+
+@kernel
+def _estimate(
+    model: Mixture,
+    at: Derivatives,
+    work: Any,
+    nace: float,
+    loglik: float,
+    cluster: Integers,
+    wanted: Any,
+    values: Floats,
+) -> None:
+    """The wanted estimands and their SEs, in the outcome's own units."""
+    (theta, y, influence, totals), tiles, places, normal = work, model.logit.tiles, model.places, model.normal
+    rows, width = len(y), len(model.coefficients)
+    low = high = y[0]
+    for i in range(0 if normal else rows):
+        low, high = min(low, y[i]), max(high, y[i])
+    origin, unit = (tiles.centre[width], tiles.scale[width]) if normal else (low, high - low)
+    values[0, LOGLIK] = loglik - normal * rows * math.log(unit * math.sqrt(2 * math.pi))
+    for estimand in range(LOGLIK):
+        among, is_effect = COMPLIER if estimand == DEVIATION else estimand % ALPHA, estimand < ALPHA
+        if not wanted[estimand] or among >= model.strata:
             continue
-        origin, unit = (tiles.centre[width], tiles.scale[width]) if normal else (y.min(), y.max() - y.min())
-        values[r, 0, LOGLIK] = found[r, search.LOGLIK] - normal * rows * math.log(unit * math.sqrt(2 * math.pi))
-        for estimand in range(LOGLIK):
-            among, is_effect = COMPLIER if estimand == DEVIATION else estimand % ALPHA, estimand < ALPHA
-            if not wanted[estimand] or among >= len(places):
-                continue
-            if is_effect and places[among, 0, 0] == places[among, 1, 0]:  # assumed, not estimated
-                values[r, 0, estimand] = nace if among == NEVER_TAKER else 0.0
-                continue
-            # One stratum's mean in one arm, less a second mean if the estimand is a difference.
-            fill(theta, 0.0)
-            value, extreme, is_difference = 0.0, False, is_effect or estimand == DEVIATION
-            for term in range(1 + is_difference):
-                stratum = NEVER_TAKER if term and estimand == DEVIATION else among
-                mean = effects.stratum_mean(
-                    model, at.known, stratum, is_effect * (1 - term), among, 1.0 - 2 * term, theta
-                )
-                value += (1 - 2 * term) * mean
-                extreme |= not normal and min(mean, 1.0 - mean) < _EXTREME_RISK
-            values[r, 0, estimand] = value * unit + (0.0 if is_difference else origin)
-            if not extreme:
-                solve(at.factor, theta)
-                effects.row_influences(model, at.known, theta, influence)
-                values[r, 1, estimand] = sandwich_se(tiles, influence, cluster[r], totals) * unit
+        if is_effect and places[among, 0, 0] == places[among, 1, 0]:  # assumed, not estimated
+            values[0, estimand] = nace if among == NEVER_TAKER else 0.0
+            continue
+        # One stratum's mean in one arm, less a second mean if the estimand is a difference.
+        fill(theta, 0.0)
+        value, extreme, is_difference = 0.0, False, is_effect or estimand == DEVIATION
+        for term in range(1 + is_difference):
+            stratum = NEVER_TAKER if term and estimand == DEVIATION else among
+            mean = effects.stratum_mean(model, at.known, stratum, is_effect * (1 - term), among, 1.0 - 2 * term, theta)
+            value += (1 - 2 * term) * mean
+            extreme |= not normal and min(mean, 1.0 - mean) < _EXTREME_RISK
+        values[0, estimand] = value * unit + (0.0 if is_difference else origin)
+        if not extreme:
+            solve(at.factor, theta)
+            effects.row_influences(model, at.known, theta, influence)
+            values[1, estimand] = sandwich_se(tiles, influence, cluster, totals) * unit
 
 
 @kernel

@@ -137,16 +137,15 @@ def _bernoulli_rows(outcome: Floats, length: int, residual: Floats, density: Flo
 
 @inline
 def classify(model: Mixture, cell: int, tile: int, theta: Floats) -> float:
-    """The E step: set the posterior r of the cell's first stratum, and return the tile's log-likelihood.
+    """The E step, after :func:`predict_strata`: set the posterior r of the cell's first stratum, and
+    return the rest of the tile's log-likelihood.
 
     Where the stratum is known and the outcome normal, that leaves out the outcome's part, which the moments give.
     """
     (first, second, arm), rows = members(model, cell), model.rows
     weight, length = model.logit.tiles.weight[tile], model.logit.tiles.length[tile]
-    loglik = predict_strata(model, tile, theta)
     last = first if second == NOBODY else second
-    if last != NEVER_TAKER:
-        loglik += dot(weight, rows[LOG_ODDS + last], length)
+    loglik = 0.0 if last == NEVER_TAKER else dot(weight, rows[LOG_ODDS + last], length)
     for slot in range(2 if second != NOBODY else 0 if model.normal else 1):
         predict_outcome(model, tile, theta, second if slot else first, arm, slot)
     if second == NOBODY:
@@ -211,6 +210,7 @@ def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
     fill(at.missing, 0.0)
     for cell in range(CELLS):
         for tile in range(tiles.first[cell], tiles.first[cell + 1]):
+            loglik += predict_strata(model, tile, theta)
             loglik += classify(model, cell, tile, theta)
             add_moments(model, cell, tile)
             add_derivatives(

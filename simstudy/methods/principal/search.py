@@ -28,7 +28,7 @@ from simstudy.methods.principal.mixture import LOG_ODDS, NOBODY, POSTERIOR, RESI
 # A rival maximum gives the controls to the strata the other way round. The first start lies between
 # the two, where the likelihood is then flat. With few rows, rivals also arise by chance.
 # docs/principal.md has the measured hit rates.
-_FLAT = 4.5
+_FLAT, _FLAT_WITH_MANY_ROWS, _MANY_ROWS = 4.5, 8.0, 30
 _ROWS_FOR_ONE_START = 12  # for each outcome parameter, in the smaller cell of the treated arm
 _ROWS_FOR_THREE_STARTS = 6
 _SPLIT = 2.5  # the log odds that one SD of residual adds in a further start
@@ -58,10 +58,12 @@ def highest_maximum(
     fill(at.known, math.inf)
     fill(found, 0.0)
     rows_each = min(sizes[TOOK], sizes[REFUSED]) / (terms + 1)
+    flat = _FLAT if rows_each < _MANY_ROWS else _FLAT_WITH_MANY_ROWS
     every_start = 1 + (2 + terms) * 2 * (model.strata - 1)
     # Without the exclusion restriction, or with two mixed cells, several maxima are the rule.
     doubtful = model.strata == 3 or model.places[NEVER_TAKER, 0, 0] != model.places[NEVER_TAKER, 1, 0]
     highest, wanted, start = -math.inf, max(starts, 1), np.int64(0)
+    last_is_best = False
     while start < wanted:
         loglik = math.nan
         if _set_start(model, at, beta, theta, start):  # type: ignore[arg-type]
@@ -69,7 +71,8 @@ def highest_maximum(
         if model.normal and model.strata == 3:
             sds = model.places[:, 0, terms]
             loglik = math.nan if theta[sds[COMPLIER]] - min(theta[sds[0]], theta[sds[2]]) < _COLLAPSED else loglik
-        if loglik > highest + 1e-5:
+        last_is_best = loglik > highest + 1e-5
+        if last_is_best:
             highest, found[STARTS_AT_BEST], found[ON_BOUNDARY] = loglik, 1, at.ending[0] == BOUNDARY
             assign(at.known, theta)
         else:
@@ -79,7 +82,7 @@ def highest_maximum(
                 wanted = every_start
             elif doubtful:
                 wanted = min(every_start, 1 + 8 * (model.strata - 1))
-            elif rows_each < _ROWS_FOR_ONE_START or at.flatness[0] > _FLAT:
+            elif rows_each < _ROWS_FOR_ONE_START or at.flatness[0] > flat:
                 wanted = 3
         start += 1
     found[LOGLIK], found[STARTS] = highest, wanted
@@ -89,7 +92,7 @@ def highest_maximum(
             return SEPARATION
     if highest == -math.inf:
         return NO_CONVERGENCE
-    if wanted > 1:
+    if wanted > 1 and not last_is_best:
         mixture.evaluate(model, at.known, at)
         if ascent_step(at) != 1.0 and not found[ON_BOUNDARY]:
             return NO_CONVERGENCE
@@ -129,13 +132,20 @@ def _set_start(model: Mixture, at: Derivatives, beta: Floats, theta: Floats, sta
         always = sizes[CROSSED] / (sizes[CROSSED] + sizes[CONTROL]) * (sizes[TOOK] + sizes[REFUSED]) / sizes[TOOK]
         assign(theta[width:], beta)
         theta[0], theta[width] = beta[0] + math.log(1.0 - always), beta[0] + math.log(always)
+    only_controls = model.normal and model.strata == 2  # no other row has a part in the E step
+    one_tile = only_controls and tiles.first[CONTROL + 1] - tiles.first[CONTROL] == 1  # its scores then stay put
     for stage in range(3):
         if stage == 1 and start == 0:
             continue
         for cell in range(CELLS):
             mixed = members(model, cell)[1] != NOBODY
             for tile in range(tiles.first[cell], tiles.first[cell + 1] if mixed or not model.normal else 0):
-                mixture.classify(model, cell, tile, theta)
+                if stage == 0 or not one_tile:
+                    mixture.predict_strata(model, tile, theta)
+                if stage == 0 and only_controls:
+                    assign(model.rows[POSTERIOR], model.logit.probability[: tiles.length[tile]])
+                else:
+                    mixture.classify(model, cell, tile, theta)
                 if stage == 1 and mixed:
                     _split(model, cell, tile, start)
                 mixture.add_moments(model, cell, tile)

@@ -11,7 +11,7 @@ from simstudy.contract import Fit, block_estimator
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
-from simstudy.methods.numerics.newton import new_derivatives
+from simstudy.methods.numerics.newton import Derivatives, new_derivatives
 from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
 from simstudy.methods.principal.cells import (
     ALPHA,
@@ -91,6 +91,23 @@ def _fit_trials(
         aligned_rows(3),
         aligned_rows(len(tiles.length)),
     )
+    data = outcome, assigned, received, covariates, cluster
+    _fit_each(logit, at, work, (beta, totals), data, wanted, values, faults)
+
+
+@kernel
+def _fit_each(
+    logit: Logistic,
+    at: Derivatives,
+    work: _Regression,
+    scratch: Any,
+    data: Any,
+    wanted: Any,
+    values: Floats,
+    faults: Integers,
+) -> None:
+    (outcome, assigned, received, covariates, cluster), (beta, totals) = data, scratch
+    tiles, width, terms = logit.tiles, len(beta), len(work.theta) - 1
     for r in range(len(outcome)):
         fault, column = load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], at.factor)
         fill(beta, 0.0)
