@@ -90,6 +90,13 @@ def nearest(name: object, valid: Iterable[object]) -> str:
     return f"Choose from: {', '.join(list(names.values())[:25])}{', ...' if len(names) > 25 else ''}."
 
 
+def listed(value: Any) -> list[Any]:
+    """An option that takes one value or several, as a list."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+
+
 def block_scenario(function: Callable[..., Sample] | None = None, *, threads: bool = False) -> Any:
     """Mark a scenario that draws a block of replications in one call.
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
+from simstudy.contract import InputError, listed, nearest
 from simstudy.measures.frames import ROLE_NAMES, Roles, candidate_factors, group_frame
 from simstudy.measures.groups import Grouped, RepeatedReplication
 from simstudy.measures.options import OPTION_NAMES, Options
 from simstudy.measures.summary import summarize_groups
-from simstudy.report.factors import listed, select
+from simstudy.report.factors import select
 from simstudy.report.layout import overview, usual_measures
 from simstudy.report.pivot import Tables, pivot, table_html
 from simstudy.tables import read_table

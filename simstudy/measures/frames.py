@@ -2,14 +2,14 @@
 
 import numbers as abstract
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
+from simstudy.contract import InputError, listed, nearest
 from simstudy.measures.groups import Grouped
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.tables import find_column, match_columns, numbers, spelling
@@ -54,10 +54,10 @@ def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
     if frame.empty:
         raise InputError("The table has no rows.")
     given = _fill_in(frame, roles)
-    estimates = _listed(given["estimate"])
+    estimates = listed(given["estimate"])
     keys = {_key_name(name): frame[find_column(frame.columns, name)] for name in given["by"]}
     if len(estimates) > 1:
-        names = [str(name) for name in _listed(roles.estimator or estimates)]
+        names = [str(name) for name in listed(roles.estimator or estimates)]
         if len(set(names)) != len(estimates):
             raise InputError(f"estimate lists {len(estimates)} columns, so estimator must give as many distinct names.")
         keys = {name: pd.concat([column] * len(names)) for name, column in keys.items()}
@@ -70,7 +70,7 @@ def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
     columns = {}
     for role in (*_RESULTS, "truth"):
         if given[role] is not None:
-            sources = _listed(given[role])
+            sources = listed(given[role])
             if len(sources) not in (len(estimates), 1 if role in ("df", "truth") else -1):
                 raise InputError(f"{role} lists {len(sources)} column(s), and estimate {len(estimates)}.")
             parts = [_values(frame, role, source, estimand) for source in sources] * (len(estimates) // len(sources))
@@ -92,7 +92,7 @@ def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
 
 def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
     """Columns with no role and few values, which ``by`` may have left out."""
-    taken = {str(name) for value in _fill_in(frame, roles).values() for name in _listed(value)}
+    taken = {str(name) for value in _fill_in(frame, roles).values() for name in listed(value)}
     sample = frame.iloc[:: max(1, len(frame) // 50_000)]
     return [
         str(name) for name, column in sample.items() if name not in taken and 1 < column.nunique() <= len(sample) / 10
@@ -102,8 +102,8 @@ def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
 def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     given = vars(roles).copy()
     spelt = match_columns(frame.head(0), [role for role in (*_RESULTS, "truth", *_LABELS) if given[role] is None])
-    taken = {name for value in given.values() for name in _listed(value) if isinstance(name, str)}
-    wide = len(_listed(roles.estimate)) > 1
+    taken = {name for value in given.values() for name in listed(value) if isinstance(name, str)}
+    wide = len(listed(roles.estimate)) > 1
     for original, role in zip(frame.columns, spelt.columns, strict=True):
         if given.get(role, 0) is None and role != "by" and original not in taken and not (wide and role in _RESULTS):
             given[role] = original
@@ -113,7 +113,7 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
         )
     if given["by"] is None and _is_a_run(frame):
         given["by"] = list(frame.columns[: frame.columns.get_loc("replication")])
-    given["by"] = list(dict.fromkeys(_listed(given["by"])))
+    given["by"] = list(dict.fromkeys(listed(given["by"])))
     return given
 
 
@@ -126,19 +126,13 @@ def _key_name(name: Any) -> str:
     return f"scenario.{name}" if name in (*SUMMARY_COLUMNS, "estimator", "estimand") else str(name)
 
 
-def _listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Sequence | pd.Index) and not isinstance(value, str) else [value]
-
-
 def _labels(frame: pd.DataFrame, name: Any, otherwise: str) -> Any:
     """A column of names, or one name for all rows."""
     if name is None:
         return otherwise
-    if len(_listed(name)) > 1:
+    if len(listed(name)) > 1:
         raise InputError(f"Expected one column, not {', '.join(map(str, name))}.")
-    column = frame[find_column(frame.columns, _listed(name)[0])]
+    column = frame[find_column(frame.columns, listed(name)[0])]
     if column.hasnans:
         raise InputError(f"Column '{column.name}', row {column.isna().idxmax()}: it is empty.")
     return column

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
+from simstudy.contract import InputError, listed, nearest
 from simstudy.tables import cell_key, cell_text
 
 
@@ -20,12 +20,6 @@ def measure_columns(summary: pd.DataFrame) -> list[str]:
 
 def varying(summary: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     return [name for name in columns if summary[name].nunique(dropna=False) > 1]
-
-
-def listed(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
 
 
 def find_factor(summary: pd.DataFrame, name: str) -> str:

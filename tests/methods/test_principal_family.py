@@ -244,3 +244,13 @@ def test_bounds():
     assert "unbounded" in p.average_effect_bounds(trial(compliance_intercept=-1)).notes[-1]
     with pytest.raises(FitError, match="contradict"):
         p.balke_pearl(frame.assign(y=frame["z"], s=0))
+
+
+def test_the_multinomial_scores_se_is_the_jackknifes():
+    frame = trial(n=300, always_taker_share=0.3, odds_ratio=0.2, complier_slope=2, never_taker_slope=2)
+
+    def cace(data):
+        return p.pi_weighting(data, covariates=["x"], score_model="multinomial")["cace"]
+
+    left_out = [cace(frame.drop(index=row)).value for row in frame.index]
+    assert cace(frame).se == pytest.approx(np.std(left_out) * (len(frame) - 1) ** 0.5, rel=0.05)

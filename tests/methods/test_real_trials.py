@@ -66,6 +66,12 @@ def by_stratum(estimator, se, **options):
     return check
 
 
+def ding_lu(call, wanted):
+    fit = call(p.pi_weighting, score_model="multinomial")
+    for stratum, value in wanted.get("weighting_normalised", {}).items():
+        yield fit[STRATA[stratum]].value, value, 1e-6
+
+
 def sensitivity(call, wanted):
     for scale in ("mean_difference", "mean_ratio"):
         fit = call(p.pi_sensitivity, scale=scale, assumed_deviation=list(map(float, wanted[scale])))
@@ -92,6 +98,7 @@ CHECKS = {
     "joint_pi": joint(p.pi_joint),
     "multiply_robust_linear": by_stratum(p.pi_multiply_robust, "se_influence", outcome_model="linear"),
     "multiply_robust_logistic": by_stratum(p.pi_multiply_robust, "se_influence"),
+    "ding_lu": ding_lu,
     "pi_sensitivity": sensitivity,
     "balke_pearl": bounds,
 }

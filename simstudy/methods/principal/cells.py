@@ -8,7 +8,7 @@ from simstudy.contract import FitError, NotConverged
 from simstudy.methods.numerics.compiled import Floats, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, fill
 from simstudy.methods.numerics.tiles import Tiles, lay_out
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.trial import ALL_TOOK, Trials
 
 NEVER_TAKER, COMPLIER, ALWAYS_TAKER = range(3)
 # The cells. With one-sided noncompliance, the number of each of the first two is its stratum's.
@@ -35,7 +35,7 @@ ALPHA, DEVIATION, LOGLIK = 3, 5, 6
 _CAUSES = {
     BAD_COLUMN: "a column's values are too large to square",
     MORE_THAN_TWO_VALUES: "family=bernoulli needs an outcome with two values",
-    NO_NEVER_TAKERS: "everyone assigned to treatment received it, so there are no never-takers to model; use wald",
+    NO_NEVER_TAKERS: ALL_TOOK,
     COLLINEAR_COVARIATE: "'{column}' is constant, or collinear with the columns before it, in the treated arm",
     SMALL_STRATUM: "the outcome model fits one stratum's known members exactly, so the likelihood has no maximum",
     SEPARATION: "the covariates separate the treated compliers from the never-takers",

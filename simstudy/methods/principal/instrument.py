@@ -9,7 +9,7 @@ import numpy as np
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import LeastSquares, variance
-from simstudy.methods.principal.trial import Trial, on_arms, on_trial
+from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial, on_arms, on_trial
 
 StandardError = Literal["hc0", "hc1", "hc2", "classical"]
 WEAK_F = 10.0
@@ -67,7 +67,7 @@ def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc0", level: floa
     (t_y, r_y), (t_s, r_s) = comparison.regression.fit(outcome), comparison.regression.fit(trial.s)
     is_dose = not ((trial.s == 0) | (trial.s == 1)).all()
     if abs(t_s) <= 1e-12 * np.ptp(trial.s) or (t_s < 0 and not is_dose):
-        raise FitError("assignment did not raise the share who received the treatment, so there are no compliers")
+        raise FitError(NO_COMPLIERS)
     value = t_y / t_s
     r_s = 0 * r_s if trial.full_compliance else r_s
     v_y, v_ys, v_s = (comparison.covariance(*pair) for pair in ((r_y, r_y), (r_y, r_s), (r_s, r_s)))
@@ -108,7 +108,7 @@ FULL_COMPLIANCE = "Everyone received what they were assigned, so the CACE is the
 def full_compliance(trial: Trial) -> Fit:
     """What any estimator of the CACE comes to when there are no never-takers."""
     if not trial.full_compliance:
-        raise FitError("everyone assigned to treatment received it, so there are no never-takers to model; use wald")
+        raise FitError(ALL_TOOK)
     return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"]).effect(trial.y)}, [FULL_COMPLIANCE])
 
 

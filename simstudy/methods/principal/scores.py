@@ -15,7 +15,7 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.matching import match_weights
 from simstudy.methods.numerics.regression import Logit, estimate, expit, fitted_means, logit
 from simstudy.methods.principal.instrument import Comparison, full_compliance
-from simstudy.methods.principal.trial import Trial, on_trial
+from simstudy.methods.principal.trial import ALL_TOOK, Trial, on_trial
 
 AssignmentModel = Literal["logistic", "constant"]
 # A function of (p1, p0, e) that gives each row's weight, and its weight times its outcome.
@@ -28,9 +28,7 @@ class Scores:
         if assignment_model not in ("logistic", "constant"):
             raise InputError(f"assignment_model must be logistic or constant, not {assignment_model}.")
         if trial.shares["never-takers"] == 0:
-            raise FitError(
-                "everyone assigned to treatment received it, so there are no never-takers to model; use wald"
-            )
+            raise FitError(ALL_TOOK)
         self.trial, design, names = trial, trial.design, trial.names
         terms = len(design) if assignment_model == "logistic" else 1
         self.models: list[Logit | None] = [
@@ -84,9 +82,15 @@ class Scores:
 def two_sided_weighting(trial: Trial, assignment_model: str) -> Fit:
     """Differences of means with normalised weights (Jiang, Yang & Ding 2022), with the stacked sandwich SE."""
     scores = Scores(trial, assignment_model)
-    fit = Fit({}, ["Two-sided: three strata, scored by a logit in each arm; normalised weights.", *scores.notes()])
+    notes = ["Two-sided: three strata, scored by a logit in each arm; normalised weights.", *scores.notes()]
+    return stratum_effects(trial, scores.stratum_mean, notes)
+
+
+def stratum_effects(trial: Trial, mean: Callable[[str, int], tuple[float, Floats]], notes: list[str]) -> Fit:
+    """``mean(estimand, arm)`` is a stratum's mean outcome in one arm, with each row's influence on it."""
+    fit = Fit({}, notes)
     for estimand, alpha in (("cace", "alpha_c"), ("nace", "alpha_n"), ("aace", None)):
-        control, treated = (scores.stratum_mean(estimand, arm) for arm in (0, 1))
+        control, treated = (mean(estimand, arm) for arm in (0, 1))
         fit[estimand] = estimate(treated[0] - control[0], treated[1] - control[1], trial.cluster)
         if alpha:
             fit[alpha] = estimate(*control, trial.cluster)

@@ -14,6 +14,8 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import standardised
 
 _MOST_CATEGORIES = 100
+ALL_TOOK = "everyone assigned to treatment received it, so there are no never-takers to model; use wald"
+NO_COMPLIERS = "assignment did not raise the share who received the treatment, so there are no compliers"
 
 
 class Trials:
@@ -140,7 +142,7 @@ class Trial:
         """Of each stratum, with no defiers. Refuses a trial that shows no compliers."""
         taking, anyway = float(self.took[self.treated].mean()), float(self.took[~self.treated].mean())
         if taking <= anyway:
-            raise FitError("assignment did not raise the share who received the treatment, so there are no compliers")
+            raise FitError(NO_COMPLIERS)
         return {"compliers": taking - anyway, "never-takers": 1 - taking, "always-takers": anyway}
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Fit, block_estimator
+from simstudy.contract import Fit, InputError, block_estimator
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
@@ -24,6 +24,7 @@ from simstudy.methods.principal.cells import (
     TWO_SIDED,
     load_trial,
 )
+from simstudy.methods.principal.latent_scores import latent_weighting
 from simstudy.methods.principal.scores import two_sided_weighting
 from simstudy.methods.principal.tally import Tally
 from simstudy.methods.principal.trial import Trials, on_trials
@@ -35,6 +36,7 @@ def pi_weighting(
     trials: Trials,
     adjust_outcome: bool = True,
     assignment_model: Literal["logistic", "constant"] = "logistic",
+    score_model: Literal["by_arm", "multinomial"] = "by_arm",
     estimands: Sequence[str] | None = None,
 ) -> Fit:
     """The CACE and NACE by principal-score weighting, which assumes principal ignorability.
@@ -43,13 +45,17 @@ def pi_weighting(
     π. For the CACE, treated compliers weigh 1 and controls π; for the NACE, treated never-takers
     weigh 1 and controls 1 − π. Each effect is the coefficient of assignment in a weighted regression
     of the outcome on assignment and, if ``adjust_outcome``, the covariates. If any control is
-    treated, the effects are differences of weighted means, and ``assignment_model`` applies.
+    treated, the effects are differences of weighted means. Their scores come from a logit in each arm,
+    with ``assignment_model``, or from one multinomial logit.
     """
+    if score_model not in ("by_arm", "multinomial"):
+        raise InputError(f"score_model must be by_arm or multinomial, not {score_model}.")
     tally = Tally(trials, estimands)
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
     _fit_trials(*arrays, len(trials.names) if adjust_outcome else 1, tally.wanted, tally.values, tally.faults)
     tally.notes = ["One-sided: Stuart & Jo's weighted regression."]
-    tally.refit(TWO_SIDED, functools.partial(two_sided_weighting, assignment_model=assignment_model))
+    by_arm = functools.partial(two_sided_weighting, assignment_model=assignment_model)
+    tally.refit(TWO_SIDED, by_arm if score_model == "by_arm" else latent_weighting)
     return tally.fit()
 
 

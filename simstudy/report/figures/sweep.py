@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from simstudy import style
-from simstudy.contract import InputError
+from simstudy.contract import InputError, listed
 from simstudy.measures.catalogue import label_of
-from simstudy.report.factors import caption, find_factor, level_text, levels, listed
+from simstudy.report.factors import caption, find_factor, level_text, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject, cell_factors
 
