@@ -56,6 +56,9 @@ class Section:
 class Fit(dict[str, Any]):
     """Estimates by estimand, with what a person fitting real data should know. A simulation reads only the mapping."""
 
+    sections: Any = None  # a subclass may make it a method
+    not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
+
     def __init__(
         self,
         estimates: Mapping[str, Any],
@@ -64,7 +67,9 @@ class Fit(dict[str, Any]):
     ) -> None:
         """``sections`` takes the confidence level."""
         super().__init__(estimates)
-        self.notes, self.sections = list(notes), sections
+        self.notes = list(notes)
+        if sections:
+            self.sections = sections
         self.settled: dict[str, Any] = {}  # options chosen from the data, which a bootstrap should hold fixed
 
 

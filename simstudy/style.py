@@ -64,7 +64,7 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def series_styles(names: Iterable[Any]) -> dict[Any, dict[str, str]]:
+def series_styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     """A colour and a marker for each name. The pairs repeat only after 56."""
     pairs = zip(names, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     return {name: {"color": colour, "marker": marker} for name, colour, marker in pairs}

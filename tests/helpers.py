@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 import simstudy
 from simstudy import Estimate, Sample
@@ -81,3 +82,26 @@ def calls(folder):
     for path in folder.glob("*.calls"):
         path.unlink()
     return counts
+
+
+def assert_nominal(scenario, estimator, replications=600):
+    """Each estimand that has a truth and an interval covers at 95%, within 3.5 Monte Carlo SEs, with little bias."""
+    rng, rows = np.random.default_rng(0), []
+    for _ in range(replications):
+        sample = scenario(rng)
+        fit = estimator(sample.data)
+        rows += [
+            (name, truth, fit[name].value, fit[name].se, fit[name].df or np.inf, fit[name].lower, fit[name].upper)
+            for name, truth in sample.truth.items()
+            if name in fit and fit[name].se
+        ]
+    table = pd.DataFrame(rows, columns=["estimand", "truth", "value", "se", "df", "lower", "upper"])
+    reach = special.stdtrit(table["df"], 0.975) * table["se"]
+    lower, upper = (
+        table[end].astype(float).fillna(table["value"] + s * reach) for end, s in (("lower", -1), ("upper", 1))
+    )
+    coverage = table["truth"].between(lower, upper).groupby(table["estimand"]).mean()
+    errors = (table["value"] - table["truth"]).groupby(table["estimand"])
+    assert len(coverage)
+    assert coverage[(coverage - 0.95).abs() > 3.5 * (0.0475 / replications) ** 0.5].to_dict() == {}
+    assert (errors.mean() / errors.std())[lambda ratio: ratio.abs() > 0.25].to_dict() == {}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, paper, trials
+from benchmarks import analysis, engine, ordinal, paper, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -17,6 +17,8 @@ _FUNCTIONS = (
     analysis.measures,
     analysis.report,
     trials.trials,
+    ordinal.ordinal,
+    ordinal.bayes,
 )
 SUITES = {suite.__name__: suite for suite in _FUNCTIONS}
 

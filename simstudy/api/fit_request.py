@@ -13,13 +13,14 @@ from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import REQUIRED, Signature, read_signature
 from simstudy.study.targets import Importer
-from simstudy.tables import complete_rows, find_column, numbers, repeats, spelling, two_valued
+from simstudy.tables import alike, complete_rows, find_column, numbers, repeats, spelling, two_valued
 
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
 # The roles of design.md: an option with one of these names must name columns.
 _ROLES = ("outcome", "assigned", "received", "covariates")
-_DEFAULT_ROLES = {"outcome": "y", "assigned": "z", "received": "s"}
+_ARMS = ("assigned", "received", "treatment")
+_DEFAULT_ROLES = {"outcome": "y", "assigned": "z", "received": "s", "treatment": None}
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def prepare_table(
     required = [own.get("weights"), own.get("cluster")]
     mentioned: list[str] = []
     for options in option_sets:
+        required.append(options.get("treatment"))
         for method in methods:
             for key, value in (method.signature.defaults | options_for(method, options)).items():
                 texts = [
@@ -106,19 +108,19 @@ def prepare_table(
                     raise InputError(
                         f"Say which column is {key}=. The columns are: {', '.join(map(str, table.columns[:30]))}."
                     )
-                (required if key in _ROLES else mentioned).extend(texts)
+                if typing.get_origin(method.signature.annotations.get(key)) is not typing.Literal:
+                    (required if key in _ROLES else mentioned).extend(texts)
     labels = dict(table.attrs.get("labels", {}))
     for name in filter(None, required):
         column = find_column(table.columns, name)
         table = table if column == name else table.assign(**{name: table[column]})
         labels[name] = labels.get(column, {})
-    # A formula names its columns too.
-    words = {word for text in mentioned for word in (re.findall(r"[^\W\d][\w.]*", text) if "~" in text else [text])}
-    used = list(dict.fromkeys([*filter(None, required), *(name for name in table.columns if name in words)]))
+    used = list(dict.fromkeys([*filter(None, required), *_columns_named(mentioned, list(table.columns))]))
     if not set(used) - {own.get("weights"), own.get("cluster")}:  # the estimators read what they like
         used = list(table.columns)
     table, dropped = complete_rows(table, used)
-    roles = {options.get(key, default): key for options in option_sets for key, default in _DEFAULT_ROLES.items()}
+    taken = {key: default for key, default in _DEFAULT_ROLES.items() if any(method.takes(key) for method in methods)}
+    roles = {options.get(key, default): key for options in option_sets for key, default in taken.items()}
     measured = [name for name in used if name not in (own.get("weights"), own.get("cluster"))]
     table, coded = _code_arms(table, measured, roles, own.get("treated", []), labels)
     notes = [*filter(None, [dropped]), *coded]
@@ -132,13 +134,25 @@ def prepare_table(
     return table, [f"{len(table):,} {'people' if weights else 'rows'}{clusters}.", *notes]
 
 
+def _columns_named(texts: list[str], columns: list[Any]) -> list[Any]:
+    """Those that options name, in any letter case. A formula names its columns too, and its dot names them all."""
+    words = set(texts)
+    for text in (text for text in texts if text not in columns and re.search(r"[~(:*+]", text)):
+        if re.search(r"[~+(]\s*\.(?![\w.])", text):
+            return columns
+        quoted = r"`(.+?)`|Q\(['\"](.+?)['\"]\)|'.*?'|\".*?\""
+        words |= {"".join(found) for found in re.findall(rf"{quoted}|\b([\w.]+)\b(?!\s*\()", text)}
+    named = {column for word in words for column in ([word] if word in columns else alike(columns, word))}
+    return [column for column in columns if column in named]
+
+
 def _code_arms(
     table: pd.DataFrame, names: list[str], roles: Mapping[Any, str], treated: list[str], labels: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, list[str]]:
     """Two-valued labels as 0 and 1, and a note for each. ``labels`` are a Stata or SPSS file's value labels."""
     notes, unused = [], {spelling(label): label for label in treated}
     for name in names:
-        column, is_arm = table[name], roles.get(name) in ("assigned", "received")
+        column, is_arm = table[name], roles.get(name) in _ARMS
         if set(map(spelling, labels.get(name, {}).values())) & set(map(spelling, treated)):
             column = column.replace(labels[name])
         is_text = column.dtype.kind not in "fiu"
@@ -153,14 +167,7 @@ def _code_arms(
             notes += [] if column.dtype.kind in "fiub" and (column == coded).all() else [f"In {name}, {label} is 1."]
         table = table.assign(**{name: coded})
     for label in unused.values():
-        held = sorted(
-            {
-                str(value)
-                for name in names
-                if roles.get(name) in ("assigned", "received")
-                for value in table[name].unique()[:4]
-            }
-        )
+        held = sorted({str(value) for name in names if roles.get(name) in _ARMS for value in table[name].unique()[:4]})
         raise InputError(
             f"treated={label} is not one of the two values of any column. The arms hold: {', '.join(held)}."
         )

@@ -97,7 +97,10 @@ def _read_word(key: str, text: str, methods: list[Method]) -> Any:
         numeric = any("float" in str(method.signature.annotations.get(key)) for method in takers)
         values = [parse_value(piece) if numeric else piece for piece in split_list(text)]
         return [item for value in values for item in (value.values if isinstance(value, Sweep) else [value])]
-    textual = any(str in (m.signature.annotations.get(key), type(m.signature.defaults.get(key))) for m in takers)
+    textual = any(
+        m.signature.annotations.get(key) in (str, str | None) or type(m.signature.defaults.get(key)) is str
+        for m in takers
+    )
     if textual or key in ("weights", "cluster", "sheet") or "~" in text:
         return text
     value = parse_value(text)
@@ -158,6 +161,8 @@ def _fit_one(
         raise FitError(" ".join(notes).removesuffix(".") or "it returned no estimate")
     found = pd.DataFrame(rows)
     if resamples := own.get("bootstrap") or (_CLUSTER_RESAMPLES if cluster and not clusters_itself else 0):
+        if reason := getattr(result, "not_resampled", None):
+            raise InputError(f"{method.name} takes no {'bootstrap' if own.get('bootstrap') else 'cluster'}=: {reason}.")
         found, remark = _bootstrap(
             found, table, method, options | getattr(result, "settled", {}), own, level, resamples
         )

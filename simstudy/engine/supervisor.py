@@ -4,6 +4,7 @@ joblib gives up on all its workers when one dies. So its workers here are thread
 looks after one process.
 """
 
+import os
 import re
 import tempfile
 import time
@@ -104,6 +105,8 @@ class Supervisor:
         threads = str(self.shipment.blas_threads)
         environment = {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
         environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": "0"}  # sets iterate alike
+        # loky replaces a worker that has grown by 300 MB. An estimator's imports can be that, and would never end.
+        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = os.environ.get("LOKY_MAX_MEMORY_LEAK_SIZE", "4e9")
         return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=environment)
 
     def _stop_process(self) -> None:

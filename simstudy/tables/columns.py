@@ -19,7 +19,7 @@ _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ",."}
 def find_column(columns: Iterable[Any], name: Any) -> Any:
     """The column of that name, or else the only one that differs from it just in case or spacing."""
     columns = list(columns)
-    matches = [column for column in columns if column == name] or _alike(columns, name)
+    matches = [column for column in columns if column == name] or alike(columns, name)
     if len(matches) > 1:
         raise InputError(f"Several columns are named '{name}'. Rename all but one.")
     if not matches:
@@ -30,7 +30,7 @@ def find_column(columns: Iterable[Any], name: Any) -> Any:
 def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The table, with each column that is one of ``names`` spelt as that name."""
     names = list(names)
-    spelt = [column if column in names else next(iter(_alike(names, column)), column) for column in table.columns]
+    spelt = [column if column in names else next(iter(alike(names, column)), column) for column in table.columns]
     for name in names:
         if spelt.count(name) > 1:
             raise InputError(f"Several columns are named '{name}'. Rename all but one.")
@@ -106,7 +106,8 @@ def cell_key(value: Any) -> Any:
         return re.sub(r'[\s"]', "", text) if text.startswith(("[", "{")) else text
 
 
-def _alike(names: list[Any], wanted: Any) -> list[Any]:
+def alike(names: list[Any], wanted: Any) -> list[Any]:
+    """The names that differ from the wanted one only in case or spacing."""
     return [name for name in names if _folded(name) == _folded(wanted)]
 
 

@@ -1,13 +1,14 @@
 """Columns of data about people: arms, categories, counts and missing values."""
 
+import functools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import FitError, InputError
+from simstudy.contract import InputError
 from simstudy.tables.columns import FALSE, TRUE, cell_key, parse_numbers
 
 MAX_PEOPLE = 50_000_000
@@ -49,31 +50,41 @@ def as_numbers(values: Any, name: str, treated: Any = (), position: int = 0) -> 
     raise InputError(f"Column '{name}' is not numeric: row {fault}")
 
 
-def as_categories(values: Any, name: str) -> tuple[Any, list[str]]:
-    """Each value's place among the sorted levels, and those. Numbers come back as they are, with no levels."""
-    column = pd.Series(values).infer_objects()
-    if column.hasnans:
-        raise FitError(f"column '{name}' has missing values")
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(float), []
-    codes, levels = pd.factorize(column.astype("str"))
-    numeric = pd.to_numeric(levels, errors="coerce").notna()
+def as_categories(values: Any, name: str, categorical: bool = False) -> tuple[Any, list[str]]:
+    """Each value's place among the sorted levels, or −1 if it is missing, and those levels.
+
+    Labels that differ only in case or spacing are one level, in its commonest spelling.
+    Numbers come back as they are, with no levels.
+    """
+    values = pd.Series(values).infer_objects() if getattr(values, "dtype", object) == np.dtype(object) else values
+    if values.dtype.kind in "fiub":
+        return np.asarray(values, float), []
+    codes, found = pd.factorize(values)
+    texts = [str(level) for level in found.tolist()]
+    keys = [cell_key(text) for text in texts]
+    numeric = [isinstance(key, float) for key in keys]
+    if all(numeric):
+        return np.array([*keys, np.nan])[codes], []
     # Mostly numbers: a typing error must not turn a measurement into dozens of categories.
-    if numeric.mean() > 0.5:
-        if numeric.all():
-            return column.to_numpy(float), []
-        raise InputError(
-            f"Column '{name}' holds numbers, and also '{levels[~numeric][0]}'. Correct it, or say categorical={name}."
-        )
-    merged, distinct = pd.factorize(levels.map(spelling), sort=True)
-    return merged[codes], list(distinct)
+    if not categorical and np.mean(numeric) > 0.5:
+        odd = texts[numeric.index(False)]
+        raise InputError(f"Column '{name}' holds numbers, and also '{odd}'. Correct it, or say categorical={name}.")
+    spelt = [spelling(text) for text in texts]
+    places = {key: place for place, key in enumerate(sorted(set(spelt)))}
+    counts = np.bincount(codes + 1)[1:] if len(places) < len(spelt) else [0] * len(spelt)
+    labels = {key: text.strip() for _, text, key in sorted(zip(counts, texts, spelt, strict=True))}
+    return np.array([*(places[key] for key in spelt), -1])[codes], [labels[key] for key in places]
+
+
+def whole_counts(counts: Any, option: str, name: str) -> Any:
+    if not (np.isfinite(counts) & (counts >= 0) & (counts == np.round(counts))).all():
+        raise InputError(f"{option}={name} must hold counts of people: whole numbers, none negative.")
+    return counts
 
 
 def repeats(counts: Any, name: str) -> Any:
     """Each row's position, as many times as its count says."""
-    counts = as_numbers(counts, name)
-    if not (np.isfinite(counts) & (counts >= 0) & (counts == np.round(counts))).all():
-        raise InputError(f"weights={name} must hold counts of people: whole numbers, none negative.")
+    counts = whole_counts(as_numbers(counts, name), "weights", name)
     if counts.sum() > MAX_PEOPLE:
         raise InputError(f"weights={name} counts {counts.sum():,.0f} people, and the limit is {MAX_PEOPLE:,}.")
     return np.repeat(np.arange(len(counts)), counts.astype(np.int64))
@@ -81,19 +92,29 @@ def repeats(counts: Any, name: str) -> Any:
 
 def complete_rows(table: pd.DataFrame, names: Sequence[Any]) -> tuple[pd.DataFrame, str]:
     """The rows with a value in each of these columns, and a sentence about the others."""
-    missing = table[list(dict.fromkeys(names))].isna()
-    dropped = missing.any(axis="columns")
+    dropped, note = dropped_rows({name: table[name].isna().to_numpy() for name in names})
+    return table[~dropped] if note else table, note
+
+
+def dropped_rows(missing: Mapping[Any, Any]) -> tuple[Any, str]:
+    """From where each column is missing, the rows to drop, and a sentence that counts them."""
+    dropped = np.any(list(missing.values()), axis=0)
     if not dropped.any():
-        return table, ""
-    where = ", ".join(f"{name}: {count:,}" for name, count in missing.sum().items() if count)
+        return dropped, ""
+    where = ", ".join(f"{name}: {gaps.sum():,}" for name, gaps in missing.items() if gaps.any())
     if dropped.all():
         raise InputError(f"Every row has a missing value ({where}).")
-    return table[~dropped], f"Dropped {dropped.sum():,} of {len(table):,} rows for missing values ({where})."
+    return dropped, f"Dropped {dropped.sum():,} of {len(dropped):,} rows for missing values ({where})."
 
 
 def spelling(level: Any) -> str:
     """Equal for labels that differ only in letter case, spacing or how a number is written."""
-    key = cell_key(str(level).removeprefix("level "))
+    return _spelling(str(level))
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelling(text: str) -> str:
+    key = cell_key(text.removeprefix("level "))
     return (
         f"{key:.12g}"
         if isinstance(key, float)

@@ -109,3 +109,16 @@ def test_a_costly_cell_is_shared_between_the_workers():
     rows = run(normal_mean, [who], grid={"mean": [0, 1, 1e-6]}, replications=60, workers=2).estimates
     shares = rows.query("mean == 1")["estimate"].value_counts(normalize=True)
     assert shares.tolist() == pytest.approx([0.5, 0.5], abs=0.3)
+
+
+def test_a_worker_that_grows_by_its_imports_is_kept():
+    def heavy(data):
+        import builtins
+        import os
+        import time
+
+        builtins.held = getattr(builtins, "held", None) or b"x" * 400_000_000
+        time.sleep(0.1)
+        return {"mean": 0.0, "process": os.getpid()}
+
+    assert run(estimators=[heavy], replications=20).estimates.query("estimand == 'process'")["estimate"].nunique() == 1

@@ -16,7 +16,7 @@ _SINE_SERIES = tuple((-1) ** term / math.factorial(2 * term + 1) for term in ran
 
 
 @inline
-def _polynomial(x: float, c: tuple[float, ...]) -> float:
+def polynomial(x: float, c: tuple[float, ...]) -> float:
     """Σ c[k]·x^k for 12 coefficients, by Estrin's scheme. Written out: numba leaves a loop rolled."""
     x2 = x * x
     x4 = x2 * x2
@@ -32,7 +32,7 @@ def tail(x: float) -> float:
     x = max(-abs(x), -700.0)
     k = np.rint(x * (1 / _LN2))
     power = np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
-    return _polynomial(x - k * _LN2, _EXP_SERIES) * power
+    return polynomial(x - k * _LN2, _EXP_SERIES) * power
 
 
 @inline
@@ -48,7 +48,7 @@ def log(x: float) -> float:
     k = (np.float64(x * math.sqrt(2)).view(np.int64) >> 52) - 1023
     m = np.int64(np.float64(x).view(np.int64) - (k << 52)).view(np.float64)
     s = (m - 1.0) / (m + 1.0)
-    return np.int32(k) * _LN2 + s * _polynomial(s * s, _ATANH_SERIES)
+    return np.int32(k) * _LN2 + s * polynomial(s * s, _ATANH_SERIES)
 
 
 @inline
@@ -56,6 +56,6 @@ def on_circle(fraction: float) -> tuple[float, float]:
     """The cosine and sine of 2π·(fraction − 1/2), for a fraction in [0, 1], from the half angle."""
     half = math.pi * (fraction - 0.5)
     rest = math.pi / 2 - abs(half)
-    sine = half * _polynomial(half * half, _SINE_SERIES)
-    cosine = rest * _polynomial(rest * rest, _SINE_SERIES)
+    sine = half * polynomial(half * half, _SINE_SERIES)
+    cosine = rest * polynomial(rest * rest, _SINE_SERIES)
     return (cosine - sine) * (cosine + sine), 2.0 * sine * cosine

@@ -7,20 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import Estimate, FitError, NotConverged
+from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.linear import COLLINEAR
 from simstudy.methods.numerics.logistic import logistic_coefficients
+
+_FEW_CLUSTERS = 30
+
+
+class Scaling:
+    """A design with each column (a row) standardised in place, and the way back. A constant must come first."""
+
+    def __init__(self, design: Floats, has_constant: bool) -> None:
+        self.design, self.has_constant = design, has_constant
+        columns, centre = design[int(has_constant) :], np.zeros(len(design))
+        if has_constant:  # measured from the first value, so that a constant column becomes exactly 0
+            centre[1:] = columns[:, 0]
+            columns -= centre[1:, None]
+            columns -= (shift := columns.mean(axis=1))[:, None]
+            centre[1:] += shift
+        scale = np.sqrt(np.einsum("ij,ij->i", design, design) / design.shape[1])
+        self.centre, self.scale = centre, np.where(scale > 0, scale, 1.0)
+        design /= self.scale[:, None]
+
+    def in_own_units(self, coefficients: Floats, spread: Floats) -> tuple[Floats, Floats]:
+        """The coefficients and their SEs, from those of the standardised design and their covariance."""
+        change = np.diag(1 / self.scale)
+        change[0] -= self.centre / self.scale
+        return change @ coefficients, np.sqrt(np.maximum(((change @ spread) * change).sum(axis=1), 0))
 
 
 def standardised(covariates: Floats) -> Floats:
     """The constant, then each covariate (a row) with mean 0 and SD 1, or all 0 if it does not vary."""
     design = np.ones((len(covariates) + 1, covariates.shape[1]))
-    centred = np.subtract(covariates, covariates[:, :1], out=design[1:])
-    centred -= centred.mean(axis=1, keepdims=True)
-    scale = np.sqrt(np.einsum("ij,ij->i", centred, centred) / centred.shape[1])
-    centred /= np.where(scale > 0, scale, 1.0)[:, None]
-    return design
+    design[1:] = covariates
+    return Scaling(design, True).design
 
 
 def independent(gram: Floats) -> Any:
@@ -44,13 +65,26 @@ def full_rank_gram(design: Floats, weight: Any, names: Sequence[str], where: str
     raise FitError(f"'{names[independent(gram).argmin()]}' is constant, or collinear with the columns before it{where}")
 
 
-def variance(influence: Floats, cluster: Any, other: Floats | None = None) -> float:
-    """The sandwich variance, or covariance. With G clusters it has the factor G/(G − 1)."""
-    other = influence if other is None else other
+def covariance(influence: Floats, cluster: Any, other: Floats | None = None) -> Floats:
+    """The sandwich, from one statistic's influences in each row. With G clusters it has the factor G/(G − 1)."""
     if cluster is None:
-        return float(influence @ other)
-    totals, others = np.bincount(cluster, influence), np.bincount(cluster, other)
-    return float(totals @ others) * len(totals) / (len(totals) - 1)
+        return np.asarray(influence @ (influence if other is None else other).T)
+    totals = np.array([np.bincount(cluster, row) for row in influence])
+    others = totals if other is None else np.array([np.bincount(cluster, row) for row in other])
+    return np.asarray(totals @ others.T * totals.shape[1] / (totals.shape[1] - 1))
+
+
+def variance(influence: Floats, cluster: Any) -> float:
+    return float(covariance(influence[None], cluster)[0, 0])
+
+
+def check_clusters(cluster: Any, name: str, arms: Any = None) -> list[str]:
+    """Refuses clusters, numbered from 0, that give no SE. Returns a note if there are few."""
+    if arms is not None and any(len(np.unique(cluster[arms == arm])) == 1 for arm in (0, 1)):
+        raise FitError(f"an arm lies wholly in one cluster of '{name}', so it has no cluster-robust SE")
+    if (count := cluster.max() + 1) < 2:
+        raise FitError(f"'{name}' has one cluster, so there is no cluster-robust SE")
+    return [f"With only {count} clusters, cluster-robust SEs tend to be too small."] if count < _FEW_CLUSTERS else []
 
 
 def estimate(value: float, influence: Floats, cluster: Any) -> Estimate:
@@ -60,21 +94,46 @@ def estimate(value: float, influence: Floats, cluster: Any) -> Estimate:
 
 
 class LeastSquares:
-    """Regressions on the rows of ``design``, for the coefficient of the last."""
+    """Regressions on the rows of ``design``."""
 
     def __init__(self, design: Floats, names: Sequence[str], weight: Any = None, where: str = "") -> None:
         self.design, self.weight = design, weight
-        self.inverse = np.linalg.inv(full_rank_gram(design, weight, names, where))
-        self.contrast = self.inverse[-1] @ design * (1.0 if weight is None else weight)  # the coefficient is contrast'y
         self.residual_df = (design.shape[1] if weight is None else np.count_nonzero(weight)) - len(design)
         if self.residual_df < 1:
             raise FitError(f"there are no more rows than coefficients{where}")
+        self.inverse = np.linalg.inv(full_rank_gram(design, weight, names, where))
+
+    def coefficients(self, outcome: Floats) -> tuple[Floats, Floats]:
+        """With the residuals."""
+        coefficients = self.inverse @ (self.design @ self._weighted(outcome))
+        return coefficients, outcome - coefficients @ self.design
 
     def fit(self, outcome: Floats) -> tuple[float, Floats]:
-        """The last coefficient, and the residuals."""
-        centred = outcome - outcome[0]
-        coefficients = self.inverse @ (self.design @ (centred if self.weight is None else self.weight * centred))
-        return float(coefficients[-1]), centred - coefficients @ self.design
+        """The last coefficient of a design that has a constant, and the residuals."""
+        coefficients, residuals = self.coefficients(outcome - outcome[0])
+        return float(coefficients[-1]), residuals
+
+    def covariance(self, residuals: Floats, others: Floats, kind: str, cluster: Any, first: int = 0) -> Floats:
+        """Of the coefficients from ``first`` on, in the two regressions that left these residuals.
+
+        The sandwiches are MacKinnon & White's (1985).
+        """
+        if kind == "classical":
+            return np.asarray(self._weighted(residuals) @ others / self.residual_df * self.inverse[first:, first:])
+        if kind not in ("hc0", "hc1", "hc2", "hc3"):
+            raise InputError(f"standard_error cannot be {kind}. Choose classical, hc0, hc1, hc2 or hc3.")
+        contrasts = self._weighted(self.inverse[first:] @ self.design)  # the coefficients are contrasts·y
+        if kind in ("hc2", "hc3"):
+            if ((leverage := self._weighted(self.leverage)) > 1 - 1e-9).any():
+                raise FitError(
+                    f"some rows have leverage 1, such as a category's only member, so {kind} is undefined; use hc1"
+                )
+            contrasts /= np.sqrt(1 - leverage) if kind == "hc2" else 1 - leverage
+        factor = 1 + len(self.design) / self.residual_df if kind == "hc1" else 1.0
+        return factor * covariance(contrasts * residuals, cluster, None if others is residuals else contrasts * others)
+
+    def _weighted(self, values: Floats) -> Floats:
+        return values if self.weight is None else values * self.weight
 
     @cached_property
     def leverage(self) -> Floats:

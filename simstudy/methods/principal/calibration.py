@@ -7,9 +7,9 @@ import numpy as np
 
 from simstudy.contract import InputError, Sample, block_of_one
 from simstudy.methods.numerics.regression import LeastSquares, expit, fitted_means
+from simstudy.methods.parameters import Finite
 from simstudy.methods.principal.cells import ALWAYS_TAKER, COMPLIER, NEVER_TAKER
 from simstudy.methods.principal.instrument import Comparison
-from simstudy.methods.principal.scenario import Finite
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trials
 

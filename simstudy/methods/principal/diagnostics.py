@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from simstudy.methods.numerics.ranks import outranking
+from simstudy.methods.numerics.regression import variance
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trial
 
@@ -15,8 +17,6 @@ def counts(trial: Trial) -> pd.DataFrame:
 
 
 def shares(trial: Trial) -> pd.DataFrame:
-    from simstudy.methods.numerics.regression import variance
-
     taking, anyway = (rows * (trial.s - trial.s[rows].mean()) / rows.sum() for rows in (trial.treated, ~trial.treated))
     errors = [variance(influence, trial.cluster) ** 0.5 for influence in (taking - anyway, taking, anyway)]
     table = pd.DataFrame({"stratum": list(trial.shares), "share": list(trial.shares.values()), "se": errors})
@@ -43,8 +43,7 @@ def overlap(scores: Scores) -> pd.DataFrame:
 def auc(scores: Scores) -> float:
     """The chance that a treated person who took the treatment outscores one who did not."""
     trial = scores.trial
-    ranks, took = pd.Series(scores.p1[trial.treated].round(12)).rank().to_numpy(), trial.took[trial.treated]
-    return float((ranks[took].mean() - (took.sum() + 1) / 2) / (~took).sum())
+    return float(outranking(scores.p1[trial.treated], 1 * trial.took[trial.treated], 1, 2)[0])
 
 
 def balance(scores: Scores) -> tuple[pd.DataFrame, dict[str, float]]:

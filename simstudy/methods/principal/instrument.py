@@ -8,10 +8,10 @@ import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.regression import LeastSquares, variance
+from simstudy.methods.numerics.regression import LeastSquares
 from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial, on_arms, on_trial
 
-StandardError = Literal["hc0", "hc1", "hc2", "classical"]
+StandardError = Literal["hc0", "hc1", "hc2", "hc3", "classical"]
 WEAK_F = 10.0
 
 
@@ -19,8 +19,6 @@ class Comparison:
     """Regressions on the covariates and one indicator, for the indicator's coefficient."""
 
     def __init__(self, trial: Trial, indicator: Floats, name: str, kind: str = "hc0", weight: Any = None) -> None:
-        if kind not in ("hc0", "hc1", "hc2", "classical"):
-            raise InputError(f"standard_error must be hc0, hc1, hc2 or classical, not {kind}.")
         if trial.cluster is not None and kind != "hc0":
             raise InputError("With cluster=, the SE is the cluster sandwich, so leave out standard_error.")
         self.kind, self.cluster = kind, trial.cluster
@@ -31,18 +29,7 @@ class Comparison:
 
     def covariance(self, residuals: Floats, others: Floats) -> float:
         """Of the coefficients in the two regressions that left these residuals."""
-        regression, rows = self.regression, 1.0 if self.regression.weight is None else self.regression.weight
-        if self.kind == "classical":
-            return float((rows * residuals) @ others / regression.residual_df * regression.inverse[-1, -1])
-        contrast = regression.contrast
-        if self.kind == "hc2":
-            if ((leverage := rows * regression.leverage) > 1 - 1e-9).any():
-                raise FitError(
-                    "some rows have leverage 1, such as a category's only member, so HC2 is undefined; use hc1"
-                )
-            contrast = contrast / np.sqrt(1 - leverage)
-        factor = 1 + len(regression.design) / regression.residual_df if self.kind == "hc1" else 1.0
-        return factor * variance(contrast * residuals, self.cluster, contrast * others)
+        return float(self.regression.covariance(residuals, others, self.kind, self.cluster, first=-1)[0, 0])
 
     def effect(self, outcome: Floats) -> Estimate:
         value, residuals = self.regression.fit(outcome)

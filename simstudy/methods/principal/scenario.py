@@ -12,20 +12,19 @@ from simstudy.contract import InputError, Sample, block_scenario
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
 from simstudy.methods.numerics.elementary import expit, log, on_circle
 from simstudy.methods.numerics.uniforms import addresses, draw_uniforms
+from simstudy.methods.parameters import Finite, NotNegative, Positive, Size
 
-Finite = Annotated[float, Gt(-math.inf), Lt(math.inf)]
 _ERRORS = {"normal": 0, "skewed": 1, "heavy_tailed": 2}
 _LOGISTIC = 3
 _SKEW, _TAIL = 0.6, 0.15  # the SD of the lognormal's log, and Tukey's h
 
 Stratum = tuple[float, float, float, float]  # (α, γ, λ, σ) of equation (1)
-Positive = Annotated[float, Gt(0), Lt(math.inf)]
 
 
 @block_scenario(threads=True)
 def principal(
     rngs: Sequence[np.random.Generator],
-    n: Annotated[int, Gt(0), Le(20_000_000)] = 500,
+    n: Size = 500,
     cace: Finite = 0.5,
     nace: Finite = 0.0,
     odds_ratio: Positive = 0.5,
@@ -37,7 +36,7 @@ def principal(
     never_taker_sd: Positive = 1.0,
     compliance_intercept: Finite = 0.0,
     assignment_probability: Annotated[float, Gt(0), Lt(1)] = 0.5,
-    mode_distance: Annotated[float, Ge(0), Lt(math.inf)] = 3.0,
+    mode_distance: NotNegative = 3.0,
     n_covariates: Annotated[int, Ge(1), Le(100)] = 1,
     always_taker_share: Annotated[float, Ge(0), Lt(1)] = 0.0,
     errors: Literal["normal", "skewed", "heavy_tailed"] = "normal",

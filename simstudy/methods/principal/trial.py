@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.contract import Fit, FitError, InputError, Section, block_of_one, nearest
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.regression import standardised
+from simstudy.methods.numerics.regression import check_clusters, standardised
 
 _MOST_CATEGORIES = 100
 ALL_TOOK = "everyone assigned to treatment received it, so there are no never-takers to model; use wald"
@@ -57,8 +57,7 @@ class Trials:
         if cluster is not None:
             self.cluster = np.array([_numbered(row, cluster) for row in self._column(cluster)])
             for codes, arms in zip(self.cluster, self.assigned, strict=True):
-                if any(len(np.unique(codes[arms == arm])) == 1 for arm in (0, 1)):
-                    raise FitError(f"an arm lies wholly in one cluster of '{cluster}', so it has no cluster-robust SE")
+                check_clusters(codes, cluster, arms)
 
     def trial(self, position: int = 0) -> "Trial":
         return Trial(self, position)
@@ -94,14 +93,16 @@ class Trials:
             return {f"{name}[{j + 1}]": column[..., j] for j in range(column.shape[2])}
         if column.dtype.kind in "fiub":
             return {name: column}
-        from simstudy.tables import as_categories
+        from simstudy.tables import as_categories, spelling
 
         codes, levels = as_categories(self._alone(column), name)
+        if levels and (codes < 0).any():
+            raise FitError(f"column '{name}' has missing values")
         if len(levels) > _MOST_CATEGORIES:
             raise InputError(f"Covariate '{name}' is text with {len(levels)} values; the limit is {_MOST_CATEGORIES}.")
         if len(levels) < 2:  # it was numbers after all, or is constant, which the rank check names
             return {name: codes[None]}
-        return {f"{name}[{level}]": (codes == code)[None] for code, level in enumerate(levels) if code}
+        return {f"{name}[{spelling(level)}]": (codes == code)[None] for code, level in enumerate(levels) if code}
 
 
 def _numbered(labels: Any, name: str) -> Any:

@@ -1,0 +1,2 @@
+cumulative_link:
+  _target_: simstudy.methods.ordinal.cumulative_link

@@ -1,0 +1,2 @@
+ols:
+  _target_: simstudy.methods.regression.ols

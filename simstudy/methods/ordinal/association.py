@@ -1,0 +1,250 @@
+"""Association in an ordered two-way table: log μ_ij = λ + row_i + column_j + β·u_i·v_j (Goodman 1979)."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import Estimate, FitError, InputError, listed
+from simstudy.methods.fits import ModelFit
+from simstudy.methods.formulas.design import INTERCEPT
+from simstudy.methods.formulas.orders import Orders
+from simstudy.methods.formulas.variables import Category, Variables, as_category, read_variables
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.ordinal.loglinear import LogLinear
+from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
+from simstudy.tables import whole_counts
+
+Scores = Sequence[float | str]
+_RULES = ("auto", "integer", "midrank", "estimated")
+_MOST_ODDS_RATIOS = 25
+
+
+def linear_by_linear(
+    data: Any,
+    row: str,
+    column: str,
+    count: str | None = None,
+    *,
+    scores: Scores = ("auto",),
+    row_scores: Scores = (),
+    column_scores: Scores = (),
+    order: Order = (),
+    level: float = 0.95,
+    estimands: Sequence[str] | None = None,
+) -> "AssociationFit":
+    """The linear-by-linear association model of two ordered columns, and the tests of trend.
+
+    Scores are ``integer``, ``midrank`` (over n), a list or a column's name. By default numbers are their own
+    scores and text has integers. ``estimated`` on one side gives the row-effects or column-effects model.
+    ``beta`` has profile-likelihood limits and the likelihood ratio's p-value, and ``beta_wald`` has Wald's.
+    """
+    if row == column:
+        raise InputError("row and column must be different columns.")
+    rules = [listed(own) or listed(scores) for own in (row_scores, column_scores)]
+    named = [rule[0] for rule in rules if isinstance(rule[0], str) and rule[0] not in _RULES]
+    orders = Orders(order)
+    variables = read_variables(
+        data, [row, column, *named, *listed(count)], categorical=[name for name in (row, column) if name not in named]
+    )
+    people = np.ones(len(variables)) if count is None else whole_counts(_numbers(variables, count), "count", count)
+    sides = [Side(variables, name, rule, orders, people) for name, rule in zip((row, column), rules, strict=True)]
+    orders.refuse_unused()
+    if all(side.estimated for side in sides):
+        raise InputError("Scores can be estimated for the rows or for the columns, not both.")
+    rows, columns = (len(side.levels) for side in sides)
+    occupied = people > 0
+    table = np.bincount((sides[0].codes * columns + sides[1].codes)[occupied], people[occupied], rows * columns)
+    fit = AssociationFit(sides, table.reshape(rows, columns).astype(float), level, estimands)
+    fit.notes[:0] = [*variables.notes, *sides[0].notes, *sides[1].notes]
+    if count is not None:
+        fit.not_resampled = f"its rows are cells, not people; give the counts as weights={count}"
+    return fit
+
+
+def _numbers(variables: Variables, name: str) -> Floats:
+    if isinstance(values := variables[name], Category):
+        raise InputError(f"Column '{name}' must hold numbers, not '{values.levels[0]}'.")
+    return np.asarray(values)
+
+
+class Side:
+    """The rows or the columns of the table, without those that no one is in."""
+
+    def __init__(self, variables: Variables, name: str, rule: list[Any], orders: Orders, people: Floats) -> None:
+        self.name, self.estimated, given = name, rule[0] == "estimated", None
+        if isinstance(rule[0], str) and rule[0] not in _RULES:
+            category, given = _scored_by(as_category(variables[name]), _numbers(variables, rule[0]), name, rule[0])
+        else:
+            category = orders.apply(variables[name], name)
+        if len(category.levels) > MOST_CATEGORIES:
+            raise InputError(f"'{name}' has {len(category.levels):,} categories, and the limit is {MOST_CATEGORIES}.")
+        totals = np.bincount(category.codes, people, len(category.levels))
+        midranks = (totals.cumsum() - (totals - 1) / 2) / max(totals.sum(), 1)
+        if given is not None:
+            scores = given
+        elif rule[0] == "midrank":
+            scores = midranks
+        elif (
+            rule[0] == "auto" and all(isinstance(level, int | float) for level in category.levels) and not orders.lists
+        ):
+            scores = np.array(category.levels, float)
+        elif isinstance(rule[0], str):
+            scores = np.arange(1.0, len(totals) + 1)
+        elif len(rule) == len(totals) and all(isinstance(score, int | float) for score in rule):
+            scores = np.array(rule, float)
+        else:
+            raise InputError(f"'{name}' has {len(totals)} categories, so it needs {len(totals)} numbers as scores.")
+        kept = totals > 0
+        self.levels, self.codes = list(itertools.compress(category.levels, kept)), (kept.cumsum() - 1)[category.codes]
+        self.scores, self.midranks = scores[kept], midranks[kept]
+        if len(self.levels) < 2 or not np.ptp(self.scores) > 0:
+            raise FitError(f"'{name}' has one category, or one score for all")
+        # The association is a combination of these, crossed with the other side's.
+        self.basis = np.eye(len(self.levels))[:-1] if self.estimated else self.scores[None]
+        listing = ", ".join(f"{level} ({score:.4g})" for level, score in zip(self.levels, self.scores, strict=True))
+        self.notes = [f"Scores of {name}: {'estimated' if self.estimated else listing}."]
+        self.notes += [f"No one has {name} = {level}." for level in itertools.compress(category.levels, ~kept)]
+
+
+def _scored_by(category: Category, values: Floats, name: str, column: str) -> tuple[Category, Floats]:
+    """The category in the order of a column of scores, and its scores."""
+    category = category.observed()
+    scores = np.zeros(len(category.levels))
+    scores[category.codes] = values
+    if (scores[category.codes] != values).any():
+        raise InputError(f"Column '{column}' must give each level of '{name}' one score.")
+    ranks = np.arange(len(scores)) if category.ordered else scores.argsort(kind="stable")
+    return category.recoded([category.levels[rank] for rank in ranks], name), scores[ranks]
+
+
+class AssociationFit(ModelFit):
+    report = "simstudy.methods.ordinal.association_report"
+
+    def __init__(self, sides: list[Side], table: Floats, level: float, estimands: Sequence[str] | None) -> None:
+        super().__init__({})
+        self.sides, self.table, self.level = sides, table, level
+        (rows, columns), (u, v) = table.shape, (side.basis for side in sides)
+        self.association = np.einsum("ai,bj->abij", u, v).reshape(-1, rows, columns)
+        margins = np.eye(rows)[:-1].repeat(columns, axis=1), np.tile(np.eye(columns)[:-1], rows)
+        self.model = LogLinear(
+            np.vstack([self.association.reshape(-1, table.size), np.ones(table.size), *margins]), table.ravel()
+        )
+        slopes = [f"slope[{level}]" for side in sides if side.estimated for level in side.levels[:-1]]
+        margin_names = [f"{side.name}[{level}]" for side in sides for level in side.levels[:-1]]
+        self.names = [*(slopes or ["beta"]), INTERCEPT, *margin_names]
+        tests = self._tests()
+        theta, se, first = self.model.theta, self.model.se, int(not slopes)
+        if not slopes:
+            lower, upper = self.model.profile_limits(0, level) if not estimands or "beta" in estimands else (None, None)
+            self["beta"] = Estimate(float(theta[0]), float(se[0]), None, lower, upper, tests["lr"].p_value)
+            self["beta_wald"] = Estimate(float(theta[0]), float(se[0]))
+        a = self.association
+        corner, error = self._contrast(a[:, 0, 0] + a[:, -1, -1] - a[:, 0, -1] - a[:, -1, 0])
+        self["corner_log_odds_ratio"] = Estimate(
+            float(corner), float(error), p_value=tests["lr"].p_value if first else None
+        )
+        self.add(self._odds_ratios() | tests)
+        self.add_coefficients(self.names[first:], theta[first:], se[first:])
+        if self.model.fitted.min() < 1 or np.mean(self.model.fitted < 5) > 0.2:
+            self.notes.append("Many fitted counts are small, so the p-values of g2 and pearson are unreliable.")
+
+    def predict(self) -> pd.DataFrame:
+        """The fitted counts."""
+        return self.labelled(self.model.fitted.reshape(self.table.shape))
+
+    def labelled(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values, *(pd.Index(side.levels, name=side.name) for side in self.sides))
+
+    def local_odds_ratios(self) -> pd.DataFrame:
+        """The fitted odds ratio of each pair of neighbouring rows and columns."""
+        logs, _ = self._contrast(np.diff(np.diff(self.association, axis=1), axis=2))
+        return pd.DataFrame(np.exp(logs), *(pd.Index(_pairs(side.levels), name=side.name) for side in self.sides))
+
+    def coefficients(self) -> pd.DataFrame:
+        """With Wald tests and profile-likelihood limits. The last row and column are the references."""
+        from scipy import special
+
+        lower, upper = zip(*(self.model.profile_limits(j, self.level) for j in range(len(self.names))), strict=True)
+        theta, se = self.model.theta, self.model.se
+        columns = {"estimate": theta, "se": se, "lower": lower, "upper": upper, "wald": (theta / se) ** 2}
+        return pd.DataFrame({"term": self.names, **columns, "p_value": special.chdtrc(1, columns["wald"])})
+
+    def _contrast(self, weights: Floats) -> tuple[Any, Any]:
+        """Combinations of the association's parameters, and their SEs."""
+        count = len(weights)
+        spread = np.einsum("a...,ak->...k", weights, self.model.root[:count])
+        return np.einsum("a...,a->...", weights, self.model.theta[:count]), np.sqrt((spread**2).sum(axis=-1))
+
+    def _odds_ratios(self) -> dict[str, Estimate]:
+        """One if they are all equal. Limits are the exponentials of those on the log scale."""
+        from scipy import special
+
+        gaps = np.diff(np.diff(self.association, axis=1), axis=2).reshape(len(self.association), -1)
+        names = [f"local_odds_ratio[{i},{j}]" for i, j in itertools.product(*(_pairs(s.levels) for s in self.sides))]
+        if "beta" in self and np.ptp(gaps) <= 1e-12 * np.abs(gaps).max():
+            names, gaps = ["local_odds_ratio"], gaps[:, :1]
+        if len(names) > _MOST_ODDS_RATIOS:
+            return {}
+        (logs, errors), z, beta = self._contrast(gaps), special.ndtri((1 + self.level) / 2), self.get("beta")
+        if beta and beta.lower is not None:
+            limits, p_values = np.sort(np.outer(gaps[0], [beta.lower, beta.upper])), np.full(len(logs), beta.p_value)
+        else:
+            limits, p_values = (
+                logs[:, None] + np.outer(errors, [-z, z]),
+                2 * special.ndtr(-np.abs(logs) / (errors + 1e-300)),
+            )
+        rows = np.column_stack([np.exp(logs), np.exp(logs) * errors, np.exp(limits), p_values]).tolist()
+        return {name: Estimate(value, se, None, *rest) for name, (value, se, *rest) in zip(names, rows, strict=True)}
+
+    def _tests(self) -> dict[str, Estimate]:
+        """AICc and BIC count cells, not people, as SAS does."""
+        from scipy import special
+
+        def test(statistic: float, df: int) -> Estimate:
+            return Estimate(float(statistic), p_value=float(special.chdtrc(df, statistic)) if df else None)
+
+        def g2(fitted: Any) -> float:
+            return max(2 * float(special.xlogy(table, table / fitted).sum()), 0.0)
+
+        def cmh(u: Floats, v: Floats) -> Estimate:
+            """(n − 1)·r², with r the correlation of the scores."""
+            u, v = u - u @ by_row / n, v - v @ by_column / n
+            return test((n - 1) * (u @ table @ v) ** 2 / (u**2 @ by_row * (v**2 @ by_column)), 1)
+
+        table, model, extra, (rows, columns) = self.table, self.model, len(self.association), self.sides
+        n, by_row, by_column, cells, size = (
+            table.sum(),
+            table.sum(axis=1),
+            table.sum(axis=0),
+            table.size,
+            len(self.names),
+        )
+        fitted, root, theta = model.fitted.reshape(table.shape), model.root[:extra], model.theta[:extra]
+        independence = g2(np.outer(by_row, by_column) / n)
+        loglik = float((special.xlogy(table, fitted) - fitted - special.gammaln(table + 1)).sum())
+        aic = 2 * size - 2 * loglik
+        found = {
+            "lr": test(max(independence - model.deviance, 0.0), extra),
+            "wald": test(theta @ np.linalg.solve(root @ root.T, theta), extra),
+            "cmh": cmh(rows.scores, columns.scores),
+            "cmh_midrank": cmh(rows.midranks, columns.midranks),
+            "g2": test(model.deviance, cells - size),
+            "pearson": test(((table - fitted) ** 2 / fitted).sum(), cells - size),
+            "residual_df": Estimate(cells - size),
+            "g2_independence": test(independence, cells - size + extra),
+            "null_deviance": Estimate(g2(n / cells)),
+            "loglik": Estimate(loglik),
+            "aic": Estimate(aic),
+            "bic": Estimate(size * math.log(cells) - 2 * loglik),
+        }
+        return found | (
+            {"aicc": Estimate(aic + 2 * size * (size + 1) / (cells - size - 1))} if cells > size + 1 else {}
+        )
+
+
+def _pairs(levels: list[Any]) -> list[str]:
+    return [f"{low}|{high}" for low, high in itertools.pairwise(levels)]

@@ -1,0 +1,136 @@
+"""The cumulative link model from posterior draws."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from annotated_types import Ge, Gt, Le, Lt
+
+from simstudy.contract import Estimate, InputError, listed, nearest
+from simstudy.methods.fits import reads
+from simstudy.methods.numerics import nuts
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.ordinal.fit import OrdinalFit, parameter_stacks
+from simstudy.methods.ordinal.model import Model
+from simstudy.methods.ordinal.posterior import constrained, log_posterior
+from simstudy.methods.ordinal.uncertainty import Posterior
+from simstudy.methods.parameters import Positive
+
+_WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.
+_NOTABLE_SHIFT = 0.5  # posterior SDs
+
+
+class BayesFit(OrdinalFit):
+    draws: pd.DataFrame  # of the parameters, by chain and draw
+    diagnostics: pd.DataFrame  # R-hat and effective sample sizes, for each parameter
+    concentration: Floats
+
+
+@reads(Model, keep_empty=True)
+def cumulative_link_bayes(
+    model: Model,
+    coefficient_sd: Positive | None = None,
+    threshold_sd: Positive = 1.0,
+    centred: bool | None = None,
+    priors: Mapping[str, Sequence[float]] | None = None,
+    concentration: Sequence[float] = (2.0,),
+    chains: Annotated[int, Ge(2), Le(64)] = 4,
+    draws: Annotated[int, Ge(50), Le(100_000)] = 1000,
+    tune: Annotated[int, Ge(50), Le(100_000)] = 400,
+    target_accept: Annotated[float, Gt(0), Lt(1)] = 0.9,
+    rng: np.random.Generator | None = None,
+    estimands: Sequence[str] | None = None,
+) -> BayesFit:
+    """``cumulative_link`` by NUTS: posterior means and SDs, with equal-tailed intervals.
+
+    The probit's priors are Kurz's: coefficients Normal(0, 1), and thresholds Normal(F⁻¹(k/J), 1) with the
+    predictors ``centred``. The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1), uncentred. ``priors``
+    gives named coefficients a mean and SD. Monotonic shares are Dirichlet(``concentration``).
+    """
+    if len(model.cluster):
+        raise InputError("A posterior has no cluster-robust SE. With cluster=, use cumulative_link.")
+    model.refuse_collinear()
+    is_probit, slopes = model.link == "probit", model.slopes
+    centred, coefficient_sd = is_probit if centred is None else centred, coefficient_sd or (1.0 if is_probit else 0.5)
+    names, prior = _priors(model, coefficient_sd, threshold_sd, priors or {}, listed(concentration))
+    means = model.weight @ model.columns / model.weight.sum()
+    layout = model.shape, np.array([slopes.source, slopes.share]), slopes.simplex, means, centred
+    points = nuts.sample(
+        functools.partial(log_posterior, *layout, prior, model.columns, model.category, model.weight),
+        functools.partial(_start, model, prior),
+        rng or np.random.default_rng(1),
+        chains=chains,
+        draws=draws,
+        tune=tune,
+        target_accept=target_accept,
+        cores=None if model.columns.size > _WORTH_THREADS else 1,
+    )
+    thetas, naturals = constrained(np.ascontiguousarray(points.reshape(chains * draws, -1)), *layout)
+    stacks = parameter_stacks(model, thetas)
+    checks = nuts.diagnose(list(stacks), np.reshape(list(stacks.values()), (-1, chains, draws)))
+    fit = BayesFit(model, Posterior(thetas), estimands)
+    fit.draws = pd.DataFrame(stacks, pd.MultiIndex.from_product([range(chains), range(draws)], names=["chain", "draw"]))
+    fit.diagnostics = pd.DataFrame(checks, list(stacks))
+    fit.concentration = prior[0, len(names) :]
+    rhat, bulk, tail = float(checks["rhat"].max()), float(checks["ess_bulk"].min()), float(checks["ess_tail"].min())
+    fit.add({"max_rhat": Estimate(rhat), "min_ess_bulk": Estimate(bulk), "min_ess_tail": Estimate(tail)})
+    fit.notes.append(
+        f"Posterior means and SDs from {chains} chains of {draws:,} draws, with no divergence. p_value is twice the "
+        f"probability of the less likely sign. Priors: coefficient SD {coefficient_sd:g}, "
+        f"threshold SD {threshold_sd:g}, predictors {'centred' if centred else 'as they are'}."
+    )
+    if rhat > 1.01 or min(bulk, tail) < 100 * chains:
+        fit.notes.append("R-hat is above 1.01 or the effective sample is small, so raise draws before you report this.")
+    fit.notes += _prior_influence(names, naturals[:, : len(names)], prior[:, : len(names)])
+    fit.not_resampled = "its intervals are the posterior's"
+    return fit
+
+
+def _priors(
+    model: Model, coefficient_sd: float, threshold_sd: float, named: Any, concentration: list[float]
+) -> tuple[list[str | None], Floats]:
+    """The name of each normal parameter, or None for a threshold; and ``prior`` for :func:`log_posterior`."""
+    cuts, q, *_ = model.shape.tolist()
+    slopes = model.slopes
+    names = [*[None, *model.specific] * cuts, *slopes.names, *(f"log_scale[{name}]" for name in model.scale)]
+    prior = np.zeros((2, len(names) + len(slopes.shares)))
+    prior[1], prior[1, : cuts * q : q] = coefficient_sd, threshold_sd
+    if model.link == "probit":
+        prior[0, : cuts * q : q] = model.quantiles(np.arange(1, cuts + 1) / (cuts + 1))
+    for name, given in dict(named).items():
+        if name not in names:
+            raise InputError(f"priors names '{name}', which is no coefficient. {nearest(name, filter(None, names))}")
+        if np.shape(given) != (2,) or not given[1] > 0:
+            raise InputError(f"The prior of '{name}' must be [mean, SD], with a positive SD.")
+        for place in (place for place, known in enumerate(names) if known == name):
+            prior[:, place] = -given[0] if place < cuts * q else given[0], given[1]  # θ holds −b_k
+    if slopes.shares and (len(concentration) not in (1, len(slopes.shares)) or min(concentration) <= 0):
+        raise InputError(f"concentration needs one positive number, or one for each of the {len(slopes.shares)} steps.")
+    prior[0, len(names) :] = concentration if slopes.shares else 0
+    return names, prior
+
+
+def _start(model: Model, prior: Floats, rng: np.random.Generator) -> Floats:
+    """Spread widely enough for R-hat to mean something, on the scale of each predictor."""
+    cuts, q, *_ = model.shape.tolist()
+    slopes, point, jitter = model.slopes, np.zeros(prior.shape[1]), 2 * rng.random(prior[0].size) - 1
+    thresholds = model.observed_thresholds()
+    point[: cuts * q : q] = np.append(thresholds[0], np.log(np.diff(thresholds))) + 0.5 * jitter[: cuts * q : q]
+    reach = np.bincount(slopes.source, np.ptp(model.parts(model.columns)[1], axis=0), len(slopes.names))
+    places = slice(cuts * q, cuts * q + len(reach))
+    point[places] = jitter[places] / reach / np.sqrt(len(reach) or 1)
+    places = slice(len(point) - len(slopes.shares), None)
+    point[places] = np.log(prior[0, places]) + jitter[places]
+    return point
+
+
+def _prior_influence(names: list[str | None], draws: Floats, prior: Floats) -> list[str]:
+    """A normal posterior lies Σ·(mean − prior mean)/prior variance from where a flat prior would put it."""
+    spread = np.atleast_2d(np.cov(draws.T))
+    shift = np.abs(spread @ ((draws.mean(axis=0) - prior[0]) / prior[1] ** 2)) / np.sqrt(np.diag(spread))
+    moved = {name: size for size, name in sorted(zip(shift, map(str, names), strict=True)) if size > _NOTABLE_SHIFT}
+    text = ", ".join(f"{name} by {size:.1f}" for name, size in moved.items() if name in names)
+    advice = "Standardise the predictors with scale(), or widen coefficient_sd and threshold_sd."
+    return [f"In posterior SDs, the priors move {text}. {advice}"] if text else []

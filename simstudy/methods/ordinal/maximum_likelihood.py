@@ -1,0 +1,171 @@
+"""The cumulative link model by maximum likelihood."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.contract import Estimate, FitError, InputError, NotConverged
+from simstudy.methods.fits import reads
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import covariance
+from simstudy.methods.ordinal.fit import OrdinalFit
+from simstudy.methods.ordinal.likelihood import LOCATION, THRESHOLDS, log_likelihood, maximum
+from simstudy.methods.ordinal.model import Model
+from simstudy.methods.ordinal.uncertainty import DeltaMethod
+
+# Weights are scaled to at most this sum, so that rounding in the log-likelihood stays below Newton's tolerance.
+_MOST_WEIGHT = 10_000
+_MOST_MONOTONIC = 6
+_SAMPLE = 20_000
+_ON_EDGE = 1e-6
+
+
+@reads(Model, keep_empty=False)
+def cumulative_link(model: Model, estimands: Sequence[str] | None = None) -> OrdinalFit:
+    """An ordered logit or probit by maximum likelihood, with a treatment's effects by g-computation.
+
+    P(Y ≤ k) = F(threshold_k − x'b), so a positive coefficient raises the outcome. ``category_specific`` terms
+    have a coefficient for each threshold, and ``scale`` terms change the latent SD. ``mo(x)`` in the formula is
+    a monotonic predictor. Effects are averaged over the sample, or over a ``target`` table, and ``at`` adds them
+    at chosen covariate values. SEs are by the delta method, with the covariates fixed.
+    """
+    model.refuse_collinear()
+    basis, on_edge = _monotonic_basis(model) if model.slopes.shares else (None, False)
+    problem = _Problem(model, basis)
+    theta, loglik, root = problem.solve()
+    df = float(model.cluster.max()) if len(model.cluster) else None
+    fit = OrdinalFit(model, DeltaMethod(theta, root, df), estimands)
+    fit.add({"loglik": Estimate(loglik)})
+    if on_edge:
+        for column, step in model.designs[1].steps.items():
+            for name in (step.coefficient, model.location[column - 1]):
+                fit[name] = Estimate(fit[name].value)
+        fit.notes.append(
+            "Some monotonic steps are estimated as 0, where the usual SEs fail: those terms get none, and the others' "
+            "take the zeros as known. cumulative_link_bayes has no such edge."
+        )
+    return fit
+
+
+class _Problem:
+    """The model on standardised columns. With a ``basis``, b is confined to its span."""
+
+    def __init__(self, model: Model, basis: Floats | None = None) -> None:
+        self.model, self.basis, self.shape = model, basis, model.shape.copy()
+        w, x, s = model.parts(model.columns)
+        x = x if basis is None else x @ basis
+        self.shape[LOCATION], self.columns = x.shape[1], np.hstack([w, x, s])
+        self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # in a unit of weight
+        self.weight, shares = model.weight / self.people, model.weight / model.weight.sum()
+        self.centre = shares @ self.columns
+        self.centre[0] = self.centre[w.shape[1] + x.shape[1] :] = 0.0  # s = 0 is where σ = 1
+        self.columns -= self.centre
+        self.sd = np.sqrt(np.einsum("i,ij,ij->j", shares, self.columns, self.columns))
+        self.columns /= self.sd
+        cuts = np.zeros((self.shape[THRESHOLDS], w.shape[1]))
+        cuts[:, 0] = model.observed_thresholds()
+        self.start = np.concatenate([cuts.ravel(), np.zeros(x.shape[1] + s.shape[1])])
+
+    def in_own_units(self, thetas: Floats) -> Floats:
+        """A linear map of each row."""
+        cuts, q, p, _, _ = self.shape
+        c = thetas[:, : cuts * q].reshape(len(thetas), cuts, q) / self.sd[:q]
+        rest = thetas[:, cuts * q :] / self.sd[q:]
+        c[:, :, 0] += (rest @ self.centre[q:])[:, None] - c @ self.centre[:q]
+        b = rest[:, :p] if self.basis is None else rest[:, :p] @ self.basis.T
+        return np.hstack([c.reshape(len(thetas), -1), b, rest[:, p:]])
+
+    def solve(self) -> tuple[Floats, float, Floats]:
+        """θ, the log-likelihood, and a matrix R whose R'R is the covariance of θ."""
+        theta, loglik, information, scores = self._maximum()
+        inverse = np.linalg.inv(information)
+        spread = covariance(inverse @ scores.T, np.arange(len(scores))) if len(scores) else inverse / self.people
+        sizes, axes = np.linalg.eigh(spread)
+        mapped = self.in_own_units(np.vstack([theta, (axes * np.sqrt(np.maximum(sizes, 0))).T]))
+        return mapped[0], loglik * self.people, mapped[1:]
+
+    def _maximum(self) -> tuple[Floats, float, Floats, Floats]:
+        """With many rows, starting from the fit to a sample of them saves half the passes over all."""
+        rows, step, starts = (self.columns, self.model.category, self.weight), len(self.weight) // _SAMPLE, [self.start]
+        if step >= 5:
+            (columns, category, weight), rough = (
+                (np.ascontiguousarray(part[::step]) for part in rows),
+                self.start.copy(),
+            )
+            if not math.isnan(maximum(self.shape, columns, category, weight, self.model.cluster[:0], rough)[0]):
+                starts.insert(0, rough)
+        for theta in map(np.copy, starts):
+            loglik, information, scores = maximum(self.shape, *rows, self.model.cluster, theta)
+            if not math.isnan(loglik):
+                return theta, loglik, information, scores
+        raise self._failure(theta)
+
+    def _failure(self, theta: Floats) -> FitError:
+        """Names what was on its way to infinity."""
+        model = self.model
+        for name, column in zip(model.specific, model.columns.T[1:], strict=False):
+            for value in np.unique(column) if len(np.unique(column)) == 2 else ():
+                for empty in set(range(len(model.categories))) - set(model.category[column == value]):
+                    return FitError(
+                        f"category {model.categories[empty]} is empty where '{name}' is {value:g}, "
+                        "so the category-specific curves cross or have no finite estimate"
+                    )
+        names = [*["the thresholds", *model.specific] * self.shape[THRESHOLDS]]
+        location = model.location if self.basis is None else [model.location[j] for j in np.abs(self.basis).argmax(0)]
+        names += [*location, *(f"scale[{name}]" for name in model.scale)]
+        sizes = np.abs(np.nan_to_num(theta)) * [name != "the thresholds" for name in names]
+        return NotConverged(
+            f"'{names[sizes.argmax()]}' has no finite estimate: the predictors separate the categories of "
+            f"'{model.outcome}'" + ", or the category-specific curves cross" * bool(model.specific)
+        )
+
+
+def _monotonic_basis(model: Model) -> tuple[Floats, bool]:
+    """The directions in which b can move at the constrained maximum, and whether any step is 0 there.
+
+    Each sign of the monotonic coefficients has a maximum of its own, so each is searched.
+    """
+    from scipy.optimize import minimize
+
+    slopes, problem = model.slopes, _Problem(model)
+    monotonic = np.unique(slopes.source[slopes.share >= 0])
+    if len(monotonic) > _MOST_MONOTONIC:
+        raise InputError(
+            f"Maximum likelihood takes {_MOST_MONOTONIC} monotonic coefficients; use cumulative_link_bayes."
+        )
+    cuts, q, p, _, _ = model.shape
+    sd, size = problem.sd[q : q + p], len(problem.start) - p
+    units = np.bincount(slopes.source, sd) / np.bincount(slopes.source)
+
+    def split(point: Floats) -> tuple[Floats, Floats]:
+        return point[size : size + len(units)] / units, point[size + len(units) :]
+
+    def loss(point: Floats) -> tuple[float, Floats]:
+        coefficients, shares = split(point)
+        by_coefficient, by_share = slopes.tangent(coefficients, shares)
+        theta = np.concatenate([point[: cuts * q], by_coefficient @ coefficients * sd, point[cuts * q : size]])
+        loglik, slope = log_likelihood(problem.shape, problem.columns, model.category, problem.weight, theta)
+        by_b = slope[cuts * q : cuts * q + p] * sd
+        gradient = [slope[: cuts * q], slope[cuts * q + p :], by_b @ by_coefficient / units, by_b @ by_share]
+        return -max(loglik, -1e3 * total) / total, -np.concatenate(gradient) / total
+
+    total, found = problem.weight.sum(), []
+    others = np.delete(problem.start, np.s_[cuts * q : cuts * q + p])
+    for signs in itertools.product((1, -1), repeat=len(monotonic)):
+        start = np.concatenate([others, np.zeros(len(units)), np.ones(len(slopes.shares))])
+        start[size + monotonic] = 0.01 * np.array(signs)
+        bounds = np.tile([-np.inf, np.inf], (len(start), 1))
+        bounds[size + len(units) :, 0] = 0.0
+        bounds[size + monotonic] = [sorted((1e-3 * sign, np.inf * sign)) for sign in signs]
+        options = {"ftol": 1e-15, "maxiter": 1000}
+        found.append(minimize(loss, start, jac=True, bounds=bounds, method="SLSQP", options=options))
+    coefficients, shares = split(min(found, key=lambda result: result.fun).x)
+    active = shares > _ON_EDGE * np.bincount(slopes.simplex, shares)[slopes.simplex]
+    by_coefficient, by_share = slopes.tangent(coefficients, shares * active)
+    # Scaling all of a predictor's shares is what its coefficients do already, so its largest share is held.
+    free = active.copy()
+    free[[np.where(slopes.simplex == number, shares, -1).argmax() for number in set(slopes.simplex)]] = False
+    basis = np.hstack([by_coefficient, by_share[:, free]])
+    return basis[:, basis.any(axis=0)], not active.all()

@@ -1,0 +1,172 @@
+"""A cumulative link model's data and options, read and checked. Both ways of fitting start from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from simstudy.contract import FitError, InputError, listed
+from simstudy.methods.formulas.design import Design
+from simstudy.methods.formulas.factors import Factors
+from simstudy.methods.formulas.orders import Orders
+from simstudy.methods.formulas.parsing import Factor, read_formula, read_terms, variables_of
+from simstudy.methods.formulas.variables import Variables, group_key, read_variables
+from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.regression import check_clusters, full_rank_gram, standardised
+
+MOST_CATEGORIES = 101
+Order = Sequence[Any] | Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """How the coefficients make b: b_j = coefficients[source[j]], times shares[share[j]] in a monotonic term."""
+
+    names: list[str]
+    source: Integers
+    share: Integers  # −1 outside monotonic terms
+    shares: list[tuple[Factor, Any]]  # the predictor, and the level that the step reaches
+    simplex: Integers  # for each share, the number of its predictor
+
+    def tangent(self, coefficients: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """The derivatives of b by the coefficients, and by the shares."""
+        by_coefficient = (self.source[:, None] == np.arange(len(self.names))) * np.append(shares, 1)[self.share, None]
+        return by_coefficient, (self.share[:, None] == np.arange(len(shares))) * coefficients[self.source, None]
+
+    def even_shares(self) -> Floats:
+        return 1 / np.bincount(self.simplex)[self.simplex]
+
+
+class Model:
+    def __init__(
+        self,
+        data: Any,
+        formula: str,
+        treatment: str | None = None,
+        link: Literal["logit", "probit"] = "logit",
+        *,
+        order: Order = (),
+        scores: Sequence[float] = (),
+        category_specific: Sequence[str] = (),
+        scale: Sequence[str] = (),
+        at: Mapping[str, Any] | None = None,
+        target: Any = None,
+        target_weight: str | None = None,
+        treated: Sequence[str] = (),
+        weights: str | None = None,
+        cluster: str | None = None,
+        level: float = 0.95,
+        keep_empty: bool = False,
+    ) -> None:
+        if link not in ("logit", "probit"):
+            raise InputError(f"link must be logit or probit, not {link}.")
+        self.link, self.level, self.at = link, level, at
+        self.target, self.target_weight = target, target_weight or "weight"
+        parsed, orders = read_formula(formula, data, (weights, cluster)), Orders(order)
+        specific, spread = read_terms(listed(category_specific), data), read_terms(listed(scale), data)
+        location = tuple(term for term in parsed.terms if term and term not in specific)
+        self.predictors, self.outcome = variables_of(*location, *specific, *spread), parsed.outcome.text
+        self.treatment = treatment and _among(self.predictors, treatment)
+        self.treatment_shifts = self.treatment not in variables_of(*specific)
+        self.variables = read_variables(
+            data,
+            [*parsed.outcome.variables, *self.predictors],
+            categorical=[self.outcome] if orders.unused else [],
+            labels=[cluster],
+            arm=(self.treatment, treated),
+            weights=weights,
+        )
+        self.notes, factors = list(self.variables.notes), Factors(self.variables, orders)
+        category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
+        self.designs = [Design(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
+        if self.designs[0].steps or self.designs[2].steps:
+            raise InputError("mo() serves only in the formula, not in category_specific or scale.")
+        orders.refuse_unused()
+        self.specific, self.location, self.scale = (design.names[1:] for design in self.designs)
+        sizes = len(self.categories) - 1, 1 + len(self.specific), len(self.location), len(self.scale)
+        self.shape = np.array([*sizes, link == "probit"], np.int64)
+
+        first, self.distinct_of = self.variables.distinct(self.variables.columns)
+        self.distinct, self.weight = self.variables.take(first), np.bincount(self.distinct_of).astype(float)
+        self.category, self.columns = category[first], _joined([design.matrix(first) for design in self.designs])
+        self.cluster = np.zeros(0, np.int64)
+        if cluster is not None:
+            self.cluster = self.distinct[group_key(cluster)].observed().codes
+            self.notes += check_clusters(self.cluster, cluster, self.treatment and self.distinct[self.treatment])
+
+    def _read_outcome(self, outcome: Any, scores: list[float], keep_empty: bool) -> Integers:
+        levels, seen = outcome.levels, outcome.observed()
+        if len(levels) > MOST_CATEGORIES:
+            raise InputError(f"'{self.outcome}' has {len(levels):,} categories, and the limit is {MOST_CATEGORIES}.")
+        if len(seen.levels) < 2:
+            raise FitError(f"the outcome '{self.outcome}' is constant")
+        if scores and len(scores) != len(levels):
+            raise InputError(f"scores has {len(scores)} values, and '{self.outcome}' has {len(levels)} categories.")
+        numeric = all(isinstance(level, int | float) for level in levels)
+        score_of = dict(zip(levels, scores or (levels if numeric else range(1, len(levels) + 1)), strict=True))
+        fitted = outcome if keep_empty else seen
+        self.categories, self.empty = fitted.levels, [level for level in levels if level not in fitted.levels]
+        self.scores = np.array([score_of[level] for level in self.categories], float)
+        if not numeric:
+            self.notes.append(
+                f"Categories, with their scores: {' < '.join(f'{k} ({v:g})' for k, v in score_of.items())}."
+            )
+        return np.asarray(fitted.codes)
+
+    def columns_at(self, variables: Variables) -> Floats:
+        return _joined([design.at(variables) for design in self.designs])
+
+    @cached_property
+    def slopes(self) -> Slopes:
+        steps = [self.designs[1].steps.get(column + 1) for column in range(len(self.location))]
+        sources = [step.coefficient if step else name for step, name in zip(steps, self.location, strict=True)]
+        names = list(dict.fromkeys(sources))
+        shares = list(dict.fromkeys((step.factor, step.level) for step in steps if step))
+        predictors = list(dict.fromkeys(factor for factor, _ in shares))
+        return Slopes(
+            names,
+            np.array([names.index(name) for name in sources], np.int64),
+            np.array([shares.index((step.factor, step.level)) if step else -1 for step in steps], np.int64),
+            shares,
+            np.array([predictors.index(factor) for factor, _ in shares], np.int64),
+        )
+
+    def parts(self, columns: Floats) -> list[Floats]:
+        """w, x and s."""
+        q, p = 1 + len(self.specific), len(self.location)
+        return [columns[:, :q], columns[:, q : q + p], columns[:, q + p :]]
+
+    def refuse_collinear(self) -> None:
+        w, x, s = self.parts(self.columns)
+        if self.slopes.shares:
+            x = x @ self.slopes.tangent(np.zeros(len(self.slopes.names)), self.slopes.even_shares())[0]
+        full_rank_gram(standardised(np.hstack([w[:, 1:], x]).T), None, ["1", *self.specific, *self.slopes.names])
+        if self.scale:
+            full_rank_gram(standardised(s.T), None, ["1", *self.scale], ", in the scale")
+
+    def quantiles(self, shares: Floats) -> Floats:
+        """F⁻¹."""
+        from statistics import NormalDist
+
+        if self.link == "logit":
+            return np.asarray(np.log(shares / (1 - shares)))
+        return np.array([NormalDist().inv_cdf(share) for share in shares.tolist()])
+
+    def observed_thresholds(self) -> Floats:
+        """Those of a model with no predictors, with half a person added to each category."""
+        counts = np.cumsum(np.bincount(self.category, self.weight, len(self.categories)) + 0.5)
+        return self.quantiles(counts[:-1] / counts[-1])
+
+
+def _joined(matrices: list[Floats]) -> Floats:
+    """Each has an intercept, and only w keeps its own."""
+    return np.stack([*matrices[0], *matrices[1][1:], *matrices[2][1:]], axis=1)
+
+
+def _among(predictors: list[str], treatment: str) -> str:
+    for name in predictors:
+        if name.casefold() == treatment.casefold():
+            return name
+    raise InputError(f"treatment={treatment} must be in the formula, whose columns are: {', '.join(predictors)}.")

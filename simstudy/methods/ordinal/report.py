@@ -1,0 +1,261 @@
+"""The figures of a cumulative link fit, and the sections of its report."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy import style
+from simstudy.contract import FitError, Section, listed
+from simstudy.methods.formulas.variables import Category
+from simstudy.methods.ordinal.fit import OrdinalFit
+from simstudy.methods.ordinal.population import population
+from simstudy.methods.ordinal.uncertainty import category_averages
+
+_ARMS = {"control": {"color": style.COLOURS[0], "marker": "o"}, "treated": {"color": style.COLOURS[1], "marker": "s"}}
+_CONTRAST = {"color": "black", "marker": "o"}
+_REPLICATES, _MOST_ROWS, _MOST_PANELS = 1000, 2000, 12
+
+
+def predictive_check(fit: OrdinalFit) -> style.Figure:
+    """Observed counts, against 1,000 data sets drawn from the fit."""
+    model, rng = fit.model, np.random.default_rng(0)
+    rows, people = np.arange(len(model.weight)), model.weight.astype(np.int64)
+    if subset := len(rows) > _MOST_ROWS:
+        rows, people = np.unique(rng.choice(model.distinct_of, _MOST_ROWS, replace=False), return_counts=True)
+    arm = model.distinct[model.treatment][rows] if model.treatment else np.zeros(len(rows))
+    groups = np.unique(arm)[:, None] == arm
+    columns, replicas = np.ascontiguousarray(model.columns[rows]), []
+    for theta in fit.uncertainty.draws(rng, _REPLICATES):
+        chances = category_averages(model.shape, columns, np.ones((len(rows), 1)), theta[None], False, True)[0, :, 1:]
+        chances = chances.clip(0)  # a draw from the normal approximation can put thresholds out of order
+        replicas.append(groups @ rng.multinomial(people, chances / chances.sum(axis=1, keepdims=True)))
+    middle, lower, upper = np.quantile(replicas, [0.5, (1 - model.level) / 2, (1 + model.level) / 2], axis=0)
+    figure = style.new_figure(6.4, 2.6)
+    for number, ax in enumerate(np.atleast_1d(figure.subplots(1, len(groups), sharey=True))):
+        observed = np.bincount(model.category[rows], people * groups[number], len(model.categories))
+        ax.bar(range(len(observed)), observed, color="#BBD7EA")
+        _intervals(ax, range(len(observed)), middle[number], lower[number], upper[number], **_CONTRAST)
+        _categories(ax, fit)
+        ax.set(title=f"{model.treatment} = {number}" if model.treatment else "", ylabel="" if number else "People")
+    among = f", for {_MOST_ROWS:,} random rows" if subset else ""
+    figure.suptitle(f"Bars are observed; points and {_percent(fit)} intervals are from replicated data{among}")
+    return figure
+
+
+def categories(fit: OrdinalFit) -> style.Figure:
+    """Each category's probability in each arm, and their differences."""
+    _need_treatment(fit)
+    model, figure = fit.model, style.new_figure(6.4, 2.6)
+    left, right = figure.subplots(1, 2)
+    stacks, places = fit.averages(target=model.target), np.arange(len(model.categories))
+
+    def summary(name: str) -> tuple[Any, ...]:
+        stack = np.column_stack([stacks[f"{name}[{level}]"] for level in model.categories])
+        value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
+        return value, lower, upper
+
+    for shift, (arm, look) in zip((-0.12, 0.12), _ARMS.items(), strict=True):
+        _intervals(left, places + shift, *summary(f"probability_{arm}"), label=arm, **look)
+    _intervals(right, places, *summary("category_ate"), **_CONTRAST)
+    right.axhline(0, **style.TARGET)
+    left.legend()
+    for ax, label in ((left, "Probability"), (right, "Treated − control")):
+        _categories(ax, fit)
+        ax.set_ylabel(f"{label}, with {_percent(fit)} intervals")
+    return figure
+
+
+def people(fit: OrdinalFit, count: int = 50) -> style.Figure:
+    """Random people's predictions under both arms, and the contrasts, ranked."""
+    table = _some_people(fit, count)
+    scales = (
+        {"latent": "Latent", "mean_score": "Mean score"} if fit.model.treatment_shifts else {"mean_score": "Mean score"}
+    )
+    figure = style.new_figure(6.4, 2.3 * len(scales))
+    for (left, right), (scale, label) in zip(
+        figure.subplots(len(scales), 2, squeeze=False), scales.items(), strict=True
+    ):
+        _ranked(left, right, table, f"{scale}_{{}}", f"{scale}_effect")
+        left.set_ylabel(label)
+        right.set_ylabel("Treated − control")
+    return _about_people(figure, fit, table)
+
+
+def people_by_category(fit: OrdinalFit, count: int = 20) -> style.Figure:
+    """The same for the probability of each category."""
+    table, levels = _some_people(fit, count), fit.model.categories
+    if len(levels) > _MOST_PANELS:
+        raise FitError(f"this figure shows at most {_MOST_PANELS} categories")
+    figure = style.new_figure(max(6.4, 1.1 * len(levels)), 3.8)
+    axes = figure.subplots(2, len(levels), sharey="row")
+    for (above, below), level in zip(axes.T, levels, strict=True):
+        _ranked(
+            above,
+            below,
+            table,
+            f"probability_{{}}[{str(level).replace('{', '{{').replace('}', '}}')}]",
+            f"category_effect[{level}]",
+        )
+        above.set_title(str(level))
+    axes[0, 0].set_ylabel(f"Probability of {fit.model.outcome}")
+    axes[1, 0].set_ylabel("Treated − control")
+    return _about_people(figure, fit, table)
+
+
+def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None) -> style.Figure:
+    """Predictions under both arms along one covariate, with a panel for each level of another."""
+    _need_treatment(fit)
+    model = fit.model
+    values = {name: _grid(model.distinct[name]) for name in model.predictors if name != model.treatment}
+    if not values:
+        raise FitError("the model has no covariates")
+    x = x or max(values, key=lambda name: len(values[name]))
+    by = by or next((name for name in values if name != x and len(values[name]) <= 3), None)
+    scale = "latent" if model.treatment_shifts else "mean_score"
+    panels, figure = [{by: level} for level in values[by]] if by else [{}], style.new_figure(6.4, 2.6)
+    for ax, panel in zip(np.atleast_1d(figure.subplots(1, len(panels), sharey=True)), panels, strict=True):
+        found = [fit.averages(at=panel | {x: value}) for value in values[x]]
+        places = list(map(str, values[x])) if isinstance(model.distinct[x], Category) else values[x]
+        for arm, look in _ARMS.items():
+            stack = np.column_stack([stacks[f"{scale}_{arm}_at"] for stacks in found])
+            value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
+            ax.fill_between(places, lower, upper, color=look["color"], alpha=0.2, linewidth=0)
+            ax.plot(places, value, label=arm, **look)
+        ax.set(xlabel=x, title=", ".join(f"{name} = {level}" for name, level in panel.items()))
+    figure.axes[0].set_ylabel(f"{scale.replace('_', ' ').capitalize()}, with {_percent(fit)} bands")
+    figure.axes[0].legend()
+    return figure
+
+
+def cumulative_log_odds(fit: OrdinalFit) -> style.Figure:
+    """The outcome's shares, cumulative shares and cumulative log odds, which are a bare ordered logit's thresholds."""
+    model, figure = fit.model, style.new_figure(6.4, 2.3)
+    shares = np.bincount(model.category, model.weight, len(model.categories)) / model.weight.sum()
+    below, axes = shares.cumsum()[:-1], figure.subplots(1, 3)
+    axes[0].bar(range(len(shares)), shares, color=style.COLOURS[0])
+    axes[1].plot(shares.cumsum(), "o-")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        axes[2].plot(np.log(below / (1 - below)), "o-")
+    for ax, label in zip(axes, ("Share", "Cumulative share", "Cumulative log odds"), strict=True):
+        _categories(ax, fit)
+        ax.set_ylabel(label)
+    return figure
+
+
+def dirichlet(fit: OrdinalFit, concentration: Sequence[float] | None = None) -> style.Figure:
+    """100 draws from the prior of each monotonic predictor's shares, and the fitted shares."""
+    slopes, rng = fit.model.slopes, np.random.default_rng(0)
+    if not slopes.shares:
+        raise FitError("the model has no monotonic predictor")
+    prior = np.broadcast_to(listed(concentration) or getattr(fit, "concentration", [2.0]), len(slopes.shares))
+    figure = style.new_figure(6.4, 3 * (slopes.simplex.max() + 1))
+    for number, ax in enumerate(figure.subplots(slopes.simplex.max() + 1, squeeze=False)[:, 0]):
+        steps = np.flatnonzero(slopes.simplex == number)
+        name, levels = slopes.shares[steps[0]][0].variables[0], [slopes.shares[step][1] for step in steps]
+        ax.plot(rng.dirichlet(prior[steps], 100).T, color=style.GREY, alpha=0.2, linewidth=0.6)
+        ax.plot([fit[f"share({name})[{level}]"].value for level in levels], label="fitted", **_ARMS["treated"])
+        _ticks(ax, levels)
+        title = f"Grey: 100 draws from Dirichlet({', '.join(f'{a:g}' for a in prior[steps])})"
+        ax.set(xlabel=f"The step up to this level of {name}", ylabel="Share of the effect", ylim=(0, 1), title=title)
+        ax.legend()
+    return figure
+
+
+FIGURES = {
+    figure.__name__: figure
+    for figure in (
+        predictive_check,
+        categories,
+        people,
+        people_by_category,
+        covariate_grid,
+        cumulative_log_odds,
+        dirichlet,
+    )
+}
+
+
+def sections(fit: OrdinalFit, level: float) -> list[Section]:
+    model = fit.model
+    shown = {"The outcome": ["cumulative_log_odds"], "Does the model reproduce the data?": ["predictive_check"]}
+    if model.treatment:
+        shown["The effect on each category"] = ["categories"]
+        if len(model.predictors) > 1:
+            by_category = ["people_by_category"] * (len(model.categories) <= _MOST_PANELS)
+            shown["The effect for each person"] = ["people", *by_category, "covariate_grid"]
+    if model.slopes.shares:
+        shown["Monotonic predictors"] = ["dirichlet"]
+    who = "Posterior" if hasattr(fit, "diagnostics") else "Maximum likelihood"
+    found = [
+        Section(title, lambda kinds=kinds: [f"{who}:", *map(fit.plot, kinds)], adds=True)  # type: ignore[misc]
+        for title, kinds in shown.items()
+    ]
+    if (diagnostics := getattr(fit, "diagnostics", None)) is not None:
+        found.append(Section("The sampler", lambda: [diagnostics.rename_axis("parameter").reset_index()]))
+    return found
+
+
+def _need_treatment(fit: OrdinalFit) -> None:
+    if not fit.model.treatment:
+        raise FitError("this figure compares arms, so it needs treatment=")
+
+
+def _some_people(fit: OrdinalFit, count: int) -> pd.DataFrame:
+    _need_treatment(fit)
+    variables, shares, _ = population(fit.model)
+    chosen = variables.take(np.random.default_rng(0).choice(len(variables), count, p=shares))
+    columns = {name: chosen[name] for name in fit.model.predictors}
+    table = fit.people({name: c.to_pandas() if isinstance(c, Category) else c for name, c in columns.items()})
+    return table.set_index(["estimand", "row"]).sort_index()
+
+
+def _ranked(arms_ax: Any, contrast_ax: Any, table: pd.DataFrame, name: str, contrast: str) -> None:
+    def draw(ax: Any, estimand: str, by: str, shift: float, **look: Any) -> None:
+        rows = table.loc[estimand].iloc[table.loc[by]["estimate"].argsort().to_numpy()]
+        ends = rows["estimate"], rows["lower"], rows["upper"]
+        _intervals(ax, np.arange(len(rows)) + shift, *ends, markersize=2, elinewidth=0.6, **look)
+        ax.set_xticks([])
+
+    for shift, (arm, look) in zip((-0.2, 0.2), _ARMS.items(), strict=True):
+        draw(arms_ax, name.format(arm), name.format("control"), shift, label=arm, **look)
+    draw(contrast_ax, contrast, contrast, 0, **_CONTRAST)
+    contrast_ax.axhline(0, **style.TARGET)
+
+
+def _about_people(figure: style.Figure, fit: OrdinalFit, table: pd.DataFrame) -> style.Figure:
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.supxlabel(
+        f"{len(table.index.levels[1])} random people, ranked in each panel, with {_percent(fit)} intervals"
+    )
+    return figure
+
+
+def _grid(variable: Any) -> list[Any]:
+    if isinstance(variable, Category):
+        return list(variable.observed().levels)
+    values = np.unique(variable)
+    values = values if len(values) <= 9 else values[np.linspace(0, len(values) - 1, 9).astype(int)]
+    return [int(value) if value.is_integer() else value for value in values.tolist()]
+
+
+def _intervals(ax: Any, places: Any, value: Any, lower: Any, upper: Any, **look: Any) -> None:
+    ax.errorbar(places, value, np.abs([value - lower, upper - value]), linestyle="", **look)
+
+
+def _categories(ax: Any, fit: OrdinalFit) -> None:
+    _ticks(ax, fit.model.categories)
+    ax.set_xlabel(fit.model.outcome)
+
+
+def _ticks(ax: Any, levels: Sequence[Any]) -> None:
+    step = math.ceil(len(levels) / 12)
+    labels = [str(level) for level in levels[::step]]
+    slanted = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 20 else {}
+    ax.set_xticks(range(0, len(levels), step), labels, **slanted)
+
+
+def _percent(fit: OrdinalFit) -> str:
+    return f"{100 * fit.model.level:g}%"

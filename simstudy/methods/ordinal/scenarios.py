@@ -1,0 +1,145 @@
+"""Ordinal data with exact truths."""
+
+import functools
+import math
+from statistics import NormalDist
+from typing import Any, Literal
+
+import numpy as np
+
+from simstudy.contract import Sample
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import expit
+from simstudy.methods.parameters import Finite, NotNegative, Positive, Size
+
+_CONTROL_SHARES = {"skewed": (0.30, 0.37, 0.19, 0.11, 0.03), "even": (0.2,) * 5}
+_LEVEL_EFFECTS = {
+    "even": np.arange(8) / 7,
+    "jump": 1.0 * (np.arange(8) >= 2),
+    "u_shaped": 1 - (np.arange(8) / 3.5 - 1) ** 2,
+}
+_LOGIT_THRESHOLDS = np.array([-2.0, -1.2, -0.5, 0.3, 1.0, 1.9])
+_ROW_SCORES = {"linear": (-1.5, -0.5, 0.5, 1.5), "u_shaped": (1, -1, -1, 1), "stretched": (1 / 3, 2 / 3, 1, 10 / 3)}
+_MARGINS = {"even": ((0.25,) * 4, (1 / 3,) * 3), "uneven": ((0.6, 0.28, 0.08, 0.04), (0.7, 0.22, 0.08))}
+
+
+def ordinal_trial(
+    rng: np.random.Generator,
+    n: Size = 350,
+    effect: Finite = 0.4,
+    slope: Finite = 0.7,
+    spread: Positive = 1.0,
+    shares: Literal["skewed", "even"] = "skewed",
+) -> Sample:
+    """A trial whose rating y, from 1 to 5, cuts effect·treated + slope·x + ε. Treatment multiplies ε by spread."""
+    thresholds, truth = _trial_truth(effect, slope, spread, shares)
+    treated, x = rng.integers(2, size=n), rng.standard_normal(n)
+    latent = effect * treated + slope * x + rng.standard_normal(n) * np.where(treated, spread, 1.0)
+    return Sample({"y": 1 + np.searchsorted(thresholds, latent), "treated": treated, "x": x}, truth)
+
+
+@functools.lru_cache(maxsize=64)
+def _trial_truth(effect: float, slope: float, spread: float, shares: str) -> tuple[Floats, dict[str, float]]:
+    """Over x, the latent variable is normal with variance slope² + the error's."""
+    control = NormalDist(0, math.hypot(slope, 1))
+    thresholds = np.array([control.inv_cdf(share) for share in np.cumsum(_CONTROL_SHARES[shares])[:-1]])
+
+    def differences(treated: NormalDist, untreated: NormalDist) -> Floats:
+        return np.diff([0, *(treated.cdf(cut) - untreated.cdf(cut) for cut in thresholds), 0])
+
+    average = differences(NormalDist(effect, math.hypot(slope, spread)), control)
+    at_mean, scores = differences(NormalDist(effect, spread), NormalDist()), np.arange(1, 6)
+    truth = {"latent_ate": effect, "marginal_latent_ate": effect / control.stdev}
+    truth |= {"mean_score_ate": float(average @ scores), "mean_score_cate": float(at_mean @ scores)}
+    return thresholds, truth | {f"category_ate[{k}]": value for k, value in enumerate(average, 1)}
+
+
+def ordinal_levels(
+    rng: np.random.Generator,
+    n: Size = 200,
+    shape: Literal["even", "jump", "u_shaped"] = "even",
+    effect: Finite = 1.0,
+    rare_ends: bool = False,
+) -> Sample:
+    """An ordered logit of y, from 1 to 7, on a predictor with 8 levels. Rare ends hold 3% of the people each."""
+    shares = np.array([0.03, *[0.94 / 6] * 6, 0.03]) if rare_ends else None
+    level, effects = rng.choice(8, n, p=shares), effect * _LEVEL_EFFECTS[shape]
+    y = 1 + np.searchsorted(_LOGIT_THRESHOLDS, effects[level] + rng.logistic(size=n))
+    return Sample({"y": y, "level": level + 1}, {f"effect[{k + 1}]": effects[k] for k in range(1, 8)})
+
+
+@functools.cache
+def survey_population() -> dict[str, Any]:
+    """Its 24 cells and their weights. Age and gender are independent, and both bear on education."""
+    age, male, education = np.indices((4, 2, 3)).reshape(3, -1)
+    chances = _ordered_logit(np.array([-0.8, 0.8]), 0.8 * male - 0.3 * (age - 1.5) - 0.4)
+    return {"age": age, "male": male, "education": education, "weight": chances[np.arange(24), education] / 8}
+
+
+def ordinal_survey(
+    rng: np.random.Generator,
+    n: Size = 400,
+    selection: Literal["none", "age", "covariates", "outcome"] = "age",
+    strength: NotNegative = 1.0,
+) -> Sample:
+    """Volunteers' ratings, from 1 to 7. Who takes part depends on nothing, on covariates or on the rating."""
+    chances, truth = _survey_truth(selection, strength)
+    cell, rating = np.divmod(rng.choice(chances.size, n, p=chances.ravel()), 7)
+    population = survey_population()
+    return Sample({"y": rating + 1} | {name: population[name][cell] for name in ("age", "male", "education")}, truth)
+
+
+@functools.lru_cache(maxsize=64)
+def _survey_truth(selection: str, strength: float) -> tuple[Floats, dict[str, float]]:
+    """The chance of each cell and rating among those who take part, and the population's truths."""
+    age, male, education, weight = survey_population().values()
+
+    def ratings(gender: Any) -> Floats:
+        return _ordered_logit(_LOGIT_THRESHOLDS, 0.4 * (age - 1.5) + 0.4 * gender + 0.6 * (education - 1))
+
+    scores, in_population = np.arange(1, 8), ratings(male)
+    pull = {
+        "none": 0 * age[:, None],
+        "age": 1.5 - age[:, None],
+        "covariates": (1.5 - age + 1.5 * (education - 1) + 2 * male - 1)[:, None],
+        "outcome": (scores - 4) / 2,
+    }[selection]
+    joint, means = weight[:, None] * in_population * expit(strength * pull - 1), in_population @ scores
+    truth = {
+        "mean_score": weight @ means,
+        "total_effect": 2 * (weight * (2 * male - 1)) @ means,
+        "direct_effect": weight @ (ratings(1) - ratings(0)) @ scores,
+    }
+    return joint / joint.sum(), truth
+
+
+def _ordered_logit(thresholds: Floats, location: Floats) -> Floats:
+    return np.diff(expit(thresholds - location[:, None]), prepend=0, append=1)
+
+
+def ordinal_table(
+    rng: np.random.Generator,
+    n: Size = 200,
+    beta: Finite = 0.2,
+    pattern: Literal["linear", "u_shaped", "stretched"] = "linear",
+    margins: Literal["free", "even", "uneven"] = "free",
+) -> Sample:
+    """A 4 × 3 table with log p = beta·score·(column − 2), scaled to the given margins unless they are free."""
+    chances, truth = _table_truth(beta, pattern, margins)
+    row, column = np.indices((4, 3)).reshape(2, -1)
+    scores = np.array(_ROW_SCORES[pattern])[row]
+    return Sample({"row": row + 1, "column": column + 1, "count": rng.multinomial(n, chances), "score": scores}, truth)
+
+
+@functools.lru_cache(maxsize=64)
+def _table_truth(beta: float, pattern: str, margins: str) -> tuple[Floats, dict[str, float]]:
+    """Iterative proportional fitting changes the margins and no odds ratio."""
+    u = np.array(_ROW_SCORES[pattern])
+    table = np.exp(beta * np.outer(u, [-1, 0, 1]))
+    for _ in range(200 * (margins != "free")):
+        table *= (_MARGINS[margins][0] / table.sum(axis=1))[:, None]
+        table *= _MARGINS[margins][1] / table.sum(axis=0)
+    truth = {"corner_log_odds_ratio": 2 * beta * (u[-1] - u[0])}
+    if pattern == "linear":
+        truth |= {"beta": beta, "beta_wald": beta, "local_odds_ratio": math.exp(beta)}
+    return table.ravel() / table.sum(), truth

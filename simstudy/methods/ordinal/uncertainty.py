@@ -1,0 +1,96 @@
+"""The delta method and posterior draws, behind one interface.
+
+Both turn a quantity into a *stack*: an array whose first axis carries its uncertainty. A linear
+function of stacks is the stack of that function, so each estimand is written once.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import Estimate, FitError
+from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.ordinal.likelihood import averages
+
+_CROSSED = "the category-specific curves cross, which gives some people a negative probability"
+
+
+def category_averages(
+    shape: Integers, columns: Floats, weight: Floats, thetas: Floats, slopes: bool, may_cross: bool = False
+) -> Floats:
+    """As :func:`averages`, with the cumulative probabilities turned into each category's. Weights sum to 1."""
+    sums, crossed = averages(shape, columns, weight, thetas, slopes)
+    if crossed and not may_cross:
+        raise FitError(_CROSSED)
+    found = np.zeros((*sums.shape[:2], sums.shape[2] + 1))
+    found[..., :-1], found[: len(thetas), :, -1] = sums, 1.0
+    found[..., 2:] -= sums[..., 1:]
+    return found
+
+
+@dataclass(frozen=True)
+class DeltaMethod:
+    """A stack is the value, then its slopes along the rows of ``root``, whose norm is the SE."""
+
+    theta: Floats
+    root: Floats
+    df: float | None
+
+    def parameters(self) -> Floats:
+        return np.vstack([self.theta, self.root])
+
+    def averages(self, shape: Integers, columns: Floats, weight: Floats) -> Floats:
+        found = category_averages(shape, columns, weight, self.theta[None], True)
+        return np.concatenate(
+            [found[:1], (self.root @ found[1:].reshape(len(self.theta), -1)).reshape(-1, *found.shape[1:])]
+        )
+
+    def draws(self, rng: np.random.Generator, count: int) -> Floats:
+        return np.asarray(self.theta + rng.standard_normal((count, len(self.root))) @ self.root)
+
+    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+        """The value, SE and limits."""
+        from scipy import special
+
+        se = np.sqrt((stack[1:] ** 2).sum(axis=0))
+        reach = special.stdtrit(self.df or math.inf, (1 + level) / 2) * se
+        return stack[0], se, stack[0] - reach, stack[0] + reach
+
+    def estimates(self, stack: Floats, level: float) -> list[Estimate]:
+        errors = np.sqrt((stack[1:] ** 2).sum(axis=0))
+        return [Estimate(value, se, self.df) for value, se in zip(stack[0].tolist(), errors.tolist(), strict=True)]
+
+    def ratios(self, stack: Floats, total: Floats, level: float) -> list[Estimate]:
+        """Monotonic shares are often on their edge, so they get no SE."""
+        return [Estimate(float(value / total[0]) if total[0] else 0.0) for value in stack[0]]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A stack is the draws."""
+
+    thetas: Floats
+
+    def parameters(self) -> Floats:
+        return self.thetas
+
+    def averages(self, shape: Integers, columns: Floats, weight: Floats) -> Floats:
+        return category_averages(shape, columns, weight, self.thetas, False)
+
+    def draws(self, rng: np.random.Generator, count: int) -> Floats:
+        return rng.choice(self.thetas, count, replace=count > len(self.thetas))
+
+    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+        lower, upper = np.quantile(stack, [(1 - level) / 2, (1 + level) / 2], axis=0)
+        return stack.mean(axis=0), stack.std(axis=0, ddof=1), lower, upper
+
+    def estimates(self, stack: Floats, level: float) -> list[Estimate]:
+        """``p_value`` is twice the posterior probability of the less likely sign."""
+        tails = np.minimum(1, 2 * np.minimum((stack >= 0).mean(axis=0), (stack <= 0).mean(axis=0)))
+        rows = np.column_stack([*self.summary(stack, level), tails]).tolist()
+        return [Estimate(mean, sd, None, *rest) for mean, sd, *rest in rows]
+
+    def ratios(self, stack: Floats, total: Floats, level: float) -> list[Estimate]:
+        return self.estimates(stack / total[:, None], level)

@@ -1,0 +1,89 @@
+"""A regression's data and formula, read and checked."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.contract import FitError, InputError, listed
+from simstudy.methods.formulas.design import INTERCEPT, Design
+from simstudy.methods.formulas.factors import Factors
+from simstudy.methods.formulas.parsing import read_formula, variables_of
+from simstudy.methods.formulas.variables import Category, Variables, as_category, group_key, read_variables
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import Scaling
+
+Train = str | float | None
+_MOST_CLASSES = 50
+
+
+class Model:
+    """``train`` is a 0/1 column that marks the rows to fit, or the share of rows to draw for that."""
+
+    def __init__(
+        self,
+        data: Any,
+        formula: str,
+        categorical: Sequence[str] = (),
+        groups: str | None = None,
+        train: Train = None,
+        rng: np.random.Generator | None = None,
+    ) -> None:
+        marker = train if isinstance(train, str) else None
+        self.formula = read_formula(formula, data, (groups, marker))
+        self.predictors, self.outcome_name = variables_of(*self.formula.terms), self.formula.outcome.text
+        names = [*self.formula.outcome.variables, *self.predictors]
+        variables = read_variables(data, names, categorical=listed(categorical), labels=[groups], arm=(marker, ()))
+        self.notes, self.held_out = list(variables.notes), None
+        if train is not None:
+            fitted = variables[marker] == 1 if marker else _drawn(len(variables), float(train), rng)
+            if fitted.all() or not fitted.any():
+                raise FitError(f"train={train} leaves no rows to {'test on' if fitted.all() else 'fit'}")
+            variables, self.held_out = variables.take(fitted), variables.take(~fitted)
+            self.notes.append(f"Fitted to {len(variables):,} rows, and tested on the other {len(self.held_out):,}.")
+        self.variables, self.factors = variables, Factors(variables)
+        self.groups = None if groups is None else variables[group_key(groups)].observed()
+
+    @cached_property
+    def design(self) -> Design:
+        if not self.formula.terms:
+            raise InputError("The formula has no terms. For the mean alone, write 'y ~ 1'.")
+        return Design(self.factors, self.formula.terms)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling(self.design.matrix(), self.design.names[0] == INTERCEPT)
+
+    def outcome(self, variables: Variables | None = None) -> Any:
+        factor = self.formula.outcome
+        return self.factors[factor] if variables is None else self.factors.at(factor, variables)
+
+    def numeric_outcome(self) -> Floats:
+        if isinstance(outcome := self.outcome(), Category) or outcome.ndim > 1:
+            raise InputError(f"The outcome '{self.outcome_name}' must be one column of numbers.")
+        if outcome.min() == outcome.max():
+            raise FitError(f"the outcome '{self.outcome_name}' is constant")
+        return np.asarray(outcome)
+
+    def classes(self) -> Category:
+        classes = as_category(self.outcome()).observed()
+        if len(classes.levels) < 2:
+            raise FitError(f"the outcome '{self.outcome_name}' is constant")
+        if len(classes.levels) > _MOST_CLASSES:
+            raise InputError(
+                f"'{self.outcome_name}' has {len(classes.levels):,} classes, and the limit is {_MOST_CLASSES}."
+            )
+        return classes
+
+    def rows_of(self, data: Any) -> tuple[Variables, Any]:
+        """The predictors of new data, or else the fitted rows, and the index that predictions get."""
+        variables = self.variables if data is None else self.variables.read_alike(data, self.predictors)
+        return variables, getattr(data, "index", variables.rows)
+
+
+def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> Any:
+    if not 0 < share < 1:
+        raise InputError(f"train must be a column, or a share between 0 and 1, not {share:g}.")
+    return (rng or np.random.default_rng(1)).permutation(rows) < math.floor(share * rows + 1e-9)

@@ -1,0 +1,125 @@
+"""Fits that predict numbers or classes, and how well they do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contract import Estimate, FitError, InputError
+from simstudy.methods.fits import ModelFit
+from simstudy.methods.formulas.variables import Category, Variables, as_category
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.ranks import outranking
+from simstudy.methods.regression.model import Model
+
+
+class Predictor(ModelFit):
+    """A subclass says what it predicts for the fitted rows (None) or for others."""
+
+    report = "simstudy.methods.regression.report"
+
+    def __init__(self, model: Model) -> None:
+        super().__init__({}, model.notes)
+        self.model = model
+
+    def predicted(self, variables: Variables | None) -> Floats:
+        raise NotImplementedError
+
+    def _predicted_for(self, data: Any) -> tuple[Floats, Any]:
+        variables, index = self.model.rows_of(data)
+        return self.predicted(None if data is None else variables), index
+
+    def _held_out(self) -> Floats:
+        try:
+            return self.predicted(self.model.held_out)
+        except InputError as error:  # a random split can leave a rare category out
+            raise FitError(f"the held-out rows cannot be predicted: {error}".rstrip(".?")) from None
+
+
+class NumberFit(Predictor):
+    def predict(self, data: Any = None) -> pd.Series:
+        """On the scale of the formula's left side."""
+        return pd.Series(*self._predicted_for(data), name=self.model.outcome_name)
+
+    def add_test_error(self) -> None:
+        if self.model.held_out is not None:
+            errors = self._held_out() - self.model.outcome(self.model.held_out)
+            mse = float(errors @ errors) / len(errors)
+            self.add({"test_rmse": Estimate(mse**0.5), "test_mse": Estimate(mse)})
+
+
+class ClassFit(Predictor):
+    """``predicted`` has a class in each row."""
+
+    classes: Category
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """The most probable class."""
+        chances, index = self._predicted_for(data)
+        return pd.Series(
+            Category(chances.argmax(axis=0), self.classes.levels).to_pandas(), index, name=self.model.outcome_name
+        )
+
+    def probabilities(self, data: Any = None) -> pd.DataFrame:
+        chances, index = self._predicted_for(data)
+        return pd.DataFrame(chances.T, index, list(self.classes.levels))
+
+    def scored(self, held_out: bool = False) -> tuple[Category, Floats]:
+        """The observed classes, and their probabilities. A class seen only in held-out rows has probability 0."""
+        if not held_out:
+            return self.classes, self.predicted(None)
+        if self.model.held_out is None:
+            raise InputError("No rows were held out. Give train= a column or a share.")
+        seen, chances = as_category(self.model.outcome(self.model.held_out)).observed(), self._held_out()
+        levels = list(dict.fromkeys([*self.classes.levels, *seen.levels]))
+        return seen.recoded(levels, self.model.outcome_name), np.pad(chances, ((0, len(levels) - len(chances)), (0, 0)))
+
+    def confusion(self, held_out: bool = False) -> pd.DataFrame:
+        observed, chances = self.scored(held_out)
+        axes = (pd.Index(observed.levels, name=name) for name in ("observed", "predicted"))
+        return pd.DataFrame(_confusion(observed, chances), *axes)
+
+    def add_accuracy(self, estimands: Sequence[str] | None) -> None:
+        if estimands and set(estimands) <= self.keys():
+            return
+        for held_out in (False, True)[: 1 + (self.model.held_out is not None)]:
+            observed, chances = self.scored(held_out)
+            table = _confusion(observed, chances)
+            found = accuracy(table, observed.levels) | areas_under_roc(observed, chances)
+            self.add({"test_" * held_out + name: Estimate(float(value)) for name, value in found.items()})
+            rows = "; ".join(
+                f"{level}: {', '.join(map(str, row))}"
+                for level, row in zip(observed.levels, table.tolist(), strict=True)
+            )
+            self.notes.append(f"{'Held-out' if held_out else 'Fitted'} rows of each class, by predicted class. {rows}.")
+
+
+def _confusion(observed: Category, chances: Floats) -> Any:
+    size = len(observed.levels)
+    return np.bincount(observed.codes * size + chances.argmax(axis=0), minlength=size**2).reshape(size, size)
+
+
+def accuracy(confusion: Any, levels: Sequence[Any]) -> dict[str, float]:
+    """A class that is never observed has no recall, and one that is never predicted has no precision."""
+    right = np.diag(confusion)
+    found = {"accuracy": right.sum() / confusion.sum()}
+    for name, totals in (("recall", confusion.sum(axis=1)), ("precision", confusion.sum(axis=0))):
+        found |= {f"{name}[{level}]": right[k] / totals[k] for k, level in enumerate(levels) if totals[k]}
+    return found
+
+
+def areas_under_roc(observed: Category, chances: Floats) -> dict[str, float]:
+    """Each class against the rest; the plain and weighted means of those; and Hand & Till's (2001) mean over pairs."""
+    counts = observed.counts()
+    seen, sizes = np.flatnonzero(counts), counts[counts > 0]
+    if len(seen) < 2:
+        return {}
+    pairs = np.array([outranking(chances[k], observed.codes, k, len(counts))[seen] for k in seen.tolist()])
+    np.fill_diagonal(pairs, 0)
+    each = pairs @ sizes / (sizes.sum() - sizes)
+    if len(counts) == 2:
+        return {"auc": each[1]}
+    found = {f"auc[{observed.levels[k]}]": area for k, area in zip(seen, each, strict=True)}
+    hand_till = pairs.sum() / (pairs.size - len(pairs))
+    return found | {"auc_mean": each.mean(), "auc_weighted": each @ sizes / sizes.sum(), "auc_hand_till": hand_till}
