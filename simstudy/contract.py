@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value")
+# In an option's ``Annotated`` type: ``fit`` also passes this estimator the rows that lack only that column.
+MAY_BE_MISSING = "may be missing"
 
 
 @dataclass(slots=True)

@@ -3,7 +3,8 @@
 import contextlib
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -68,3 +69,12 @@ def series_styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     """A colour and a marker for each name. The pairs repeat only after 56."""
     pairs = zip(names, itertools.cycle(COLOURS), itertools.cycle(MARKERS))
     return {name: {"color": colour, "marker": marker} for name, colour, marker in pairs}
+
+
+def label_levels(ax: Any, levels: Sequence[Any]) -> None:
+    """Name the x positions 0, 1, 2, ..., slanted and thinned where they would collide."""
+    step = math.ceil(len(levels) / 20)
+    labels = [str(level) for level in levels[::step]]
+    room = 13 * ax.figure.get_figwidth() * ax.get_position().width  # in characters
+    slanted = {"rotation": 35, "ha": "right"} if len(labels) * max(map(len, labels)) > room else {}
+    ax.set_xticks(range(0, len(levels), step), labels, **slanted)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, ordinal, paper, trials
+from benchmarks import analysis, engine, ordinal, paper, regression, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -19,6 +19,7 @@ _FUNCTIONS = (
     trials.trials,
     ordinal.ordinal,
     ordinal.bayes,
+    regression.regression,
 )
 SUITES = {suite.__name__: suite for suite in _FUNCTIONS}
 

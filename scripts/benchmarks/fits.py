@@ -72,7 +72,10 @@ def race(case: str, ours: Callable[[], object], peers: dict[str, tuple[Peer, flo
         parts.append(f"{name} {duration(theirs)}: {ratio:.3g}×" + " (missed)" * (ratio < target))
         met &= ratio >= target
     show(
-        case, f"{duration(before)}; {'; '.join(parts)}", ", ".join(f"{target:.2g}" for _, target in peers.values()), met
+        case,
+        f"{duration(before)}; {'; '.join(parts)}",
+        ", ".join(f"{target:.2g}" for _, target in peers.values() if target),
+        met,
     )
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
+from simstudy.contract import MAY_BE_MISSING, InputError, nearest
 from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import REQUIRED, Signature, read_signature
 from simstudy.study.targets import Importer
-from simstudy.tables import alike, complete_rows, find_column, numbers, repeats, spelling, two_valued
+from simstudy.tables import CODED, alike, complete_rows, find_column, numbers, repeats, spelling, two_valued
 
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
@@ -32,6 +32,16 @@ class Method:
 
     def takes(self, option: str) -> bool:
         return self.signature.takes(option)
+
+    def is_textual(self, option: str) -> bool:
+        annotation = self.signature.annotations.get(option)
+        annotation = typing.get_args(annotation)[0] if typing.get_origin(annotation) is typing.Annotated else annotation
+        return annotation in (str, str | None) or type(self.signature.defaults.get(option)) is str
+
+    def tolerates_missing(self, options: Mapping[str, Any]) -> set[str]:
+        """The columns in which it deals with missing values itself."""
+        marked = [key for key, kind in self.signature.annotations.items() if MAY_BE_MISSING in typing.get_args(kind)]
+        return {options[key] for key in marked if key in options}
 
     def wants_list(self, option: str) -> bool:
         annotation = self.signature.annotations.get(option)
@@ -88,8 +98,8 @@ def refuse_unknown(methods: list[Method], options: Mapping[str, Any]) -> None:
 
 def prepare_table(
     table: pd.DataFrame, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
-) -> tuple[pd.DataFrame, list[str]]:
-    """One row a person, with no missing value in a column that any fit uses, and what was done to get that."""
+) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """For each method, one row a person with no missing value in a column that any fit uses; and notes on that."""
     required = [own.get("weights"), own.get("cluster")]
     mentioned: list[str] = []
     for options in option_sets:
@@ -118,7 +128,9 @@ def prepare_table(
     used = list(dict.fromkeys([*filter(None, required), *_columns_named(mentioned, list(table.columns))]))
     if not set(used) - {own.get("weights"), own.get("cluster")}:  # the estimators read what they like
         used = list(table.columns)
-    table, dropped = complete_rows(table, used)
+    tolerated = {method.name: method.tolerates_missing(option_sets[0]) for method in methods}
+    dropped = complete_rows(table, used)[1]
+    table = complete_rows(table, [name for name in used if not any(name in names for names in tolerated.values())])[0]
     taken = {key: default for key, default in _DEFAULT_ROLES.items() if any(method.takes(key) for method in methods)}
     roles = {options.get(key, default): key for options in option_sets for key, default in taken.items()}
     measured = [name for name in used if name not in (own.get("weights"), own.get("cluster"))]
@@ -130,8 +142,13 @@ def prepare_table(
         table = table.astype(dict.fromkeys(same, "category"))
     if weights := own.get("weights"):
         table = table.iloc[repeats(table[weights], weights)]
-    clusters = f" in {table[own['cluster']].nunique():,} clusters" if own.get("cluster") else ""
-    return table, [f"{len(table):,} {'people' if weights else 'rows'}{clusters}.", *notes]
+    complete = complete_rows(table, used)[0] if dropped else table
+    clusters = f" in {complete[own['cluster']].nunique():,} clusters" if own.get("cluster") else ""
+    tables = {
+        method: complete_rows(table, [name for name in used if name not in names])[0] if names and dropped else complete
+        for method, names in tolerated.items()
+    }
+    return tables, [f"{len(complete):,} {'people' if weights else 'rows'}{clusters}.", *notes]
 
 
 def _columns_named(texts: list[str], columns: list[Any]) -> list[Any]:
@@ -166,6 +183,8 @@ def _code_arms(
             unused.pop(spelling(label), None)
             notes += [] if column.dtype.kind in "fiub" and (column == coded).all() else [f"In {name}, {label} is 1."]
         table = table.assign(**{name: coded})
+        if column.dtype.kind not in "fiub" and (coded == 0).any() and (coded == 1).any():
+            table.attrs[CODED] = table.attrs.get(CODED, {}) | {name: [column[coded == k].mode()[0] for k in (0, 1)]}
     for label in unused.values():
         held = sorted({str(value) for name in names if roles.get(name) in _ARMS for value in table[name].unique()[:4]})
         raise InputError(

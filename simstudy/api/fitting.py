@@ -97,11 +97,7 @@ def _read_word(key: str, text: str, methods: list[Method]) -> Any:
         numeric = any("float" in str(method.signature.annotations.get(key)) for method in takers)
         values = [parse_value(piece) if numeric else piece for piece in split_list(text)]
         return [item for value in values for item in (value.values if isinstance(value, Sweep) else [value])]
-    textual = any(
-        m.signature.annotations.get(key) in (str, str | None) or type(m.signature.defaults.get(key)) is str
-        for m in takers
-    )
-    if textual or key in ("weights", "cluster", "sheet") or "~" in text:
+    if any(method.is_textual(key) for method in takers) or key in ("weights", "cluster", "sheet") or "~" in text:
         return text
     value = parse_value(text)
     return value.values if isinstance(value, Sweep) else value
@@ -115,7 +111,7 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]
     is_file = isinstance(data, str | os.PathLike)
-    table, notes = prepare_table(
+    tables, notes = prepare_table(
         read_table(data, own.get("sheet")) if is_file else pd.DataFrame(data), methods, option_sets, own
     )
     level, parts, fits, failures = own.get("level", 0.95), [], {}, []
@@ -123,7 +119,9 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
         who = f"{method.name} ({covariates})" if swept else method.name
         try:
-            rows, fits[method.name], remarks = _fit_one(table, method, options_for(method, options), own, level)
+            rows, fits[method.name], remarks = _fit_one(
+                tables[method.name], method, options_for(method, options), own, level
+            )
         except FitError as error:
             failures.append(f"{who} failed: {error}.")
             continue

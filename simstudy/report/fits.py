@@ -17,7 +17,8 @@ COLUMNS = ["estimator", "estimand", "estimate", "se", "lower", "upper", "p_value
 
 def fit_table(rows: pd.DataFrame, notes: Sequence[str]) -> Table:
     """A row for each estimate. With several covariate sets, a row for each set, as in Stuart & Jo's Table 5."""
-    decimals = [_decimals(row.estimate, row.se) for row in rows.itertuples()]
+    counts = rows["se"].isna() & rows["lower"].isna() & (rows["estimate"] % 1 == 0)
+    decimals = np.where(counts, 0, [_decimals(row.estimate, row.se) for row in rows.itertuples()]).tolist()
     texts = {name: [rounded(x, d) for x, d in zip(rows[name], decimals, strict=True)] for name in COLUMNS[2:6]}
     swept = [name for name in rows if name not in COLUMNS]
     if not swept:

@@ -2,7 +2,9 @@
 
 from simstudy.tables.columns import alike, cell_key, find_column, flags, match_columns, numbers
 from simstudy.tables.people import (
+    CODED,
     as_categories,
+    as_groups,
     as_numbers,
     complete_rows,
     dropped_rows,
@@ -15,9 +17,11 @@ from simstudy.tables.reader import read_table
 from simstudy.tables.writer import FORMATS, cell_text, write_table
 
 __all__ = [
+    "CODED",
     "FORMATS",
     "alike",
     "as_categories",
+    "as_groups",
     "as_numbers",
     "cell_key",
     "cell_text",

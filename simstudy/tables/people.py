@@ -12,6 +12,7 @@ from simstudy.contract import InputError
 from simstudy.tables.columns import FALSE, TRUE, cell_key, parse_numbers
 
 MAX_PEOPLE = 50_000_000
+CODED = "coded"  # in a frame's attrs: for each column that fit made 0 and 1, the two labels
 
 
 def two_valued(values: Any, treated: Any = (), position: int = 0) -> Any:
@@ -74,6 +75,22 @@ def as_categories(values: Any, name: str, categorical: bool = False) -> tuple[An
     counts = np.bincount(codes + 1)[1:] if len(places) < len(spelt) else [0] * len(spelt)
     labels = {key: text.strip() for _, text, key in sorted(zip(counts, texts, spelt, strict=True))}
     return np.array([*(places[key] for key in spelt), -1])[codes], [labels[key] for key in places]
+
+
+def as_groups(values: Any, name: str) -> tuple[Any, tuple[Any, ...]]:
+    """Each value's place among the sorted identifiers, or −1 if it is missing, and those.
+
+    Identifiers that differ only in case may be one group mistyped or two groups, so they are refused.
+    """
+    codes, found = pd.factorize(values if hasattr(values, "dtype") else np.asarray(values, object), sort=True)
+    labels = tuple(found.tolist())
+    seen: dict[str, str] = {}
+    for label in labels if labels and isinstance(labels[-1], str) else ():
+        if (other := seen.setdefault(str(label).strip().casefold(), label)) != label:
+            raise InputError(
+                f"Column '{name}' has both '{other}' and '{label}'. Spell them alike, or number the groups."
+            )
+    return codes, labels
 
 
 def whole_counts(counts: Any, option: str, name: str) -> Any:

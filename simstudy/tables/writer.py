@@ -130,7 +130,8 @@ def _text(headers: list[list[str]], rows: list[list[str]], right: list[bool], ti
     for row in (headers[-1], ["-" * width for width in widths], *rows):
         cells = zip(row, widths, right, strict=True)
         lines.append("  ".join(cell.rjust(width) if numeric else cell.ljust(width) for cell, width, numeric in cells))
-    lines += ["", *(textwrap.fill(note, 110, subsequent_indent="  ") for note in notes)] if notes else []
+    noted = [line for note in notes for line in note.splitlines()]
+    lines += ["", *(textwrap.fill(line, 110, subsequent_indent="  ") for line in noted)] if notes else []
     return "".join(line.rstrip() + "\n" for line in lines)
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, special
 import simstudy
 from simstudy import FitError
 from simstudy.methods import principal as p
-from simstudy.methods.numerics.matching import match_weights
+from simstudy.methods.numerics.matching import Neighbours
 
 OF_THE_CACE = [
     p.er_joint,
@@ -143,7 +143,7 @@ def test_three_bernoulli_strata_maximise_the_plain_likelihood():
 def test_matching_agrees_with_a_distance_matrix(targets, pool, neighbours):
     distance = np.abs(np.subtract.outer(targets, pool))
     matched = distance <= np.sort(distance)[:, [min(neighbours, len(pool)) - 1]]
-    found = match_weights(np.array(targets) / 10, np.array(pool) / 10, neighbours)
+    found = Neighbours(np.array(targets) / 10, np.array(pool) / 10, neighbours).weights()
     assert found == pytest.approx((matched / matched.sum(1, keepdims=True)).sum(0))
 
 

@@ -10,7 +10,18 @@ import pandas as pd
 from simstudy.contract import FitError, InputError, listed, nearest
 from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.distinct import distinct_rows
-from simstudy.tables import as_categories, as_numbers, dropped_rows, find_column, repeats, spelling, two_valued
+from simstudy.tables import (
+    CODED,
+    alike,
+    as_categories,
+    as_groups,
+    as_numbers,
+    dropped_rows,
+    find_column,
+    repeats,
+    spelling,
+    two_valued,
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +51,9 @@ class Category:
         """On other levels, which must include all that occur."""
         if self.levels == tuple(levels):
             return self
-        seen = self.observed()
-        places = np.array([place_of(level, levels, name) for level in seen.levels], np.int64)
-        return Category(places[seen.codes], tuple(levels), self.ordered)
+        seen = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        places = [place_of(level, levels, name) if held else -1 for level, held in zip(self.levels, seen, strict=True)]
+        return Category(np.array([*places, -1])[self.codes], tuple(levels), self.ordered)
 
     def starting_at(self, baseline: Any, name: str) -> "Category":
         first = self.levels[place_of(baseline, self.levels, name)]
@@ -61,8 +72,9 @@ def place_of(level: Any, levels: Sequence[Any], name: str) -> int:
     spelt = [spelling(known) for known in levels]
     if spelling(level) in spelt:
         return spelt.index(spelling(level))
-    if set(levels) == {0, 1} and (coded := two_valued([level])) is not None:  # fit reads yes and no as 1 and 0
-        return levels.index(coded[0])
+    flags = two_valued([*levels, level]) if len(levels) == 2 else None  # yes, true and 1 are one answer
+    if flags is not None and flags[0] != flags[1]:
+        return int(flags[1] == flags[2])
     raise InputError(f"'{level}' is not one of the values of {name}. {nearest(level, levels)}")
 
 
@@ -168,11 +180,13 @@ def read_variables(
     A row stands for as many as ``weights`` says. Only the ``incomplete`` columns keep their missing values.
     """
     columns = {name: read_column(column_of(data, name), name, name in categorical) for name in names if name != arm[0]}
+    for name, pair in getattr(data, "attrs", {}).get(CODED, {}).items():  # so that terms and classes keep their names
+        for own in alike(list(columns), name):
+            columns[own] = Category(as_category(columns[own]).recoded((0, 1), own).codes, tuple(pair), ordered=True)
     if arm[0] is not None:
         columns[arm[0]] = _read_arm(column_of(data, arm[0]), arm[0], arm[1])
     for name in filter(None, labels):
-        codes, levels = pd.factorize(pd.Series(column_of(data, name), copy=False), sort=True)
-        columns[group_key(name)] = Category(codes, tuple(levels.tolist()))
+        columns[group_key(name)] = Category(*as_groups(column_of(data, name), name))
     if len(lengths := set(map(len, columns.values()))) > 1:
         raise InputError("The columns differ in length.")
     variables = Variables(columns, np.arange(lengths.pop()))

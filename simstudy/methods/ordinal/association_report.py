@@ -17,7 +17,7 @@ def fitted_shares(fit: AssociationFit) -> style.Figure:
     for j, (level, look) in enumerate(style.series_styles(columns.levels).items()):
         ax.plot(fit.predict().to_numpy()[:, j] / totals, color=look["color"])
         ax.plot(fit.table[:, j] / totals, linestyle="", label=str(level), **look)
-    ax.set_xticks(range(len(rows.levels)), map(str, rows.levels))
+    style.label_levels(ax, rows.levels)
     ax.set(
         xlabel=rows.name, ylabel="Share of the row", ylim=(0, None), title="Points are observed and lines are fitted"
     )

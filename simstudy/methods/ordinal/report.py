@@ -1,6 +1,5 @@
 """The figures of a cumulative link fit, and the sections of its report."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -157,7 +156,7 @@ def dirichlet(fit: OrdinalFit, concentration: Sequence[float] | None = None) -> 
         name, levels = slopes.shares[steps[0]][0].variables[0], [slopes.shares[step][1] for step in steps]
         ax.plot(rng.dirichlet(prior[steps], 100).T, color=style.GREY, alpha=0.2, linewidth=0.6)
         ax.plot([fit[f"share({name})[{level}]"].value for level in levels], label="fitted", **_ARMS["treated"])
-        _ticks(ax, levels)
+        style.label_levels(ax, levels)
         title = f"Grey: 100 draws from Dirichlet({', '.join(f'{a:g}' for a in prior[steps])})"
         ax.set(xlabel=f"The step up to this level of {name}", ylabel="Share of the effect", ylim=(0, 1), title=title)
         ax.legend()
@@ -246,15 +245,8 @@ def _intervals(ax: Any, places: Any, value: Any, lower: Any, upper: Any, **look:
 
 
 def _categories(ax: Any, fit: OrdinalFit) -> None:
-    _ticks(ax, fit.model.categories)
+    style.label_levels(ax, fit.model.categories)
     ax.set_xlabel(fit.model.outcome)
-
-
-def _ticks(ax: Any, levels: Sequence[Any]) -> None:
-    step = math.ceil(len(levels) / 12)
-    labels = [str(level) for level in levels[::step]]
-    slanted = {"rotation": 35, "ha": "right"} if sum(map(len, labels)) > 20 else {}
-    ax.set_xticks(range(0, len(levels), step), labels, **slanted)
 
 
 def _percent(fit: OrdinalFit) -> str:

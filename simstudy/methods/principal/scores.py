@@ -12,7 +12,7 @@ from annotated_types import Ge
 
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.matching import match_weights
+from simstudy.methods.numerics.matching import Neighbours
 from simstudy.methods.numerics.regression import Logit, estimate, expit, fitted_means, logit
 from simstudy.methods.principal.instrument import Comparison, full_compliance
 from simstudy.methods.principal.trial import ALL_TOOK, Trial, on_trial
@@ -160,6 +160,6 @@ def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3) -> Fit:
     fit: dict[str, Estimate] = {}
     for estimand, received in (("cace", 1), ("nace", 0)):
         weight = 1.0 * trial.cell(1, received)
-        weight[controls] = match_weights(score[weight > 0], score[controls], neighbours)
+        weight[controls] = Neighbours(score[weight > 0], score[controls], neighbours).weights()
         fit[estimand] = Comparison(trial, trial.z, trial.roles["assigned"], weight=weight).effect(trial.y)
     return Fit(fit, [f"{neighbours} nearest control(s) each, with replacement."])

@@ -36,6 +36,7 @@ class Model:
         self.predictors, self.outcome_name = variables_of(*self.formula.terms), self.formula.outcome.text
         names = [*self.formula.outcome.variables, *self.predictors]
         variables = read_variables(data, names, categorical=listed(categorical), labels=[groups], arm=(marker, ()))
+        self.categorical = listed(categorical)
         self.notes, self.held_out = list(variables.notes), None
         if train is not None:
             fitted = variables[marker] == 1 if marker else _drawn(len(variables), float(train), rng)

@@ -1,0 +1,2 @@
+logistic:
+  _target_: simstudy.methods.regression.logistic

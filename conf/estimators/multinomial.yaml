@@ -1,0 +1,2 @@
+multinomial:
+  _target_: simstudy.methods.regression.multinomial

@@ -1,0 +1,2 @@
+ps_matching:
+  _target_: simstudy.methods.regression.ps_matching

@@ -1,0 +1,2 @@
+ps_weighting:
+  _target_: simstudy.methods.regression.ps_weighting

@@ -1,0 +1,2 @@
+random_intercept:
+  _target_: simstudy.methods.regression.random_intercept

@@ -1,0 +1,2 @@
+tree:
+  _target_: simstudy.methods.regression.tree

@@ -1,0 +1,187 @@
+"""Logistic and multinomial regression from a formula."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from simstudy.contract import Estimate, FitError, InputError, NotConverged
+from simstudy.methods.formulas.variables import Category, Variables
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.logistic import logistic_coefficients
+from simstudy.methods.numerics.regression import covariance, expit, full_rank_gram
+from simstudy.methods.regression.linear import sandwich_options
+from simstudy.methods.regression.model import Model, Train
+from simstudy.methods.regression.prediction import ClassFit
+
+StandardError = Literal["classical", "robust"]
+_LARGEST_SE = 1e3  # of a standardised coefficient. Beyond it the likelihood is flat to rounding.
+
+
+class LogitFit(ClassFit):
+    """The first class is the baseline."""
+
+    coefficients: Floats  # (other class, term)
+    by_class = False  # whether a coefficient's name starts with its class
+
+    def __init__(self, model: Model, classes: Category) -> None:
+        super().__init__(model)
+        self.classes = classes
+
+    def predicted(self, variables: Variables | None) -> Floats:
+        design = self.model.design
+        return _softmax(self.coefficients @ (design.matrix() if variables is None else design.at(variables)))
+
+    def refuse_inestimable(self) -> None:
+        """Collinear columns, and a class that one level of a predictor never has."""
+        model, classes = self.model, self.classes
+        if not model.scaling.has_constant:
+            raise InputError("A logit needs its intercept, so leave '0 +' or '- 1' out of the formula.")
+        full_rank_gram(model.scaling.design, None, model.design.names)
+        for factor in (term[0] for term in model.formula.terms if len(term) == 1):
+            values = model.factors[factor]
+            if not isinstance(values, Category):
+                if values.ndim > 1 or not ((values == 0) | (values == 1)).all():
+                    continue
+                values = Category(values.astype(np.int64), (0, 1))
+            values, size = values.observed(), len(classes.levels)
+            cells = np.bincount(values.codes * size + classes.codes, minlength=len(values.levels) * size)
+            if not cells.all():
+                level, empty = divmod(int(cells.argmin()), size)
+                raise FitError(
+                    f"an empty cell: no row with {factor.text} = {values.levels[level]} has "
+                    f"{model.outcome_name} = {classes.levels[empty]}, so there is no finite estimate"
+                )
+
+    def separation(self, standardised: Floats) -> NotConverged:
+        sizes = np.abs(np.nan_to_num(standardised[:, 1:])).max(axis=0, initial=0)
+        who = f"'{self.model.design.names[1 + sizes.argmax()]}'" if sizes.any() else "the model"
+        return NotConverged(
+            f"{who} has no finite estimate: the predictors separate the classes of '{self.model.outcome_name}'"
+        )
+
+    def add_estimates(
+        self, standardised: Floats, inverse: Floats, kind: str, cluster: str | None, level: float
+    ) -> None:
+        """From the standardised design's coefficients and inverse information, class by class."""
+        from scipy import special
+
+        model, (others, width), codes = self.model, standardised.shape, self.classes.codes
+        design, (kind, clusters, notes) = model.scaling.design, sandwich_options(model, kind, cluster, "hc0")
+        if kind not in ("classical", "hc0"):
+            raise InputError(f"standard_error must be classical or robust, not {kind}.")
+        chances, spread = _softmax(standardised @ design), inverse
+        if kind == "hc0":
+            residuals = (codes == np.arange(1, others + 1)[:, None]) - chances[1:]
+            spread = inverse @ covariance((residuals[:, None] * design).reshape(len(inverse), -1), clusters) @ inverse
+        blocks = (spread[k * width : (k + 1) * width, k * width : (k + 1) * width] for k in range(others))
+        self.coefficients, errors = np.stack(list(map(model.scaling.in_own_units, standardised, blocks)), axis=1)
+        prefixes = [f"{name}:" for name in self.classes.levels[1:]] if self.by_class else [""]
+        names = [prefix + term for prefix in prefixes for term in model.design.names]
+        df = None if clusters is None else int(clusters.max())
+        logs, errors = self.coefficients.ravel(), errors.ravel()
+        self.add_coefficients(names, logs, errors, df)
+        reach, p_values = (
+            special.stdtrit(df or np.inf, (1 + level) / 2) * errors,
+            2 * special.stdtr(df or np.inf, -abs(logs / errors)),
+        )
+        with np.errstate(over="ignore"):
+            rows = np.column_stack(
+                [np.exp(logs), np.exp(logs) * errors, np.exp(logs - reach), np.exp(logs + reach), p_values]
+            )
+        odds = {
+            f"odds_ratio[{name}]": Estimate(value, se, df, *rest)
+            for name, (value, se, *rest) in zip(names, rows.tolist(), strict=True)
+        }
+        self.add({name: estimate for j, (name, estimate) in enumerate(odds.items()) if j % width})
+        self.add({"loglik": Estimate(float(np.log(chances[codes, np.arange(len(codes))]).sum()))})
+        self.notes += notes
+
+
+def _softmax(log_odds: Floats) -> Floats:
+    log_odds = np.vstack([0 * log_odds[0], log_odds])
+    odds = np.exp(log_odds - log_odds.max(axis=0))
+    return np.asarray(odds / odds.sum(axis=0))
+
+
+def logistic(
+    data: Any,
+    formula: str,
+    standard_error: StandardError = "classical",
+    cluster: str | None = None,
+    *,
+    baseline: str | None = None,
+    categorical: Sequence[str] = (),
+    train: Train = None,
+    rng: np.random.Generator | None = None,
+    level: float = 0.95,
+    estimands: Sequence[str] | None = None,
+) -> LogitFit:
+    """Logistic regression, with classical, robust (HC0) or cluster-robust SEs.
+
+    It models the odds of the outcome's other value against ``baseline``, which is by default the lower or first.
+    """
+    fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=True)
+    design, (first, second) = fit.model.scaling.design, fit.classes.levels
+    beta, converged = logistic_coefficients(design[1:], fit.classes.codes.astype(float))
+    if not converged:
+        raise fit.separation(beta[None])
+    chance = expit(beta @ design)
+    fit.notes.append(f"The odds are of {fit.model.outcome_name} = {second} against {first}.")
+    fit.add_estimates(
+        beta[None], np.linalg.inv((design * chance * (1 - chance)) @ design.T), standard_error, cluster, level
+    )
+    fit.add_accuracy(estimands)
+    return fit
+
+
+def multinomial(
+    data: Any,
+    formula: str,
+    baseline: str | None = None,
+    standard_error: StandardError = "classical",
+    cluster: str | None = None,
+    *,
+    categorical: Sequence[str] = (),
+    train: Train = None,
+    rng: np.random.Generator | None = None,
+    level: float = 0.95,
+    estimands: Sequence[str] | None = None,
+) -> LogitFit:
+    """Multinomial logit of each class against ``baseline``, with odds ratios, recall, precision and AUCs."""
+    from statsmodels.discrete.discrete_model import MNLogit
+
+    fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=False)
+    design, counts = fit.model.scaling.design, fit.classes.counts()
+    start = np.zeros((len(counts) - 1, len(design)))
+    start[:, 0] = np.log(counts[1:] / counts[0])
+    # Under separation statsmodels warns, raises, or returns NaN and calls that converged. All are checked below.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        model, steps = MNLogit(fit.classes.codes, design.T, check_rank=False, hasconst=True), [start.ravel()]
+        try:
+            found = model.fit(
+                start.ravel(), method="newton", disp=False, callback=lambda step: steps.append(step.copy())
+            )
+            inverse, converged = found.normalized_cov_params, found.mle_retvals["converged"]
+        except np.linalg.LinAlgError:
+            inverse, converged = None, False
+    standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape)
+    if not converged or inverse is None or not ((np.diag(inverse) > 0) & (np.diag(inverse) < _LARGEST_SE**2)).all():
+        raise fit.separation(standardised)
+    fit.by_class = True
+    fit.notes.append(f"The baseline class is {fit.classes.levels[0]}.")
+    fit.add_estimates(found.params.T, inverse, standard_error, cluster, level)
+    fit.add_accuracy(estimands)
+    return fit
+
+
+def _checked(model: Model, baseline: str | None, binary: bool) -> LogitFit:
+    classes = model.classes()
+    if binary and len(classes.levels) > 2:
+        raise InputError(
+            f"'{model.outcome_name}' has {len(classes.levels)} values. For more than two, use multinomial."
+        )
+    fit = LogitFit(model, classes if baseline is None else classes.starting_at(baseline, model.outcome_name))
+    fit.refuse_inestimable()
+    return fit

@@ -1,0 +1,97 @@
+"""Data for the regression pack's studies, with known truths. Rows with train = 0 are new data to predict."""
+
+import functools
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Ge, Le, Lt
+
+from simstudy.contract import Sample
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import expit
+from simstudy.methods.parameters import Finite, NotNegative, Size
+
+_CLASSES = np.array(["A", "B", "C"], object)
+_CUTS = np.array([-0.55, 0.55])
+
+
+def rare_class(rng: np.random.Generator, n: Size = 300, intercept: Finite = -1.5, n_test: Size = 1000) -> Sample:
+    """Three classes, whose log odds against A are 0.5·x + 0.5·d for B and intercept + x − d for C."""
+    x, d = rng.standard_normal(n + n_test), 1.0 * (rng.random(n + n_test) < 0.3)
+    utilities = np.array([0 * x, 0.5 * x + 0.5 * d, intercept + x - d]) + rng.gumbel(size=(3, len(x)))
+    truth = {"B:Intercept": 0, "B:x": 0.5, "B:d": 0.5, "C:Intercept": intercept, "C:x": 1, "C:d": -1}
+    return Sample({"y": _CLASSES[utilities.argmax(axis=0)], "x": x, "d": d, "train": np.arange(len(x)) < n}, truth)
+
+
+def grouped(
+    rng: np.random.Generator,
+    groups: Annotated[int, Ge(2), Le(2_000_000)] = 20,
+    group_variance: Annotated[float, Ge(0), Lt(1)] = 0.4,
+    slope_sd: NotNegative = 0.0,
+) -> Sample:
+    """Groups of 10 rows: y = 0.5·v + (1 + s)·x + u + e. Half the groups have v = 1, and Var(u) + Var(e) = 1."""
+    group, x = np.arange(groups).repeat(10), np.tile(np.linspace(-1.5, 1.5, 10), groups)
+    u, s = rng.standard_normal((2, groups))[:, group] * [[math.sqrt(group_variance)], [slope_sd]]
+    y = 0.5 * (group % 2) + (1 + s) * x + u + math.sqrt(1 - group_variance) * rng.standard_normal(len(x))
+    return Sample(
+        {"y": y, "x": x, "v": group % 2, "group": group}, {"v": 0.5, "x": 1, "group_variance": group_variance}
+    )
+
+
+def surface(
+    rng: np.random.Generator, n: Size = 1000, shape: Literal["step", "plane"] = "step", n_test: Size = 1000
+) -> Sample:
+    """Five uniform predictors of y, and of a label that cuts y in three. In new rows, y is its true mean."""
+    x, train = rng.random((5, n + n_test)), np.arange(n + n_test) < n
+    mean, cuts = _surface(x, shape)
+    noisy = mean + rng.standard_normal(len(mean))
+    data = {"y": np.where(train, noisy, mean), "label": _CLASSES[np.searchsorted(cuts, noisy)], "train": train}
+    truth = {"test_mse": 0, "test_accuracy": _best_accuracy(shape)}
+    return Sample(data | {f"x{j + 1}": column for j, column in enumerate(x)}, truth)
+
+
+def _surface(x: Floats, shape: str) -> tuple[Floats, Floats]:
+    """The mean of y, and where the labels cut it."""
+    if shape == "step":
+        return 2.0 * ((x[0] > 0.5) & (x[1] > 0.5)), 0.5 + _CUTS
+    return math.sqrt(3) * x[:3].sum(axis=0), 1.5 * math.sqrt(3) + _CUTS
+
+
+@functools.cache
+def _best_accuracy(shape: str) -> float:
+    """That of knowing the true mean, by the midpoint rule."""
+    from scipy.special import ndtr
+
+    mean, cuts = _surface((np.indices((60, 60, 60)).reshape(3, -1) + 0.5) / 60, shape)
+    return float(np.diff(ndtr(cuts - mean[:, None]), prepend=0, append=1).max(axis=1).mean())
+
+
+def confounded(
+    rng: np.random.Generator,
+    n: Size = 1000,
+    intercept: Finite = -2.0,
+    strength: Finite = 0.5,
+    hidden: Finite = 0.0,
+    modification: Finite = 0.0,
+    signs: bool = False,
+) -> Sample:
+    """Treatment has the log odds intercept + strength·(x1 + x2) + hidden·U, and the effect 1 + modification·x1.
+
+    U also adds hidden·U to the outcome, and is not observed. With signs, each x is −1 or 1, so scores tie.
+    """
+    x, u = rng.standard_normal((2, n)), rng.standard_normal(n)
+    x1, x2 = np.sign(x) if signs else x
+    treated = 1 * (rng.random(n) < expit(intercept + strength * (x1 + x2) + hidden * u))
+    y = x1 + x2 + hidden * u + treated * (1 + modification * x1) + rng.standard_normal(n)
+    att = 1 + modification * _treated_mean(intercept, strength, hidden, signs)
+    return Sample({"y": y, "treated": treated, "x1": x1, "x2": x2}, {"att": att})
+
+
+@functools.lru_cache(maxsize=64)
+def _treated_mean(intercept: float, strength: float, hidden: float, signs: bool) -> float:
+    """E(x1 | treated), by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    x, x_weights = (np.array([-1.0, 1.0]), np.ones(2)) if signs else (nodes, weights)
+    chances = expit(intercept + strength * np.add.outer(x, x)[..., None] + hidden * nodes) @ weights @ x_weights
+    return float(chances * x_weights @ x / (chances @ x_weights))
