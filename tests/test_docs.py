@@ -11,7 +11,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
+from simstudy.cli import simstudy as command
 from simstudy.measures.catalogue import COMPARISONS, MEASURES
 from simstudy.report.figures import KINDS
 
@@ -21,9 +23,9 @@ BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTI
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```sh" in page.read_text("utf-8")], ids=lambda page: page.name
+    "page", [page for page in PAGES if re.search("```(sh|python)", page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_the_examples_run(page, cli, write, here):
+def test_the_examples_run(page, write, here):
     shutil.copytree(ROOT / "examples", here / "examples")
     script = ""
     for language, file, text in BLOCK.findall(page.read_text("utf-8")):
@@ -35,7 +37,8 @@ def test_the_examples_run(page, cli, write, here):
             for line in text.replace("\\\n", " ").splitlines():
                 program, *words = shlex.split(line, comments=True)
                 assert program == "simstudy"
-                cli(*words, stdin=subprocess.DEVNULL)
+                done = CliRunner().invoke(command, words, catch_exceptions=False)
+                assert done.exit_code == 0, done.output
     done = subprocess.run([sys.executable, write("examples.py", script)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

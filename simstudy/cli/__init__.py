@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from typing import Any
@@ -26,6 +27,8 @@ def main() -> None:
     """A mistake gets a short message and exit status 2. Only the user's own code gets a traceback."""
     gc.set_threshold(20_000)  # most objects are made by imports, and never freed
     atexit.register(gc.freeze)  # or Python walks them all again, several times
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a redirected table would be in the ANSI code page
+        sys.stdout.reconfigure(encoding="utf-8")
     warnings.formatwarning = _one_line
     try:
         simstudy(prog_name="simstudy", standalone_mode=False)

@@ -115,7 +115,7 @@ class Supervisor:
             executor.shutdown(kill_workers=True)
 
     def _death(self, error: Exception) -> _Died:
-        words = self.last_words.read_text(errors="replace") if self.last_words.exists() else ""
+        words = self.last_words.read_text("utf-8", "replace") if self.last_words.exists() else ""
         if self.shipment.timeout and words.startswith("Timeout"):
             return _Died(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), words)
         return _Died(Outcome(CRASHED, f"the worker process died: {_exit_code(error)}"), words)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from simstudy.engine.ambient import Ambient
 from simstudy.engine.blocks import Block, BlockResult, BlockRunner
@@ -28,7 +29,7 @@ def start(shipment: Shipment, last_words: str, folder: str | None) -> None:
     global _runner
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
-    log = Path(last_words).open("w")  # noqa: SIM115 (open for the life of the process)
+    log = Path(last_words).open("w", encoding="utf-8")  # noqa: SIM115 (open for the life of the process)
     faulthandler.enable(log, all_threads=False)
     sys.stdout = sys.stderr  # standard output is for tables
     if folder:
@@ -60,6 +61,7 @@ def _collect_warnings(guards: Guards, filters: list[Any]) -> None:
 
 
 def _follow_parent(parent: int) -> None:
-    while os.getppid() == parent:
+    # An orphan gets a new parent on POSIX, and keeps its dead one's number on Windows.
+    while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.5)
     os._exit(1)

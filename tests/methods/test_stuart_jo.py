@@ -19,6 +19,7 @@ def test_47_of_the_48_published_rows_agree(cli, here):
     assert (len(summary), summary["failures"].sum(), set(summary["replications"])) == (54 * 3, 0, {1000})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 3, 4])
 def test_they_agree_with_other_seeds_too(seed):
     comparison = simstudy.run("stuart_jo", seed=seed, grid={"odds_ratio": [0.1, 0.5]}, progress=False).comparison
@@ -38,6 +39,7 @@ def test_weighting_bias_has_its_closed_form_and_ignores_the_nace():
         assert abs(row.bias - row.pi_deviation * factor) < 4 * row.bias_mcse
 
 
+@pytest.mark.slow
 def test_20000_replications_match_the_reference(shared):
     reference = pd.read_csv(shared / "data/stuart_jo/reference.csv")
     runs = [

@@ -181,9 +181,9 @@ def test_a_full_disk_is_a_short_error_and_the_run_resumes(here, cli):
     import resource
 
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, 2_000_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
 
-    words = ["principal", "replications=3000", "scenario.n=100", "output=out"]
+    words = ["principal", "replications=600", "scenario.n=200", "output=out"]
     process = start(*words, preexec_fn=small_disk)
     errors = process.communicate(timeout=100)[1]
     assert (process.returncode, "Traceback" in errors, "the same command resumes" in errors) == (
@@ -193,7 +193,7 @@ def test_a_full_disk_is_a_short_error_and_the_run_resumes(here, cli):
     )
     cli("run", *words)
     assert_same_rows(
-        run("principal", replications=3000, parameters={"n": 100}).estimates,
+        run("principal", replications=600, parameters={"n": 200}).estimates,
         pd.read_parquet("out/estimates.parquet"),
     )
 

@@ -1,5 +1,6 @@
 """How the packs use numba."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -56,7 +57,8 @@ def entry(function: Function) -> Function:
     # numba names a cache file after the function, and notices edits to that function's file only.
     function.__qualname__ += "_" + _source_digest(Path(inspect.getfile(function)).parent)
     compiled = numba.njit(nogil=True, _nrt=True, **_OPTIONS)(function)
-    compiled._cache = _QuickCache(function)
+    with contextlib.suppress(RuntimeError):  # neither the package's folder nor the user's cache can be written
+        compiled._cache = _QuickCache(function)
     return compiled
 
 
