@@ -60,6 +60,7 @@ class Fit(dict[str, Any]):
 
     sections: Any = None  # a subclass may make it a method
     not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
+    baselines: Any = None  # what its coefficients are measured against; a resample with others is left out
 
     def __init__(
         self,
@@ -94,7 +95,7 @@ def nearest(name: object, valid: Iterable[object]) -> str:
         return "There are none to choose from."
     if close := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"Did you mean '{names[close[0]]}'?"
-    return f"Choose from: {', '.join(list(names.values())[:25])}{', ...' if len(names) > 25 else ''}."
+    return f"Choose from: {', '.join(list(names.values())[:50])}{', ...' if len(names) > 50 else ''}."
 
 
 def listed(value: Any) -> list[Any]:

@@ -16,5 +16,6 @@ grid:
   margins: [even, uneven]
   beta: [0, 0.1, 0.2, 0.3]
 replications: 500
+measures: [bias, power]
 figures:
   - {kind: sweep, x: beta, facet: [pattern, margins], measures: [bias, power]}

@@ -15,5 +15,6 @@ grid:
   n: [50, 200, 1404]
   beta: [0, 0.1, 0.2, 0.3]
 replications: 400
+measures: [power]
 figures:
   - {kind: sweep, x: beta, facet: [pattern, n], measures: power}

@@ -16,5 +16,6 @@ grid:
 common_random_numbers: [group_variance, slope_sd]
 estimands: [v, x, group_variance, zero_variance]
 replications: 400
+measures: [mean_estimate, bias, coverage]
 figures:
   - {kind: sweep, x: groups, facet: [slope_sd, estimand], measures: coverage, where: {group_variance: 0.4, estimand: [v, x]}}

@@ -12,5 +12,6 @@ grid:
   intercept: [0, -1.5, -3]
 estimands: ["C:d", auc_hand_till, test_auc_hand_till]
 replications: 300
+measures: [mean_estimate, bias, coverage]
 figures:
   - {kind: sweep, x: n, facet: intercept, measures: [failure_rate, bias, coverage], where: {estimand: "C:d"}}

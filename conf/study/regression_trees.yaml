@@ -15,5 +15,6 @@ grid:
   estimators.tree.cp: [0.001, 0.01, 0.05]
 estimands: [test_mse, test_accuracy, leaves, "root[x1]", "root[x2]", "root[x3]"]
 replications: 30
+measures: [mean_estimate]
 figures:
   - {kind: sweep, x: n, facet: shape, measures: mean_estimate, where: {estimand: test_mse}}

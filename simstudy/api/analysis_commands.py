@@ -2,17 +2,21 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Ge, Le
 
 from simstudy.api.analysis import Analysis, open_source
-from simstudy.contract import InputError
+from simstudy.contract import InputError, nearest
+from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.report.factors import measure_columns
 from simstudy.report.layout import write_summary
 from simstudy.study.grammar import parse_value, split_commas, split_list, split_words
+from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
 
-_NUMBERS = {"level", "study_level", "null", "digits", "width", "height"}
+_NUMBERS = {"level", "study_level", "null", "digits", "width", "height", "dpi"}
 _FLAGS = {"drop_outliers", "two_rays"}
 _COLUMN_LISTS = {"estimate", "se", "df", "lower", "upper", "p_value", "truth", "estimator", "by"}
 _LISTS = {"rows", "columns", "facet"}
@@ -35,14 +39,14 @@ def table_command(source: str, words: Iterable[str], form: str) -> str:
 
 
 def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
-    analysis, options = _open(source, words, ("output", "x", "facet", "of", "width", "height"))
-    output = options.pop("output", None)
+    analysis, options = _open(source, words, ("output", "x", "facet", "of", "width", "height", "dpi"))
+    output, dpi = options.pop("output", None), conform(options.pop("dpi", 300), Annotated[int, Ge(30), Le(1200)], "dpi")
     if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
         raise InputError(f"output must end in {', '.join(_FIGURE_FORMATS)}.")
     figure = analysis.plot(kind, **options)
     path = Path(output) if output else analysis._default_output(f"{kind}.png")
     try:
-        figure.savefig(path)
+        figure.savefig(path, dpi=dpi)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return path
@@ -62,6 +66,9 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
         if key in _SELECTIONS or key.startswith("scenario."):
             values = split_list(text) if key in _SELECTIONS else split_commas(text)
             options.setdefault("where", {})[_SELECTIONS.get(key, key)] = values
+        elif key not in (known := (*OPTION_NAMES, *own, *ROLE_NAMES, "sheet", "study_level")):
+            hint = f"To select by a parameter, write scenario.{key}={text}."
+            raise InputError(f"Unknown option '{key}'. {nearest(key, [*known, *_SELECTIONS])} {hint}")
         else:
             (options if key in (*OPTION_NAMES, *own) else roles)[key] = _value(key, text)
     return open_source(source, roles), options

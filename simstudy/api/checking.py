@@ -12,7 +12,7 @@ from simstudy.api.requests import resolve
 from simstudy.api.running import check_before_running
 from simstudy.engine.backends import open_backend
 from simstudy.engine.blocks import Block, BlockResult
-from simstudy.engine.fits import OK, Fits
+from simstudy.engine.fits import OK, SCENARIO_ERROR, Fits
 from simstudy.engine.triage import warn_if_no_truth
 from simstudy.study.model import Estimator, Study
 
@@ -79,7 +79,10 @@ def check_study(study: Study) -> Check:
             warn_if_no_truth(label, successful)
         else:
             traceback = next((text for found in fits for text in found.tracebacks.values()), "")
-            problems.append(f"{label} failed every time: {rows[-1]['first_failure']}\n{traceback}".strip())
+            statuses = {outcome.status for found in fits for outcome in found.outcomes} - {OK}
+            who = "The scenario" if statuses == {SCENARIO_ERROR} else label
+            problem = f"{who} failed every time: {rows[-1]['first_failure']}\n{traceback}".strip()
+            problems += [problem] * (problem not in problems)
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
     numbers = sum(
         np.ptp(column) != 0 for result in tried.values() for f in result.fits.values() for column in f.columns.values()
@@ -98,6 +101,9 @@ def _trial(label: str, fits: list[Fits]) -> dict[str, Any]:
         "failures": count - sum(int(found.successes().sum()) for found in fits),
         "ms_per_fit": float(f"{1000 * sum(found.seconds for found in fits) / count:.2g}"),
         "first_failure": failures[0].message if failures else "",
+        "first_warning": next(
+            (o.message for found in fits for o in found.outcomes if o.status == OK and o.message), ""
+        ),
     }
 
 

@@ -10,8 +10,9 @@ from simstudy.api.replaying import replay, replay_command
 from simstudy.api.requests import resolve
 from simstudy.api.results import Results
 from simstudy.api.running import run_study
-from simstudy.contract import InputError
+from simstudy.contract import InputError, nearest
 from simstudy.engine.progress import Progress
+from simstudy.measures.catalogue import MEASURES
 from simstudy.report.best import best_table
 from simstudy.report.digits import supported_decimals
 from simstudy.report.layout import write_summary
@@ -27,6 +28,9 @@ _CAUSES_SHOWN = 10
 def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The tables to print, and whether the published figures agree."""
     study = resolve(source, overrides=words)
+    measures = study.settings.measures
+    for name in (name for name in measures if name not in MEASURES):
+        raise InputError(f"There is no measure '{name}'. {nearest(name, MEASURES)}")
     design, progress = study.design, _announce(study)
     output = study.settings.output or str(Path("results", design.name))
     results = run_study(study, output, progress)
@@ -47,7 +51,7 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         return comparison.write(form), comparison.agrees
     for line in comparison.verdict() if comparison else ():
         progress.say(line)
-    return write_summary(results.summary(), form), comparison is None or comparison.agrees
+    return write_summary(results.summary(), form, measures), comparison is None or comparison.agrees
 
 
 def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:

@@ -120,6 +120,10 @@ def prepare_table(
                     )
                 if typing.get_origin(method.signature.annotations.get(key)) is not typing.Literal:
                     (required if key in _ROLES else mentioned).extend(texts)
+    if (weights := own.get("weights")) and weights in (
+        v for given in option_sets for v in given.values() if isinstance(v, str)
+    ):
+        raise InputError(f"'{weights}' is given as weights and in another option too, which would count it twice.")
     labels = dict(table.attrs.get("labels", {}))
     for name in filter(None, required):
         column = find_column(table.columns, name)
@@ -140,7 +144,7 @@ def prepare_table(
         if not (same := [column for column in measured if spelling(column) == spelling(name)]):
             raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, measured)}")
         table = table.astype(dict.fromkeys(same, "category"))
-    if weights := own.get("weights"):
+    if weights:
         table = table.iloc[repeats(table[weights], weights)]
     complete = complete_rows(table, used)[0] if dropped else table
     clusters = f" in {complete[own['cluster']].nunique():,} clusters" if own.get("cluster") else ""
@@ -170,8 +174,11 @@ def _code_arms(
     notes, unused = [], {spelling(label): label for label in treated}
     for name in names:
         column, is_arm = table[name], roles.get(name) in _ARMS
-        if set(map(spelling, labels.get(name, {}).values())) & set(map(spelling, treated)):
+        coding = {spelling(code): label for code, label in labels.get(name, {}).items()}
+        if set(map(spelling, coding.values())) & set(map(spelling, treated)):
             column = column.replace(labels[name])
+        elif is_arm and set(coding) & set(map(spelling, treated)):
+            column = column.replace({label: code for code, label in coding.items()})
         is_text = column.dtype.kind not in "fiu"
         # Among numbers, treated= speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
         coded = two_valued(column, treated, roles.get(name) == "received") if is_text or (is_arm and treated) else None
@@ -181,13 +188,23 @@ def _code_arms(
             continue
         for label in column[coded == 1].head(1):
             unused.pop(spelling(label), None)
-            notes += [] if column.dtype.kind in "fiub" and (column == coded).all() else [f"In {name}, {label} is 1."]
+            zero = "".join(f" and {other} is 0" for other in column[coded == 0].head(1) if not is_text)
+            notes += (
+                [] if column.dtype.kind in "fiub" and (column == coded).all() else [f"In {name}, {label} is 1{zero}."]
+            )
         table = table.assign(**{name: coded})
-        if column.dtype.kind not in "fiub" and (coded == 0).any() and (coded == 1).any():
-            table.attrs[CODED] = table.attrs.get(CODED, {}) | {name: [column[coded == k].mode()[0] for k in (0, 1)]}
+        if not (column.dtype.kind in "fiub" and (column == coded).all()) and (coded == 0).any() and (coded == 1).any():
+            table.attrs[CODED] = table.attrs.get(CODED, {}) | {
+                name: [column[coded == k].mode().tolist()[0] for k in (0, 1)]
+            }
     for label in unused.values():
         held = sorted({str(value) for name in names if roles.get(name) in _ARMS for value in table[name].unique()[:4]})
         raise InputError(
-            f"treated={label} is not one of the two values of any column. The arms hold: {', '.join(held)}."
+            f"treated={label} is not one of the two values of any column. "
+            + (
+                f"The arms hold: {', '.join(held)}."
+                if held
+                else "In a formula, C(column, baseline) chooses a baseline."
+            )
         )
     return table, notes

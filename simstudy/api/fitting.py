@@ -90,7 +90,7 @@ def fit_command(file: str, words: Iterable[str]) -> Fitted:
 def _read_word(key: str, text: str, methods: list[Method]) -> Any:
     """Column names and formulas are literal text."""
     takers = [method for method in methods if method.takes(key)]
-    if key in ("treated", "categorical") or any(method.wants_list(key) for method in takers):
+    if key in ("treated", "categorical") or (any(m.wants_list(key) for m in takers) and not text.startswith("{")):
         pieces = split_commas(text)
         if len(pieces) > 1 and all(piece.startswith("[") and piece.endswith("]") for piece in pieces):
             return [split_list(piece) for piece in pieces]
@@ -161,9 +161,7 @@ def _fit_one(
     if resamples := own.get("bootstrap") or (_CLUSTER_RESAMPLES if cluster and not clusters_itself else 0):
         if reason := getattr(result, "not_resampled", None):
             raise InputError(f"{method.name} takes no {'bootstrap' if own.get('bootstrap') else 'cluster'}=: {reason}.")
-        found, remark = _bootstrap(
-            found, table, method, options | getattr(result, "settled", {}), own, level, resamples
-        )
+        found, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
         return found, result, [*notes, remark]
     reach = critical_values(found["df"].to_numpy()[None], level)[0] * found["se"]
     has_limits = found["lower"].notna() | found["upper"].notna()
@@ -181,6 +179,7 @@ def _bootstrap(
     table: pd.DataFrame,
     method: Method,
     options: dict[str, Any],
+    result: Any,
     own: Mapping[str, Any],
     level: float,
     resamples: int,
@@ -190,11 +189,11 @@ def _bootstrap(
 
     if resamples * (1 - level) < 2 - 1e-9:
         raise InputError(f"Limits at level {level:g} need at least {round(2 / (1 - level))} resamples.")
-    cluster = own.get("cluster")
+    cluster, settled = own.get("cluster"), getattr(result, "settled", {})
     settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}
     draws = run(
         _resampler(table, cluster),
-        {method.name: {"_target_": _named(method.function), **options}},
+        {method.name: {"_target_": _named(method.function, getattr(result, "baselines", None)), **options | settled}},
         name="bootstrap",
         **settings,
     )
@@ -236,11 +235,14 @@ def _resampler(table: pd.DataFrame, cluster: str | None) -> Callable[[np.random.
     return resample
 
 
-def _named(function: Any) -> Any:
+def _named(function: Any, baselines: Any) -> Any:
     """With a lone estimate under the name that the fit gave it, since a resample has no truth to name it."""
 
     @functools.wraps(function, updated=())
     def estimator(data: Any, **options: Any) -> Any:
-        return dict(returns.by_estimand(function(data, **options), ["estimate"]))
+        result = function(data, **options)
+        if getattr(result, "baselines", None) != baselines:
+            raise FitError("the resample lacks a baseline category")
+        return dict(returns.by_estimand(result, ["estimate"]))
 
     return estimator

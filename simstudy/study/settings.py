@@ -46,6 +46,7 @@ class Settings:
     timeout: Annotated[float, Gt(0), Le(10**7)] | None = None
     published: Published | None = None
     figures: list[Any] = field(default_factory=list)  # each the options of a plot that the run command writes
+    measures: list[str] = field(default_factory=list)  # those that the run command prints
     modules: str | None = None  # the folder that holds the study's own modules
     blas_threads: Annotated[int, Ge(1)] = 1
     workers: Annotated[int, Ge(1), Le(1024)] | None = None

@@ -1,14 +1,16 @@
 """new, list, check and replay."""
 
 import shlex
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_rows, median, normal_mean, run
+from helpers import assert_same_rows, median, normal_mean, run, t_interval
 
 import simstudy
 from simstudy import InputError, Sample
+from simstudy.api.commands import run_command
 
 
 def test_a_new_study_passes_its_check_and_runs(cli, here):
@@ -89,3 +91,22 @@ def test_the_printed_command_replays_a_failure_in_the_debugger(cli, write):
     words = shlex.split(errors.partition("again: simstudy ")[2].splitlines()[0])
     assert "in fragile" in cli(*words).stderr
     assert "(Pdb) 42" in cli(*words, "--pdb", input="p secret\nc\n").stdout
+
+
+def test_check_blames_a_failing_scenario_once_and_shows_warnings():
+    def broken(rng):
+        raise ValueError("no such shape")
+
+    def noisy(data):
+        warnings.warn("too few rows", stacklevel=1)
+        return 0.0
+
+    assert [text.splitlines()[0] for text in simstudy.check(broken, [t_interval, noisy], workers=1).problems] == [
+        "The scenario failed every time: ValueError: no such shape"
+    ]
+    assert "too few rows" in simstudy.check(normal_mean, [noisy], workers=1).trials["first_warning"][0]
+
+
+def test_a_study_chooses_the_measures_that_run_prints(here):
+    printed, _ = run_command("principal", ["replications=5", "measures=[power]"], "text")
+    assert ("power" in printed, "rmse" in printed) == (True, False)

@@ -94,11 +94,18 @@ def test_missing_rows_are_dropped_and_counted_only_in_the_columns_used():
         ("y ~ mo(k)", "cumulative link"),
         ("y ~ C(x):C(w)", "limit is 1,000"),
         ("a ~ x", "numbers"),
+        ("y ~ x + x^2", r"write I\(x\*\*2\)"),
+        ("y ~ I((x > 0) + (w > 2))", "as 'or'"),
+        ("y ~ day", "dates"),
+        ("y ~ typed", "dates"),
     ],
 )
 def test_mistakes_are_named(formula, message):
     with pytest.raises((InputError, FitError), match=message):
-        ols(frame(), formula)
+        ols(
+            frame().assign(day=pd.date_range("2020", periods=200), typed=lambda f: f.day.dt.strftime("%d.%m.%Y")),
+            formula,
+        )
 
 
 def test_new_rows_that_have_no_honest_prediction_are_refused():

@@ -12,6 +12,7 @@ from scipy.optimize import approx_fprime
 
 import simstudy
 from simstudy import FitError, InputError, NotConverged
+from simstudy.api.fitting import fit_command
 from simstudy.methods import ordinal as o
 from simstudy.methods.numerics import nuts
 from simstudy.methods.ordinal import comparators
@@ -169,9 +170,44 @@ def test_a_bad_sample_is_a_failed_fit_and_a_seed_repeats_a_good_one():
         sample(cluster="y")
 
 
-def test_a_prior_that_moves_the_answer_is_named():
-    fit = o.cumulative_link_bayes(trial().assign(x=lambda f: f.x / 20), "y ~ x", chains=2, draws=200)
-    assert "the priors move x by" in fit.notes[-1]
+def test_default_priors_never_quietly_overrule_the_data():
+    sample = functools.partial(o.cumulative_link_bayes, formula="y ~ x", chains=2, draws=200)
+    small, years = trial().assign(x=lambda f: f.x / 20), trial().assign(x=lambda f: f.x + 2020)
+    with pytest.raises(FitError, match="default priors do not suit 'x'"):
+        sample(small)
+    assert "The priors move x from" in sample(small, coefficient_sd=0.5).notes[-1]
+    wanted = o.cumulative_link(years, "y ~ x")["x"]
+    assert sample(years)["x"].value == pytest.approx(wanted.value, abs=wanted.se)
+
+
+@pytest.mark.parametrize("labels", [(1, 2), (2, 1), ("usual", "new")])
+def test_predictions_read_the_arms_as_the_fit_did_and_keep_the_index(labels):
+    plain = trial().sort_values("x")
+    data, wanted = (
+        plain.assign(treated=np.array(labels)[plain["treated"]]),
+        o.cumulative_link(plain, **ANCOVA).predict(plain),
+    )
+    fitted = simstudy.fit(data, "cumulative_link", **ANCOVA, treated=labels[1]).fits["cumulative_link"]
+    for fit in (o.cumulative_link(data, **ANCOVA, treated=labels[1]), fitted):
+        pd.testing.assert_frame_equal(fit.predict(), wanted)
+        pd.testing.assert_frame_equal(fit.predict(data[plain["treated"] == 0]), wanted[plain["treated"] == 0])
+
+
+def test_nearly_collinear_columns_are_not_separation():
+    data = trial().assign(year=np.arange(350) % 6)
+    near, far = (o.cumulative_link(data.assign(year=data["year"] + start), "y ~ year * x") for start in (0, 2015))
+    assert pairs(far, ["year:x"]) == pytest.approx(pairs(near, ["year:x"]), rel=1e-5)
+    with pytest.raises(FitError, match=r"center\(year\)"):
+        o.cumulative_link(data.assign(year=data["year"] + 2015), "y ~ x", scale="year")
+
+
+def test_the_command_takes_an_order_by_name_and_refuses_counts_given_twice_or_never(here):
+    trial().assign(y=lambda f: [WORDS[y - 1] for y in f.y]).to_csv("trial.csv", index=False)
+    fitted = fit_command("trial.csv", ["cumulative_link", "formula=y ~ x", f"order={{y: [{','.join(WORDS)}]}}"])
+    assert fitted.estimates["estimate"][0] == pytest.approx(o.cumulative_link(trial(), "y ~ x")["x"].value)
+    for options, message in (({"count": "n", "weights": "n"}, "twice"), ({}, "count=")):
+        with pytest.raises(InputError, match=message):
+            simstudy.fit(table([[9, 3], [2, 8]]), "linear_by_linear", row="u", column="v", **options)
 
 
 def test_a_two_by_two_table_gives_its_log_odds_ratio_from_counts_or_people():

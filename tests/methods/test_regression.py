@@ -245,3 +245,31 @@ def binary(rng):
 )
 def test_coverage_is_nominal_where_the_model_is_true(scenario, estimator):
     assert_nominal(scenario, estimator)
+
+
+def test_predictions_and_pairs_carry_the_frames_labels():
+    data = (
+        draw(r.confounded).assign(group=np.arange(1000) % 9).sample(frac=1, random_state=0).rename(index="id{}".format)
+    )
+    for estimator in (r.ols, r.tree, partial(r.random_intercept, group="group")):
+        fit = estimator(data, "y ~ x1")
+        pd.testing.assert_series_equal(fit.predict(), fit.predict(data.astype({"group": str})))
+    assert fit.predict({"x1": 0, "group": 99}).item() == pytest.approx(fit["Intercept"].value)
+    pairs = r.ps_matching(data, **SCORES, rule="matchit").pairs()
+    assert [set(data.loc[pairs[f"{arm}_row"], "treated"]) for arm in ("treated", "control")] == [{1}, {0}]
+
+
+def test_a_bootstrap_keeps_the_baseline_and_never_tests_on_copies_of_fitted_rows():
+    data = pd.DataFrame({"a": ["first"] * 2 + ["second", "third"] * 30})
+    data["y"] = 10 * (data["a"] == "first") + np.sin(np.arange(62))
+    rows = simstudy.fit(data, "ols", formula="y ~ a", bootstrap=100, workers=1).estimates.set_index("estimand")
+    assert rows.loc["a[third]", "upper"] < -9
+    with pytest.raises(InputError, match="held out"):
+        simstudy.fit(data, "ols", formula="y ~ 1", bootstrap=100, train=0.8)
+
+
+@pytest.mark.parametrize(("estimator", "name"), [(r.logistic, "year:x"), (r.multinomial, "1:year:x")])
+def test_nearly_collinear_columns_are_not_separation(estimator, name):
+    data = draw(r.grouped).assign(y=lambda f: 1 * (f.y > 0), year=np.arange(200) % 7)
+    near, far = (estimator(data.assign(year=data["year"] + start), "y ~ year * x") for start in (0, 2015))
+    assert pair(far[name]) == pytest.approx(pair(near[name]), rel=1e-5)

@@ -11,6 +11,7 @@ from simstudy.methods.formulas.factors import Factors, Monotonic
 from simstudy.methods.formulas.parsing import Factor, Term, codings
 from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.tables import spelling
 
 INTERCEPT = "Intercept"
 MOST_COLUMNS = 1000
@@ -47,6 +48,11 @@ class Design:
         self.steps: dict[int, Step] = {}
         for product, labels in zip(self.products, parts, strict=True):
             self._name([factor for factor, _ in product], labels)
+
+    def baselines(self) -> list[str]:
+        """Each category's first level, and a monotonic predictor's last too."""
+        ends = {f: (0, -1) if isinstance(self.factors[f], Monotonic) else (0,) for f in self.levels}
+        return [spelling(levels[end]) for factor, levels in self.levels.items() for end in ends[factor]]
 
     def matrix(self, rows: Any = slice(None)) -> Floats:
         """One column of the design in each row, for rows of the data that it was made with."""

@@ -54,8 +54,10 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     import formulaic
     from formulaic.errors import FormulaicError
 
-    if re.search(r"\|", re.sub(r"`.*?`|\w\([^()]*\)", "", text)):
+    if "|" in _outside_calls(text):
         raise InputError("A formula here has no '|'. For random intercepts use random_intercept with group=COLUMN.")
+    if power := re.search(r"([^\W\d][\w.]*) *(?:\*\*|\^) *(\d+)", _outside_calls(text)):
+        raise InputError(f"In a formula, {power[0]} is just {power[1]}. For a power, write I({power[1]}**{power[2]}).")
     try:
         parsed: Any = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
     except (FormulaicError, SyntaxError) as error:
@@ -67,6 +69,16 @@ def _parse(text: str, columns: tuple[str, ...]) -> Formula:
     if outcome[0] in terms:
         raise InputError(f"The formula '{text}' has its outcome on both sides.")
     return Formula(outcome[0][0], terms)
+
+
+def _outside_calls(text: str) -> str:
+    """The formula's own operators and names, without its Python."""
+    kept, depth = "", 0
+    for piece in re.findall(r"[\w.]+\(|.", re.sub(r"`.*?`|\{.*?\}", "_", text)):
+        inside = depth > 0 or len(piece) > 1
+        depth += inside * (piece.endswith("(") - (piece == ")"))
+        kept += "#" if inside else piece
+    return kept
 
 
 def _term(term: Any, formula: str) -> Term:
@@ -84,6 +96,11 @@ def _term(term: Any, formula: str) -> Term:
 def _columns_in(code: str) -> tuple[str, ...]:
     """formulaic's own list misses the arguments of scale() and the like, and columns with a transform's name."""
     nodes = list(ast.walk(ast.parse(re.sub(r"`(.*?)`", lambda found: f"Q({found[1]!r})", code))))
+    sums = [(node.left, node.right) for node in nodes if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)]
+    if any(all(isinstance(side, ast.Compare) for side in sides) for sides in sums):
+        raise InputError(
+            f"In '{code}', NumPy would add comparisons as 'or'. Write 1 * (a > 0) + 1 * (b > 0), or use |."
+        )
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     functions = {call.func for call in calls}
     plain = [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions and node.id != "np"]

@@ -1,7 +1,8 @@
 """The columns that a model uses, as numbers or categories, on the rows where none is missing."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from simstudy.tables import (
     spelling,
     two_valued,
 )
+
+_DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b")
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,15 @@ class Category:
         first = self.levels[place_of(baseline, self.levels, name)]
         return self.recoded([first, *(level for level in self.levels if level != first)], name)
 
+    def as_numbers(self, name: str) -> Floats:
+        """Two ordered levels, or yes and no, are 0 and 1. Other text has no numbers."""
+        numbers = [0, 1] if self.ordered and len(self.levels) == 2 else two_valued(self.levels)
+        if all(isinstance(level, int | float) for level in self.levels) and len(self.levels) > 2:
+            numbers = self.levels
+        if numbers is None:
+            raise InputError(f"'{name}' must hold numbers, or yes and no, not labels such as '{self.levels[0]}'.")
+        return np.array([*numbers, np.nan])[self.codes]
+
     def to_pandas(self) -> Any:
         return pd.Categorical.from_codes(self.codes, pd.Index(self.levels), self.ordered)
 
@@ -90,6 +102,8 @@ def read_column(column: Any, name: str, categorical: bool = False) -> Variable:
     else:
         numbers, levels = as_categories(values, name, categorical)
         if levels:
+            if not categorical and (values.dtype.kind in "mM" or all(map(_DATE.match, levels))):
+                raise InputError(f"Column '{name}' holds dates. Turn them into numbers, or say categorical={name}.")
             return Category(numbers, tuple(levels))
     return as_category(numbers) if categorical else numbers
 
@@ -121,6 +135,8 @@ class Variables:
     columns: dict[str, Variable]
     rows: Any  # their positions in the data
     notes: tuple[str, ...] = ()
+    index: Any = None  # the data frame's
+    arms: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # the labels that a column's 0 and 1 stand for
 
     def __getitem__(self, name: str) -> Any:
         return self.columns[name]
@@ -129,13 +145,23 @@ class Variables:
         return len(self.rows)
 
     def take(self, rows: Any) -> "Variables":
-        return Variables({name: column[rows] for name, column in self.columns.items()}, self.rows[rows], self.notes)
+        return replace(
+            self, columns={name: column[rows] for name, column in self.columns.items()}, rows=self.rows[rows]
+        )
+
+    def labels(self) -> Any:
+        """Of these rows, in the data frame."""
+        return self.rows if self.index is None else self.index[self.rows]
 
     def fixed(self, values: Mapping[str, Any]) -> "Variables":
         """With every row given these values."""
         columns = dict(self.columns)
         for given, value in values.items():
-            name = find_column(columns, given)
+            if not (names := [given] if given in columns else alike(list(columns), given)):
+                raise InputError(f"'{given}' is not a covariate of the model. {nearest(given, columns)}")
+            if np.ndim(value):
+                raise InputError(f"Give '{given}' one value at a time.")
+            name = names[0]
             if isinstance(column := columns[name], Category):
                 columns[name] = replace(column, codes=np.full(len(self), place_of(value, column.levels, name)))
             else:
@@ -156,13 +182,22 @@ class Variables:
         columns: dict[str, Variable] = {}
         for name in names:
             known, column = self[name], column_of(data, name)
+            column = [column] if np.ndim(column) == 0 else column
             if pd.isna(np.asarray(column)).any():
                 raise InputError(f"Column '{name}' has missing values, so those rows have no prediction.")
-            if isinstance(known, Category):
-                columns[name] = as_category(read_column(column, name, True)).recoded(known.levels, name)
+            if levels := known.levels if isinstance(known, Category) else self.arms.get(name):
+                category = as_category(read_column(column, name, True)).recoded(levels, name)
+                columns[name] = category if isinstance(known, Category) else category.codes.astype(float)
             else:
                 columns[name] = as_numbers(np.asarray(column), name)
-        return Variables(columns, np.arange(len(data[next(iter(data.keys()))])))
+        rows = _length(columns) if columns else np.size(data[next(iter(data.keys()))])
+        return Variables(columns, np.arange(rows), index=getattr(data, "index", None))
+
+
+def _length(columns: Mapping[str, Variable]) -> int:
+    if len(lengths := set(map(len, columns.values()))) > 1:
+        raise InputError("The columns differ in length.")
+    return lengths.pop()
 
 
 def read_variables(
@@ -180,16 +215,18 @@ def read_variables(
     A row stands for as many as ``weights`` says. Only the ``incomplete`` columns keep their missing values.
     """
     columns = {name: read_column(column_of(data, name), name, name in categorical) for name in names if name != arm[0]}
-    for name, pair in getattr(data, "attrs", {}).get(CODED, {}).items():  # so that terms and classes keep their names
+    coded, arms = getattr(data, "attrs", {}).get(CODED, {}), {}
+    for name, pair in coded.items():  # so that terms and classes keep their names
         for own in alike(list(columns), name):
             columns[own] = Category(as_category(columns[own]).recoded((0, 1), own).codes, tuple(pair), ordered=True)
-    if arm[0] is not None:
-        columns[arm[0]] = _read_arm(column_of(data, arm[0]), arm[0], arm[1])
+    if (key := arm[0]) is not None:
+        given = np.asarray(column_of(data, key))
+        columns[key] = numbers = _read_arm(given, key, arm[1])
+        pairs = [coded[name] for name in alike(list(coded), key)]
+        arms[key] = tuple(pairs[0] if pairs else (_plain(given.item((numbers == k).argmax())) for k in (0, 1)))
     for name in filter(None, labels):
         columns[group_key(name)] = Category(*as_groups(column_of(data, name), name))
-    if len(lengths := set(map(len, columns.values()))) > 1:
-        raise InputError("The columns differ in length.")
-    variables = Variables(columns, np.arange(lengths.pop()))
+    variables = Variables(columns, np.arange(_length(columns)), (), getattr(data, "index", None), arms)
     missing = {
         name.removeprefix(group_key("")): gaps
         for name, column in columns.items()
@@ -214,8 +251,7 @@ def group_key(name: str) -> str:
     return f"\0{name}"
 
 
-def _read_arm(column: Any, name: str, treated: Any) -> Floats:
-    values = np.asarray(column)
+def _read_arm(values: Any, name: str, treated: Any) -> Floats:
     arm: Floats = (
         as_numbers(values, name, listed(treated)) if treated or values.dtype.kind not in "fiub" else 1.0 * values
     )

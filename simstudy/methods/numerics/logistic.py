@@ -8,7 +8,7 @@ import numpy as np
 from simstudy.methods.numerics.compiled import Floats, allocator, entry, inline, kernel
 from simstudy.methods.numerics.elementary import expit, tail
 from simstudy.methods.numerics.linear import add_gram, combine, dot, fill
-from simstudy.methods.numerics.newton import Derivatives, maximiser, new_derivatives
+from simstudy.methods.numerics.newton import Derivatives, maximiser, new_derivatives, whitening
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows, lay_out, new_tiles
 
 
@@ -100,12 +100,18 @@ def evaluate(model: Logistic, beta: Floats, at: Derivatives) -> float:
 fit_logistic = maximiser(evaluate, max_steps=30)
 
 
-@entry
-def logistic_coefficients(covariates: Floats, response: Floats) -> tuple[Floats, bool]:
-    """The intercept and slopes in the covariates' own units, and whether they are a finite maximum.
+def logistic_coefficients(design: Floats, response: Floats) -> tuple[Floats, bool]:
+    """The coefficients, and whether they are a finite maximum. Under separation they are where the climb had got to.
 
-    ``covariates`` has one covariate in each row. Under separation they are where the climb had got to.
+    ``design`` has full rank, and one column in each row, the constant first.
     """
+    mixing = whitening(design)
+    beta, converged = _coefficients(mixing[1:] @ design, response)
+    return beta @ mixing, converged
+
+
+@entry
+def _coefficients(covariates: Floats, response: Floats) -> tuple[Floats, bool]:
     tiles = new_tiles(len(response), len(covariates), 2)
     for i in range(len(response)):
         group = int(response[i] > 0)

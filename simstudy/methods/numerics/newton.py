@@ -78,6 +78,14 @@ def _flatness(at: Derivatives) -> float:
     return total / dot(at.gradient, at.step, len(at.step))
 
 
+def whitening(design: Floats) -> Floats:
+    """The lower triangle that makes a design's rows uncorrelated, with mean square 1.
+
+    Nearly collinear columns have huge coefficients, which the loop below would take for separation.
+    """
+    return np.asarray(np.linalg.inv(np.linalg.cholesky(design @ design.T / design.shape[1])), float)
+
+
 def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: int) -> Any:
     """Compile Newton's method with step halving for one model.
 

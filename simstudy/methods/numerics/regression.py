@@ -170,7 +170,7 @@ def expit(log_odds: Any) -> Any:
 def logit(design: Floats, names: Sequence[str], response: Floats, rows: Any, what: str) -> Logit:
     """``what`` names the response and the rows, for errors."""
     full_rank_gram(design, rows, names, f", in the model for {what}")
-    beta, converged = logistic_coefficients(np.ascontiguousarray(design[1:, rows]), response[rows])
+    beta, converged = logistic_coefficients(design[:, rows], response[rows])
     if not converged:
         raise NotConverged(f"the covariates separate the model for {what}: some rows are predicted perfectly")
     return Logit(design, rows, response, beta @ design)
@@ -183,7 +183,7 @@ def fitted_means(design: Floats, outcome: Floats, rows: Any, binary: bool) -> Fl
     kept = design[independent(design[:, rows] @ design[:, rows].T)]
     within, values = kept[:, rows], outcome[rows]
     if binary and np.ptp(values) > 0:
-        beta = logistic_coefficients(np.ascontiguousarray(within[1:]), (values > values.min()).astype(float))[0]
+        beta = logistic_coefficients(within, (values > values.min()).astype(float))[0]
         means: Floats = values.min() + np.ptp(values) * expit(beta @ kept)
         return means
     return np.asarray(np.linalg.solve(within @ within.T, within @ values) @ kept)

@@ -16,7 +16,7 @@ from simstudy.methods.formulas.variables import Category, Variables, as_category
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.loglinear import LogLinear
 from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
-from simstudy.tables import whole_counts
+from simstudy.tables import spelling, whole_counts
 
 Scores = Sequence[float | str]
 _RULES = ("auto", "integer", "midrank", "estimated")
@@ -58,6 +58,8 @@ def linear_by_linear(
     rows, columns = (len(side.levels) for side in sides)
     occupied = people > 0
     table = np.bincount((sides[0].codes * columns + sides[1].codes)[occupied], people[occupied], rows * columns)
+    if count is None and (table == 1).all():
+        raise FitError("every cell has exactly one row; name the column of counts with count=")
     fit = AssociationFit(sides, table.reshape(rows, columns).astype(float), level, estimands)
     fit.notes[:0] = [*variables.notes, *sides[0].notes, *sides[1].notes]
     if count is not None:
@@ -127,6 +129,7 @@ class AssociationFit(ModelFit):
     def __init__(self, sides: list[Side], table: Floats, level: float, estimands: Sequence[str] | None) -> None:
         super().__init__({})
         self.sides, self.table, self.level = sides, table, level
+        self.baselines = [[spelling(side.levels[end]) for end in (0, -1)] for side in sides]
         (rows, columns), (u, v) = table.shape, (side.basis for side in sides)
         self.association = np.einsum("ai,bj->abij", u, v).reshape(-1, rows, columns)
         margins = np.eye(rows)[:-1].repeat(columns, axis=1), np.tile(np.eye(columns)[:-1], rows)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Estimate, InputError, listed, nearest
+from simstudy.contract import Estimate, FitError, InputError, listed, nearest
 from simstudy.methods.fits import reads
 from simstudy.methods.numerics import nuts
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.fit import OrdinalFit, parameter_stacks
+from simstudy.methods.ordinal.maximum_likelihood import Problem
 from simstudy.methods.ordinal.model import Model
 from simstudy.methods.ordinal.posterior import constrained, log_posterior
 from simstudy.methods.ordinal.uncertainty import Posterior
@@ -20,6 +21,7 @@ from simstudy.methods.parameters import Positive
 
 _WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.
 _NOTABLE_SHIFT = 0.5  # posterior SDs
+_CONFLICT = 3.0  # SEs of the maximum likelihood estimate
 
 
 class BayesFit(OrdinalFit):
@@ -46,17 +48,22 @@ def cumulative_link_bayes(
     """``cumulative_link`` by NUTS: posterior means and SDs, with equal-tailed intervals.
 
     The probit's priors are Kurz's: coefficients Normal(0, 1), and thresholds Normal(F⁻¹(k/J), 1) with the
-    predictors ``centred``. The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1), uncentred. ``priors``
-    gives named coefficients a mean and SD. Monotonic shares are Dirichlet(``concentration``).
+    predictors ``centred``. The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1), centred only for
+    predictors whose range leaves out 0. ``priors`` gives named coefficients a mean and SD.
+    Monotonic shares are Dirichlet(``concentration``).
     """
     if len(model.cluster):
         raise InputError("A posterior has no cluster-robust SE. With cluster=, use cumulative_link.")
     model.refuse_collinear()
     is_probit, slopes = model.link == "probit", model.slopes
-    centred, coefficient_sd = is_probit if centred is None else centred, coefficient_sd or (1.0 if is_probit else 0.5)
+    by_default = coefficient_sd is None and not priors
+    coefficient_sd = coefficient_sd or (1.0 if is_probit else 0.5)
     names, prior = _priors(model, coefficient_sd, threshold_sd, priors or {}, listed(concentration))
     means = model.weight @ model.columns / model.weight.sum()
-    layout = model.shape, np.array([slopes.source, slopes.share]), slopes.simplex, means, centred
+    # A prior on the thresholds at year 0 would be a far narrower one on the slope of year.
+    far = (model.columns.min(axis=0) > 0) | (model.columns.max(axis=0) < 0)
+    at_mean = far | is_probit if centred is None else np.full(len(means), centred)
+    layout = model.shape, np.array([slopes.source, slopes.share]), slopes.simplex, np.array([means, means * at_mean])
     points = nuts.sample(
         functools.partial(log_posterior, *layout, prior, model.columns, model.category, model.weight),
         functools.partial(_start, model, prior),
@@ -79,11 +86,11 @@ def cumulative_link_bayes(
     fit.notes.append(
         f"Posterior means and SDs from {chains} chains of {draws:,} draws, with no divergence. p_value is twice the "
         f"probability of the less likely sign. Priors: coefficient SD {coefficient_sd:g}, "
-        f"threshold SD {threshold_sd:g}, predictors {'centred' if centred else 'as they are'}."
+        f"threshold SD {threshold_sd:g}."
     )
     if rhat > 1.01 or min(bulk, tail) < 100 * chains:
         fit.notes.append("R-hat is above 1.01 or the effective sample is small, so raise draws before you report this.")
-    fit.notes += _prior_influence(names, naturals[:, : len(names)], prior[:, : len(names)])
+    fit.notes += _prior_influence(fit, naturals[:, len(names) :].mean(axis=0), by_default)
     fit.not_resampled = "its intervals are the posterior's"
     return fit
 
@@ -126,11 +133,23 @@ def _start(model: Model, prior: Floats, rng: np.random.Generator) -> Floats:
     return point
 
 
-def _prior_influence(names: list[str | None], draws: Floats, prior: Floats) -> list[str]:
-    """A normal posterior lies Σ·(mean − prior mean)/prior variance from where a flat prior would put it."""
-    spread = np.atleast_2d(np.cov(draws.T))
-    shift = np.abs(spread @ ((draws.mean(axis=0) - prior[0]) / prior[1] ** 2)) / np.sqrt(np.diag(spread))
-    moved = {name: size for size, name in sorted(zip(shift, map(str, names), strict=True)) if size > _NOTABLE_SHIFT}
-    text = ", ".join(f"{name} by {size:.1f}" for name, size in moved.items() if name in names)
-    advice = "Standardise the predictors with scale(), or widen coefficient_sd and threshold_sd."
-    return [f"In posterior SDs, the priors move {text}. {advice}"] if text else []
+def _prior_influence(fit: BayesFit, shares: Floats, by_default: bool) -> list[str]:
+    """From the maximum of the likelihood, with the monotonic shares held at their posterior means."""
+    model, slopes = fit.model, fit.model.slopes
+    try:
+        theta, _, root = Problem(model, slopes.tangent(np.zeros(len(slopes.names)), shares)[0]).solve()
+    except FitError:
+        return ["The likelihood alone has no maximum here, so the priors decide part of the answer."]
+    advice = "Standardise the predictors with scale(), or set coefficient_sd"
+    moved = []
+    for name, stack in parameter_stacks(model, np.vstack([theta, root])).items():
+        if name.startswith("threshold[") or (name in model.location and name not in slopes.names):
+            continue
+        shift = abs(fit[name].value - stack[0])
+        if by_default and shift > _CONFLICT * np.linalg.norm(stack[1:]):
+            raise FitError(
+                f"the default priors do not suit '{name}': the data say {stack[0]:.3g}, and the posterior "
+                f"{fit[name].value:.3g}. {advice}"
+            )
+        moved += [f"{name} from {stack[0]:.3g} to {fit[name].value:.3g}"] * bool(shift > _NOTABLE_SHIFT * fit[name].se)
+    return [f"The priors move {', '.join(moved)}. {advice} if that is not meant."] if moved else []

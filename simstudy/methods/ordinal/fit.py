@@ -23,8 +23,10 @@ class OrdinalFit(ModelFit):
     report = "simstudy.methods.ordinal.report"
 
     def __init__(self, model: Model, uncertainty: DeltaMethod | Posterior, estimands: Sequence[str] | None) -> None:
-        super().__init__({}, [f"Cumulative {model.link}; a positive coefficient raises {model.outcome}.", *model.notes])
+        direction = f"a positive coefficient moves {model.outcome} toward {model.categories[-1]}"
+        super().__init__({}, [f"Cumulative {model.link}; {direction}.", *model.notes])
         self.model, self.uncertainty = model, uncertainty
+        self.baselines = [design.baselines() for design in model.designs]
         self.add(self.estimates(parameter_stacks(model, uncertainty.parameters())))
         self._add_shares()
         if model.specific:  # refuses curves that cross
@@ -65,18 +67,16 @@ class OrdinalFit(ModelFit):
     def predict(self, data: Any = None) -> pd.DataFrame:
         """Each row's probability of each category."""
         model = self.model
-        names = [f"probability[{category}]" for category in model.categories]
-        table = self._row_by_row(data, model.predictors, lambda rows: self._stacks(rows, _each(rows), None))
-        wide = table["estimate"].unstack("estimand")[names]
-        return wide.set_axis(pd.Index(model.categories, name=model.outcome), axis="columns").rename_axis(index=None)
+        rows, _, values = self._row_by_row(data, model.predictors, None)
+        chances = values[:, -len(model.categories) :, 0]
+        return pd.DataFrame(chances, rows, pd.Index(model.categories, name=model.outcome))
 
     def people(self, data: Any = None) -> pd.DataFrame:
         """For each row of the data, its predictions under both arms and their contrasts, with intervals."""
         treatment = self.model.treatment
-        covariates = [name for name in self.model.predictors if name != treatment]
-        return self._row_by_row(
-            data, covariates, lambda rows: self._stacks(rows, _each(rows), treatment, "effect")
-        ).reset_index()
+        rows, names, values = self._row_by_row(data, [n for n in self.model.predictors if n != treatment], treatment)
+        table = pd.DataFrame({"row": pd.Index(rows).to_flat_index().repeat(len(names)), "estimand": names * len(rows)})
+        return table.assign(**dict(zip(("estimate", "se", "lower", "upper"), values.reshape(-1, 4).T, strict=True)))
 
     def _add_shares(self) -> None:
         slopes, (cuts, q, p, _, _) = self.model.slopes, self.model.shape
@@ -118,19 +118,18 @@ class OrdinalFit(ModelFit):
         effects = named(treated - control, *(f"{scale}_{effect}" for scale in ("latent", "mean_score", "category")))
         return effects | levels(control, "_control") | levels(treated, "_treated")
 
-    def _row_by_row(self, data: Any, names: list[str], stacks_of: Any) -> pd.DataFrame:
+    def _row_by_row(self, data: Any, names: list[str], treatment: str | None) -> tuple[Any, list[str], Floats]:
+        """The rows' labels, the estimands, and for each pair its estimate, SE and limits."""
         model = self.model
         variables = model.variables if data is None else model.variables.read_alike(data, names)
         first, numbers = variables.distinct(names)
         size = max(1, _VALUES_AT_ONCE // (len(self.uncertainty.parameters()) * 3 * (len(model.categories) + 2)))
         parts = []
         for start in range(0, len(first), size):
-            stacks = stacks_of(variables.take(first[start : start + size]))
+            rows = variables.take(first[start : start + size])
+            stacks = self._stacks(rows, np.ones((len(rows), 1)), treatment, "effect")
             parts.append(np.stack(self.uncertainty.summary(np.stack(list(stacks.values()), -1), model.level), -1))
-        rows = getattr(data, "index", variables.rows)
-        index = pd.MultiIndex.from_product([rows, list(stacks)], names=["row", "estimand"])
-        values = np.concatenate(parts)[numbers].reshape(len(index), -1)
-        return pd.DataFrame(values, index, ["estimate", "se", "lower", "upper"])
+        return variables.labels(), list(stacks), np.concatenate(parts)[numbers]
 
 
 def parameter_stacks(model: Model, stack: Floats) -> dict[str, Floats]:
@@ -147,10 +146,6 @@ def parameter_stacks(model: Model, stack: Floats) -> dict[str, Floats]:
         found |= {f"{name}[{cut}]": -stack[:, k * q + j] for k, cut in enumerate(between)}
     found |= {f"log_scale[{name}]": stack[:, cuts * q + p + j] for j, name in enumerate(model.scale)}
     return found | {f"threshold[{cut}]": stack[:, k * q] for k, cut in enumerate(between)}
-
-
-def _each(variables: Variables) -> Floats:
-    return np.ones((len(variables), 1))
 
 
 def _words(at: Any) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.fits import reads
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.newton import whitening
 from simstudy.methods.numerics.regression import covariance
 from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.likelihood import LOCATION, THRESHOLDS, log_likelihood, maximum
@@ -33,7 +34,7 @@ def cumulative_link(model: Model, estimands: Sequence[str] | None = None) -> Ord
     """
     model.refuse_collinear()
     basis, on_edge = _monotonic_basis(model) if model.slopes.shares else (None, False)
-    problem = _Problem(model, basis)
+    problem = Problem(model, basis)
     theta, loglik, root = problem.solve()
     df = float(model.cluster.max()) if len(model.cluster) else None
     fit = OrdinalFit(model, DeltaMethod(theta, root, df), estimands)
@@ -49,13 +50,17 @@ def cumulative_link(model: Model, estimands: Sequence[str] | None = None) -> Ord
     return fit
 
 
-class _Problem:
+class Problem:
     """The model on standardised columns. With a ``basis``, b is confined to its span."""
 
-    def __init__(self, model: Model, basis: Floats | None = None) -> None:
+    def __init__(self, model: Model, basis: Floats | None = None, whiten: bool = True) -> None:
         self.model, self.basis, self.shape = model, basis, model.shape.copy()
         w, x, s = model.parts(model.columns)
-        x = x if basis is None else x @ basis
+        centred = (x if basis is None else x @ basis).T
+        centred = centred - centred.mean(axis=1, keepdims=True)
+        if whiten and len(centred) > 1:
+            self.basis = whitening(centred).T if basis is None else basis @ whitening(centred).T
+        x = x if self.basis is None else x @ self.basis
         self.shape[LOCATION], self.columns = x.shape[1], np.hstack([w, x, s])
         self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # in a unit of weight
         self.weight, shares = model.weight / self.people, model.weight / model.weight.sum()
@@ -112,10 +117,16 @@ class _Problem:
                         f"category {model.categories[empty]} is empty where '{name}' is {value:g}, "
                         "so the category-specific curves cross or have no finite estimate"
                     )
-        names = [*["the thresholds", *model.specific] * self.shape[THRESHOLDS]]
-        location = model.location if self.basis is None else [model.location[j] for j in np.abs(self.basis).argmax(0)]
-        names += [*location, *(f"scale[{name}]" for name in model.scale)]
-        sizes = np.abs(np.nan_to_num(theta)) * [name != "the thresholds" for name in names]
+        names = [*["the thresholds", *model.specific] * model.shape[THRESHOLDS], *model.location]
+        names += [f"log_scale[{name}]" for name in model.scale]
+        spreads = model.columns.std(axis=0)
+        spreads = np.append(
+            np.tile(spreads[: 1 + len(model.specific)], model.shape[THRESHOLDS]), spreads[1 + len(model.specific) :]
+        )
+        sizes = np.abs(self.in_own_units(np.nan_to_num(theta)[None])[0]) * spreads
+        for name, column in zip(model.scale, model.parts(model.columns)[2].T, strict=True):
+            if not column.min() <= 0 <= column.max():
+                return NotConverged(f"the scale is 1 where '{name}' is 0, far from the data; write center({name})")
         return NotConverged(
             f"'{names[sizes.argmax()]}' has no finite estimate: the predictors separate the categories of "
             f"'{model.outcome}'" + ", or the category-specific curves cross" * bool(model.specific)
@@ -129,7 +140,7 @@ def _monotonic_basis(model: Model) -> tuple[Floats, bool]:
     """
     from scipy.optimize import minimize
 
-    slopes, problem = model.slopes, _Problem(model)
+    slopes, problem = model.slopes, Problem(model, whiten=False)
     monotonic = np.unique(slopes.source[slopes.share >= 0])
     if len(monotonic) > _MOST_MONOTONIC:
         raise InputError(

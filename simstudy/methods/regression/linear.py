@@ -57,6 +57,7 @@ def ols(
         {"residual_sd": Estimate(math.sqrt(unexplained / df)), "r_squared": Estimate(float(1 - unexplained / total))}
     )
     fit.add_test_error()
+    fit.baselines = model.design.baselines()
     fit.notes += description
     return fit
 

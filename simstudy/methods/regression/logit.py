@@ -10,10 +10,12 @@ from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
+from simstudy.methods.numerics.newton import whitening
 from simstudy.methods.numerics.regression import covariance, expit, full_rank_gram
 from simstudy.methods.regression.linear import sandwich_options
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import ClassFit
+from simstudy.tables import spelling
 
 StandardError = Literal["classical", "robust"]
 _LARGEST_SE = 1e3  # of a standardised coefficient. Beyond it the likelihood is flat to rounding.
@@ -97,6 +99,7 @@ class LogitFit(ClassFit):
         self.add({name: estimate for j, (name, estimate) in enumerate(odds.items()) if j % width})
         self.add({"loglik": Estimate(float(np.log(chances[codes, np.arange(len(codes))]).sum()))})
         self.notes += notes
+        self.baselines = [spelling(self.classes.levels[0]), *model.design.baselines()]
 
 
 def _softmax(log_odds: Floats) -> Floats:
@@ -124,7 +127,7 @@ def logistic(
     """
     fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=True)
     design, (first, second) = fit.model.scaling.design, fit.classes.levels
-    beta, converged = logistic_coefficients(design[1:], fit.classes.codes.astype(float))
+    beta, converged = logistic_coefficients(design, fit.classes.codes.astype(float))
     if not converged:
         raise fit.separation(beta[None])
     chance = expit(beta @ design)
@@ -154,11 +157,11 @@ def multinomial(
 
     fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=False)
     design, counts = fit.model.scaling.design, fit.classes.counts()
-    start = np.zeros((len(counts) - 1, len(design)))
+    mixing, start = whitening(design), np.zeros((len(counts) - 1, len(design)))
     start[:, 0] = np.log(counts[1:] / counts[0])
     # Under separation statsmodels warns, raises, or returns NaN and calls that converged. All are checked below.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        model, steps = MNLogit(fit.classes.codes, design.T, check_rank=False, hasconst=True), [start.ravel()]
+        model, steps = MNLogit(fit.classes.codes, (mixing @ design).T, check_rank=False, hasconst=True), [start.ravel()]
         try:
             found = model.fit(
                 start.ravel(), method="newton", disp=False, callback=lambda step: steps.append(step.copy())
@@ -166,12 +169,13 @@ def multinomial(
             inverse, converged = found.normalized_cov_params, found.mle_retvals["converged"]
         except np.linalg.LinAlgError:
             inverse, converged = None, False
-    standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape)
+    standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape) @ mixing
     if not converged or inverse is None or not ((np.diag(inverse) > 0) & (np.diag(inverse) < _LARGEST_SE**2)).all():
         raise fit.separation(standardised)
     fit.by_class = True
     fit.notes.append(f"The baseline class is {fit.classes.levels[0]}.")
-    fit.add_estimates(found.params.T, inverse, standard_error, cluster, level)
+    blocks = np.kron(np.eye(len(start)), mixing)
+    fit.add_estimates(standardised, blocks.T @ inverse @ blocks, standard_error, cluster, level)
     fit.add_accuracy(estimands)
     return fit
 

@@ -18,6 +18,7 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import full_rank_gram
 from simstudy.methods.regression.linear import LinearFit
 from simstudy.methods.regression.model import Model
+from simstudy.tables import as_groups, spelling
 
 # Where the slope is looked at, as multiples of 1/(mean group size). The likelihood can have several maxima.
 _GRID = (0.0, *np.geomspace(0.03, 3e3, 11).tolist(), 1e6, 1e9, 1e12)
@@ -41,7 +42,11 @@ class RandomInterceptFit(LinearFit):
         fixed, groups = super().predict(data), self.model.groups
         if not group_effects or groups is None:
             return fixed
-        codes = groups.codes if data is None else pd.Index(groups.levels).get_indexer(column_of(data, self.group))
+        codes = groups.codes
+        if data is not None:
+            codes, labels = as_groups(np.atleast_1d(column_of(data, self.group)), self.group)
+            known = {label: place for place, level in enumerate(groups.levels) for label in (spelling(level), level)}
+            codes = np.array([*(known.get(label, known.get(spelling(label), -1)) for label in labels), -1])[codes]
         return fixed + np.append(self.effects, 0)[codes]
 
 

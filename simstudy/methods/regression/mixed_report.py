@@ -17,7 +17,7 @@ _MOST_LINES = 300
 
 def growth(fit: RandomInterceptFit, x: str | None = None, count: int = 9) -> style.Figure:
     """A panel for each of a few random groups, with its rows and its fitted line."""
-    (x, along), y, fitted = _time(fit, x), fit.model.outcome(), fit.predict().to_numpy()
+    (x, along), y, fitted = _time(fit, x), fit.model.numeric_outcome(), fit.predict().to_numpy()
     groups = _some_groups(fit, along, count)
     figure = style.new_figure(6.4, 0.6 + 1.4 * math.ceil(len(groups) / 3))
     axes = figure.subplots(math.ceil(len(groups) / 3), 3, sharex=True, sharey=True, squeeze=False).ravel()
@@ -36,7 +36,7 @@ def spaghetti(fit: RandomInterceptFit, x: str | None = None) -> style.Figure:
     """A line for each group, and a smooth mean."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
-    (x, along), y, figure = _time(fit, x), fit.model.outcome(), style.new_figure(6.4, 3.4)
+    (x, along), y, figure = _time(fit, x), fit.model.numeric_outcome(), style.new_figure(6.4, 3.4)
     ax, groups = figure.subplots(), _some_groups(fit, along, _MOST_LINES)
     for rows in groups.values():
         ax.plot(along[rows], y[rows], color=style.GREY, alpha=0.25, linewidth=0.6)

@@ -31,7 +31,7 @@ class Model:
         train: Train = None,
         rng: np.random.Generator | None = None,
     ) -> None:
-        marker = train if isinstance(train, str) else None
+        marker = train if isinstance(train, str) and not train.replace(".", "").isdigit() else None
         self.formula = read_formula(formula, data, (groups, marker))
         self.predictors, self.outcome_name = variables_of(*self.formula.terms), self.formula.outcome.text
         names = [*self.formula.outcome.variables, *self.predictors]
@@ -61,8 +61,11 @@ class Model:
         factor = self.formula.outcome
         return self.factors[factor] if variables is None else self.factors.at(factor, variables)
 
+    def numbers(self, outcome: Any) -> Any:
+        return outcome.as_numbers(self.outcome_name) if isinstance(outcome, Category) else outcome
+
     def numeric_outcome(self) -> Floats:
-        if isinstance(outcome := self.outcome(), Category) or outcome.ndim > 1:
+        if (outcome := self.numbers(self.outcome())).ndim > 1:
             raise InputError(f"The outcome '{self.outcome_name}' must be one column of numbers.")
         if outcome.min() == outcome.max():
             raise FitError(f"the outcome '{self.outcome_name}' is constant")
@@ -81,7 +84,7 @@ class Model:
     def rows_of(self, data: Any) -> tuple[Variables, Any]:
         """The predictors of new data, or else the fitted rows, and the index that predictions get."""
         variables = self.variables if data is None else self.variables.read_alike(data, self.predictors)
-        return variables, getattr(data, "index", variables.rows)
+        return variables, variables.labels()
 
 
 def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> Any:

@@ -22,6 +22,8 @@ class Predictor(ModelFit):
     def __init__(self, model: Model) -> None:
         super().__init__({}, model.notes)
         self.model = model
+        if model.held_out is not None:
+            self.not_resampled = "copies of one row would be both fitted and held out; leave out train"
 
     def predicted(self, variables: Variables | None) -> Floats:
         raise NotImplementedError
@@ -44,7 +46,7 @@ class NumberFit(Predictor):
 
     def add_test_error(self) -> None:
         if self.model.held_out is not None:
-            errors = self._held_out() - self.model.outcome(self.model.held_out)
+            errors = self._held_out() - self.model.numbers(self.model.outcome(self.model.held_out))
             mse = float(errors @ errors) / len(errors)
             self.add({"test_rmse": Estimate(mse**0.5), "test_mse": Estimate(mse)})
 

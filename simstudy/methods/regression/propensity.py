@@ -15,7 +15,6 @@ from simstudy.methods.formulas.variables import Category, read_variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.regression import Logit, Scaling, full_rank_gram
-from simstudy.tables import as_numbers
 
 IMBALANCE = 0.1
 _CERTAIN = 1e-6
@@ -46,8 +45,7 @@ class Scored:
         )
         self.y, self.treated, self.notes = variables[outcome], variables[treatment] == 1, list(variables.notes)
         if isinstance(self.y, Category):
-            is_coded = self.y.ordered and len(self.y.levels) == 2
-            self.y = np.array([0, 1, np.nan])[self.y.codes] if is_coded else as_numbers(self.y.to_pandas(), outcome)
+            self.y = self.y.as_numbers(outcome)
         if self.treated.all() or not self.treated.any():
             raise FitError(f"there are no {'controls' if self.treated.all() else 'treated rows'}")
         design = Design(Factors(variables), ((), *((column_factor(name),) for name in self.covariates)))
@@ -57,7 +55,7 @@ class Scored:
     def _fit(self, design: Floats, names: list[str]) -> Logit:
         """Separation that only rules some controls out does no harm to the effect on the treated."""
         full_rank_gram(design, None, names)
-        beta, converged = logistic_coefficients(design[1:], 1.0 * self.treated)
+        beta, converged = logistic_coefficients(design, 1.0 * self.treated)
         # Term by term, since a matrix product can give equal rows different last bits.
         logit = Logit(design, np.ones(len(self.y), bool), 1.0 * self.treated, sum(map(np.multiply, beta, design)))
         if not converged:
@@ -114,22 +112,18 @@ class PropensityFit(ModelFit):
         return pd.DataFrame(self._differences(), ["before", "after"]).T.rename_axis("covariate")
 
     def rows(self) -> pd.DataFrame:
-        """Each row's score and weight, and its pair if rows are paired. The index is its position in the data."""
+        """Each row's score and weight, and its pair if rows are paired."""
         scored = self.scored
         table = pd.DataFrame(
-            {"treated": scored.treated, "score": scored.score, "weight": self.weight}, scored.variables.rows
+            {"treated": scored.treated, "score": scored.score, "weight": self.weight}, scored.variables.labels()
         )
-        return (
-            table.assign(pair=pd.Series(self.pair, table.index, "Int64").where(self.pair > 0))
-            if self.pair.any()
-            else table
-        )
+        return table.assign(pair=pd.arrays.IntegerArray(self.pair, self.pair == 0)) if self.pair.any() else table
 
     def pairs(self) -> pd.DataFrame:
         """Numbered by the treated row's place in the data."""
         if not self.pair.any():
             raise InputError("These weights make no pairs. For 1:1 matching use rule=matchit or rule=random.")
-        rows = self.rows().dropna().rename_axis("row").reset_index().set_index("pair").sort_index()
+        rows = self.rows().pipe(_flat_index).dropna().rename_axis("row").reset_index().set_index("pair").sort_index()
         treated, controls = (rows.loc[rows["treated"] == arm, ["row", "score"]] for arm in (True, False))
         return treated.add_prefix("treated_").join(controls.add_prefix("control_"))
 
@@ -153,3 +147,7 @@ class PropensityFit(ModelFit):
             sd = (own if np.ptp(own) else column).std(ddof=int(not is_indicator)) or 1.0
             found[name] = (means[0] - means[1]) / sd, (means[2] - means[3]) / sd
         return found
+
+
+def _flat_index(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis(table.index.to_flat_index())

@@ -47,7 +47,10 @@ def sections(fit: PropensityFit, level: float) -> list[Section]:
         "The outcome": lambda: [fit.plot("outcome")],
     }
     if 0 < fit.pair.max() <= _MOST_PAIRS:
-        parts["Pairs"] = lambda: ["Rows are counted from 0, among those fitted.", fit.pairs().reset_index()]
+        parts["Pairs"] = lambda: [
+            "A row is named by its line in the file, or its label in the data frame.",
+            fit.pairs().reset_index(),
+        ]
     return [Section(title, build, adds=True) for title, build in parts.items()]
 
 

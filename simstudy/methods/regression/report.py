@@ -53,7 +53,7 @@ def residuals(fit: Predictor) -> style.Figure:
         raise FitError("residuals are for a numeric outcome")
     fitted, figure = np.asarray(fit.predict()), style.new_figure(6.4, 3)
     rows, ax = np.random.default_rng(0).permutation(len(fitted))[:_MOST_POINTS], figure.subplots()
-    ax.plot(fitted[rows], (fit.model.outcome() - fitted)[rows], ".", alpha=0.4, markeredgewidth=0)
+    ax.plot(fitted[rows], (fit.model.numeric_outcome() - fitted)[rows], ".", alpha=0.4, markeredgewidth=0)
     ax.axhline(0, **style.TARGET)
     title = f"{_MOST_POINTS:,} random rows" if len(fitted) > _MOST_POINTS else ""
     ax.set(xlabel=f"Fitted {fit.model.outcome_name}", ylabel="Residual", title=title)

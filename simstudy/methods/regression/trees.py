@@ -44,7 +44,7 @@ class TreeFit(Predictor):
         factor, values = list(self.predictors.items())[node.predictor]
         if not isinstance(values, Category):
             signs = ("<", ">=") if node.left_is_below else (">=", "<")
-            return [f"{factor.text} {sign} {node.cut:.6g}" for sign in signs]
+            return [f"{factor.text} {sign} {node.cut:.11g}" for sign in signs]
         sides = node.goes_right(np.arange(len(values.levels))) if node.sides is None else node.sides
         members = (
             [str(level) for level, at in zip(values.levels, sides, strict=False) if at == side] for side in (0, 1)
@@ -130,7 +130,7 @@ def tree(
     classifies = isinstance(model.outcome(), Category) if kind == "auto" else kind == "classification"
     fit = ClassificationTree(model) if classifies else RegressionTree(model)
     outcome = model.classes() if classifies else model.numeric_outcome()
-    fit.predictors = _predictors(model)
+    fit.predictors, fit.not_resampled = _predictors(model), "a tree's measures have no bootstrap interval"
     named = {factor.text: values for factor, values in fit.predictors.items()}
     grower = Grower(named, outcome, min_split, min_leaf or max(1, round(min_split / 3)), max_depth)
     if folds:
