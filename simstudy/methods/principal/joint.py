@@ -174,7 +174,9 @@ def _fit_trials(
     faults: Integers,
     found: Floats,
 ) -> None:
-    rows, width, size = outcome.shape[1], covariates.shape[1] + 1, places.max() + 1
+    rows, width, size = outcome.shape[1], covariates.shape[1] + 1, 0
+    for place in places.flat:  # with .max(), loading this from the cache would import SciPy
+        size = max(size, place + 1)
     tiles = new_tiles(rows, width - 1, CELLS)
     work = np.zeros(size), np.zeros(rows), aligned_rows(len(tiles.length)), np.zeros(cluster.shape[1])
     model, derivatives = mixture.new_mixture(tiles, places, normal), (new_derivatives(size), new_derivatives(width))
