@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, ordinal, paper, regression, trials
+from benchmarks import analysis, engine, estimators, interfaces, ordinal, paper, regression, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -20,6 +20,10 @@ _FUNCTIONS = (
     ordinal.ordinal,
     ordinal.bayes,
     regression.regression,
+    estimators.estimators,
+    interfaces.studies,
+    interfaces.start_up,
+    interfaces.commands,
 )
 SUITES = {suite.__name__: suite for suite in _FUNCTIONS}
 

@@ -27,10 +27,10 @@ Peer = Callable[[], float | None]
 
 
 def warm(function: Callable[[], object]) -> float:
-    """The best of the calls that fit in a short while."""
+    """The best of the calls that fit in a short while, or else one slow call."""
     times: list[float] = []
     with warnings.catch_warnings(action="ignore"):
-        while not times or (times[0] < 3 and (len(times) < 2 or sum(times[1:]) < _SECONDS)):
+        while not times or (times[0] < 5 and (len(times) < 2 or sum(times[1:]) < _SECONDS)):
             began = time.perf_counter()
             function()
             times.append(time.perf_counter() - began)
@@ -61,7 +61,6 @@ def in_r(library: str, frame: pd.DataFrame, call: str, setup: str = "") -> Peer:
 
 def race(case: str, ours: Callable[[], object], peers: dict[str, tuple[Peer, float]]) -> None:
     """Each peer comes with the ratio to reach. Ours is timed on both sides of it, since a machine's speed drifts."""
-    ours()
     parts, met, before = [], True, warm(ours)
     for name, (peer, target) in peers.items():
         if (theirs := peer()) is None:

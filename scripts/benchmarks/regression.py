@@ -31,7 +31,7 @@ def race_multinomial(case: str, frame: pd.DataFrame, formula: str) -> None:
     race(f"`multinomial`, {case}", partial(r.multinomial, frame, formula), {"nnet": (nnet, 2)})
 
 
-def race_tree(case: str, frame: pd.DataFrame, outcome: str, predictors: list[str]) -> None:
+def race_tree(case: str, frame: pd.DataFrame, outcome: str, predictors: list[str], with_rpart: bool = True) -> None:
     """scikit-learn gets arrays that are coded already. It grows the tree, and does not prune or describe it."""
     formula, is_numeric = f"{outcome} ~ {' + '.join(predictors)}", frame[outcome].dtype.kind == "f"
     coded = Grower(
@@ -40,8 +40,9 @@ def race_tree(case: str, frame: pd.DataFrame, outcome: str, predictors: list[str
     library = (DecisionTreeRegressor if is_numeric else DecisionTreeClassifier)(**coded.limits)
     peers = {
         "scikit-learn": (in_python(partial(library.fit, coded.coded.T, coded.outcome)), WRAPPER),
-        "rpart": (in_r("rpart", frame, f"rpart({formula}, d)"), 0),
     }
+    if with_rpart:
+        peers["rpart"] = in_r("rpart", frame, f"rpart({formula}, d, xval = 0)"), 0
     race(f"`tree`, {case}", partial(r.tree, frame, formula), peers)
 
 

@@ -244,7 +244,7 @@ def _warn_of_near_twins(labels: pd.DataFrame) -> None:
             continue
         seen: dict[str, str] = {}
         for value in column.dropna().unique():
-            twin = seen.setdefault(spelling(value).rstrip("."), value)
+            twin = seen.setdefault(spelling(value), value)
             if twin != value and len(value.strip()) > 1:
                 warnings.warn(f"{name} has both '{twin}' and '{value}'. They are kept apart.", stacklevel=2)
 

@@ -75,7 +75,8 @@ def _load(path: Path) -> DictConfig:
             config = OmegaConf.load(file)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise InputError(f"{path.name}, line {line}: {error.problem}.") from None
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path.name}, line {line}: {error.problem}.{hint}") from None
     except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
         raise InputError(f"{path.name} is not a YAML file in UTF-8: {_first_line(error)}") from None
     if not isinstance(config, DictConfig):

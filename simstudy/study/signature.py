@@ -116,7 +116,8 @@ def _conform_scalar(value: Any, kind: type, key: str) -> Any:
     if kind is not float and type(value) is kind:
         return value
     hint = " Only grid: sweeps a list." if isinstance(value, list) else ""
-    raise InputError(f"{key} must be {_KINDS[kind]}, not {label(value)}.{hint}")
+    given = f"the text '{value}'" if isinstance(value, str) else label(value)
+    raise InputError(f"{key} must be {_KINDS[kind]}, not {given}.{hint}")
 
 
 def _check_bound(value: Any, bound: Any, key: str) -> None:

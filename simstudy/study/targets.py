@@ -1,7 +1,9 @@
 """From ``_target_: module.function`` to the function."""
 
+import contextlib
 import functools
 import importlib
+import importlib.util
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
@@ -39,12 +41,7 @@ class Importer:
             raise InputError(f"_target_ must be module.function, not '{target}'.")
         if package != "simstudy":
             self._use_folder()
-        # Python trusts bytecode whose source has the same size and the same second of change.
-        writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, package != "simstudy"
-        try:
-            return self._locate(package, path)
-        finally:
-            sys.dont_write_bytecode = writes_bytecode
+        return self._locate(package, path)
 
     def _locate(self, name: str, path: list[str]) -> Any:
         found = _import_if_present(name)
@@ -74,6 +71,17 @@ class Importer:
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] in beside and is_own_module(module):
                 del sys.modules[name]
+        for name in beside:
+            for source in (self.folder / f"{name}.py", *(self.folder / name).rglob("*.py")):
+                _drop_stale_bytecode(source)
+
+
+def _drop_stale_bytecode(source: Path) -> None:
+    """Python trusts bytecode whose source has the same size and the same second of change."""
+    with contextlib.suppress(OSError):
+        bytecode = Path(importlib.util.cache_from_source(str(source)))
+        if bytecode.stat().st_mtime_ns <= source.stat().st_mtime_ns:
+            bytecode.unlink()
 
 
 def target_name(function: Any) -> str:

@@ -61,7 +61,8 @@ def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, st
     """Text as numbers, and what is wrong if it is not. ``decimal`` is the file's mark, if it shows one."""
     written = column.astype("str").str.strip()
     written = written[written.notna() & ~written.isin(MISSING)]
-    text = written.str.replace("[−–]", "-", regex=True).str.replace(r"^(-?)∞$", r"\1inf", regex=True)
+    text = written if written.str.isascii().all() else written.str.normalize("NFKC")
+    text = text.str.replace("[−–]", "-", regex=True).str.replace(r"^(-?)∞$", r"\1inf", regex=True)
     text = text.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
     mark = decimal_mark(text) or decimal
     if mark is None and (unclear := text.str.fullmatch(_GROUPED[","])).any():

@@ -1,6 +1,7 @@
 """Columns of data about people: arms, categories, counts and missing values."""
 
 import functools
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from simstudy.contract import InputError
 from simstudy.tables.columns import FALSE, TRUE, cell_key, parse_numbers
 
 MAX_PEOPLE = 50_000_000
+_NEARLY_NUMBER = re.compile(r"\s*[(\-−]?[$€£]?\s*\d[\d.,]*\s*[)%€\-]?\s*")  # (0.5), 0.5-, 12% and $1,200
 CODED = "coded"  # in a frame's attrs: for each column that fit made 0 and 1, the two labels
 
 
@@ -45,7 +47,7 @@ def as_numbers(values: Any, name: str, treated: Any = (), position: int = 0) -> 
     if not fault:
         return numbers.to_numpy(float, na_value=np.nan)
     levels = sorted(set(map(str, column.dropna())))
-    if len(levels) <= 4:
+    if len(levels) <= 2 or (len(levels) <= 4 and not any(map(_NEARLY_NUMBER.fullmatch, levels))):
         held = ", ".join(map(repr, levels))
         raise InputError(f"Column '{name}' holds {held}. For two labels, name the one that means 1 with treated=.")
     raise InputError(f"Column '{name}' is not numeric: row {fault}")
@@ -67,7 +69,11 @@ def as_categories(values: Any, name: str, categorical: bool = False) -> tuple[An
     if all(numeric):
         return np.array([*keys, np.nan])[codes], []
     # Mostly numbers: a typing error must not turn a measurement into dozens of categories.
-    if not categorical and np.mean(numeric) > 0.5:
+    if (
+        not categorical
+        and np.mean([known or bool(_NEARLY_NUMBER.fullmatch(text)) for known, text in zip(numeric, texts, strict=True)])
+        > 0.5
+    ):
         odd = texts[numeric.index(False)]
         raise InputError(f"Column '{name}' holds numbers, and also '{odd}'. Correct it, or say categorical={name}.")
     spelt = [spelling(text) for text in texts]
@@ -135,5 +141,5 @@ def _spelling(text: str) -> str:
     return (
         f"{key:.12g}"
         if isinstance(key, float)
-        else " ".join(unicodedata.normalize("NFKC", str(key)).casefold().split())
+        else " ".join(unicodedata.normalize("NFKC", str(key)).casefold().split()).rstrip(".")
     )

@@ -58,11 +58,20 @@ def test_distinct_rows(rows):
 
 def test_labels_merge_across_case_and_the_baseline_can_be_chosen():
     data = frame()
-    untidy = data.assign(a=np.where(data.index % 7, data["a"], " " + data["a"].str.upper())).rename(columns={"x": "X"})
+    untidy = data.assign(a=np.where(data.index % 7, data["a"], " " + data["a"].str.upper() + ".")).rename(
+        columns={"x": "X"}
+    )
     assert ols(untidy, "y ~ a + x") == ols(data, "y ~ a + x")
     other = ols(data, "y ~ C(a, 'Q')")
     assert other["C(a, 'Q')[p]"].value == pytest.approx(-ols(data, "y ~ a")["a[q]"].value)
     assert other.predict(data[data["a"] == "r"].head(1)).item() == pytest.approx(data.loc[data["a"] == "r", "y"].mean())
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "{}%", "${}"])
+def test_numbers_in_a_form_that_is_not_read_never_become_categories(form):
+    data = frame()
+    with pytest.raises(InputError, match="holds numbers, and also"):
+        ols(data.assign(w=data["w"].round(1).map(form.format)), "y ~ w")
 
 
 def test_a_dot_is_every_other_column_and_a_column_may_have_a_transforms_name():

@@ -142,7 +142,9 @@ def test_the_sample_means(data):
     assert [round(fit["Intercept"].value, 2), round(fit["protection"].value, 4)] == [2.19, 0.0559]
 
 
-@pytest.mark.parametrize("name", POSTERIORS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "trolley_full")) for name in POSTERIORS]
+)
 def test_the_posterior_is_the_references(name, data, expected):
     wanted, fit = expected["posterior"][name], cumulative_link_bayes(data[name.split("_")[0]], **POSTERIORS[name])
     assert fit["min_ess_bulk"].value > 1000

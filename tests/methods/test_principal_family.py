@@ -42,11 +42,16 @@ def pair(fit, estimand="cace"):
     [
         ({}, [f.__name__ for f in OF_THE_CACE] + ["itt"]),
         ({"binary": True}, ["er_joint", "pi_joint", "pi_weighting", "pi_matching", "pi_multiply_robust", "wald"]),
-        (
+        pytest.param(
             {"always_taker_share": 0.4, "n": 1500},
             ["er_joint", "pi_joint", "pi_weighting", "pi_multiply_robust", "wald"],
+            marks=pytest.mark.slow,
         ),
-        ({"always_taker_share": 0.4, "n": 1500, "binary": True}, ["er_joint", "pi_joint", "pi_weighting", "wald"]),
+        pytest.param(
+            {"always_taker_share": 0.4, "n": 1500, "binary": True},
+            ["er_joint", "pi_joint", "pi_weighting", "wald"],
+            marks=pytest.mark.slow,
+        ),
         ({"pi_deviation": 1, "never_taker_sd": 2}, ["er_joint", "wald"]),
         ({"nace": 0.5, "errors": "skewed"}, ["pi_weighting", "pi_matching", "pi_multiply_robust", "itt"]),
     ],
@@ -202,6 +207,7 @@ def test_a_weak_instrument_gives_two_rays_or_the_whole_line():
         assert test.pvalues["z"] == pytest.approx(0.05)
 
 
+@pytest.mark.slow
 def test_the_true_violation_restores_the_cace():
     frame = trial(n=50_000, nace=0.4, pi_deviation=0.8, always_taker_share=0)
     found = [
