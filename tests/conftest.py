@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The tests themselves run in parallel. One that needs several workers asks for them.
+os.environ.update(LOKY_MAX_CPU_COUNT="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 

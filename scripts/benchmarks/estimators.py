@@ -71,7 +71,7 @@ def _race_trial(case: str, frame: pd.DataFrame, names: list[str], peers: Path) -
         "average_effect_bounds",
     ):
         show(f"`{name}`, {case}", duration(warm(partial(getattr(principal, name), frame, covariates=names))))
-    show(f"`balke_pearl`, {case}", duration(warm(partial(principal.balke_pearl, frame, "treated"))))
+    show(f"`balke_pearl`, {case}", duration(warm(partial(principal.balke_pearl, frame.assign(y=frame["y"] > 1)))))
 
 
 def _race_models(case: str, frame: pd.DataFrame, names: list[str]) -> None:

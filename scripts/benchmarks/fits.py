@@ -61,6 +61,7 @@ def in_r(library: str, frame: pd.DataFrame, call: str, setup: str = "") -> Peer:
 
 def race(case: str, ours: Callable[[], object], peers: dict[str, tuple[Peer, float]]) -> None:
     """Each peer comes with the ratio to reach. Ours is timed on both sides of it, since a machine's speed drifts."""
+    ours()  # which may compile
     parts, met, before = [], True, warm(ours)
     for name, (peer, target) in peers.items():
         if (theirs := peer()) is None:

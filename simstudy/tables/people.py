@@ -13,7 +13,9 @@ from simstudy.contract import InputError
 from simstudy.tables.columns import FALSE, TRUE, cell_key, parse_numbers
 
 MAX_PEOPLE = 50_000_000
-_NEARLY_NUMBER = re.compile(r"\s*[(\-−]?[$€£]?\s*\d[\d.,]*\s*[)%€\-]?\s*")  # (0.5), 0.5-, 12% and $1,200
+_NEARLY_NUMBER = re.compile(
+    r"\s*[(\-−]?[$€£]?\s*\d+(?:[.,]\d{3})*(?:[.,]\d+)?\s*[)%€\-]?\s*"
+)  # (0.5), 0.5-, 12% and $1,200
 CODED = "coded"  # in a frame's attrs: for each column that fit made 0 and 1, the two labels
 
 

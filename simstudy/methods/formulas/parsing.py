@@ -4,15 +4,14 @@ import ast
 import functools
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from simstudy.contract import InputError
 
 
-@dataclass(frozen=True)
-class Factor:
+class Factor(NamedTuple):
     text: str
     is_code: bool  # as against a column's name
     variables: tuple[str, ...]

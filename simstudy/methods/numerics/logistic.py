@@ -105,6 +105,9 @@ def logistic_coefficients(design: Floats, response: Floats) -> tuple[Floats, boo
 
     ``design`` has full rank, and one column in each row, the constant first.
     """
+    beta, converged = _coefficients(np.ascontiguousarray(design[1:]), response)
+    if converged:
+        return beta, True
     mixing = whitening(design)
     beta, converged = _coefficients(mixing[1:] @ design, response)
     return beta @ mixing, converged

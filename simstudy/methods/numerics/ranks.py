@@ -1,15 +1,24 @@
 """The area under an ROC curve, as Mann and Whitney's statistic."""
 
-from typing import Any
-
 import numpy as np
 
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.compiled import Floats, entry
 
 
-def outranking(scores: Floats, groups: Any, group: int, count: int) -> Floats:
-    """For each of ``count`` groups, the chance that a member of ``group`` outscores one of its own. Ties count half."""
-    distinct, places = np.unique(scores.round(12), return_inverse=True)  # equal rows can differ in the last bit
-    own = np.bincount(places[groups == group], minlength=len(distinct))
-    above = 1 - (own.cumsum() - own / 2) / own.sum()
-    return np.bincount(groups, above[places], count) / np.maximum(np.bincount(groups, minlength=count), 1)
+def ranked(scores: Floats) -> Floats:
+    """Sorted, and rounded, since equal rows can differ in the last bit."""
+    return np.sort(scores.round(12))
+
+
+@entry
+def outranking(own: Floats, others: Floats) -> float:
+    """The chance that one of ``own`` is above one of ``others``, with ties counting half. Both are :func:`ranked`."""
+    below = up_to = total = 0
+    for score in own:
+        while below < len(others) and others[below] < score:
+            below += 1
+        up_to = max(up_to, below)
+        while up_to < len(others) and others[up_to] <= score:
+            up_to += 1
+        total += below + up_to
+    return total / (2 * len(own) * len(others))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from simstudy.methods.numerics.ranks import outranking
+from simstudy.methods.numerics.ranks import outranking, ranked
 from simstudy.methods.numerics.regression import variance
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trial
@@ -43,7 +43,7 @@ def overlap(scores: Scores) -> pd.DataFrame:
 def auc(scores: Scores) -> float:
     """The chance that a treated person who took the treatment outscores one who did not."""
     trial = scores.trial
-    return float(outranking(scores.p1[trial.treated], 1 * trial.took[trial.treated], 1, 2)[0])
+    return float(outranking(*(ranked(scores.p1[trial.cell(1, took)]) for took in (1, 0))))
 
 
 def balance(scores: Scores) -> tuple[pd.DataFrame, dict[str, float]]:

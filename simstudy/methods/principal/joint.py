@@ -175,8 +175,8 @@ def _fit_trials(
     found: Floats,
 ) -> None:
     rows, width, size = outcome.shape[1], covariates.shape[1] + 1, 0
-    for place in places.flat:  # with .max(), loading this from the cache would import SciPy
-        size = max(size, place + 1)
+    for place in places.ravel():  # with .max(), loading this from the cache would import SciPy
+        size = max(size, int(place) + 1)
     tiles = new_tiles(rows, width - 1, CELLS)
     work = np.zeros(size), np.zeros(rows), aligned_rows(len(tiles.length)), np.zeros(cluster.shape[1])
     model, derivatives = mixture.new_mixture(tiles, places, normal), (new_derivatives(size), new_derivatives(width))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.newton import whitening
-from simstudy.methods.numerics.regression import covariance, expit, full_rank_gram
+from simstudy.methods.numerics.regression import covariance, full_rank_gram
 from simstudy.methods.regression.linear import sandwich_options
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import ClassFit
@@ -32,8 +33,11 @@ class LogitFit(ClassFit):
         self.classes = classes
 
     def predicted(self, variables: Variables | None) -> Floats:
-        design = self.model.design
-        return _softmax(self.coefficients @ (design.matrix() if variables is None else design.at(variables)))
+        return self.fitted if variables is None else _softmax(self.coefficients @ self.model.design.at(variables))
+
+    @cached_property
+    def fitted(self) -> Floats:
+        return _softmax(self.coefficients @ self.model.design.matrix())
 
     def refuse_inestimable(self) -> None:
         """Collinear columns, and a class that one level of a predictor never has."""
@@ -44,7 +48,7 @@ class LogitFit(ClassFit):
         for factor in (term[0] for term in model.formula.terms if len(term) == 1):
             values = model.factors[factor]
             if not isinstance(values, Category):
-                if values.ndim > 1 or not ((values == 0) | (values == 1)).all():
+                if values.ndim > 1 or values[0] not in (0, 1) or not ((values == 0) | (values == 1)).all():
                     continue
                 values = Category(values.astype(np.int64), (0, 1))
             values, size = values.observed(), len(classes.levels)
@@ -73,7 +77,7 @@ class LogitFit(ClassFit):
         design, (kind, clusters, notes) = model.scaling.design, sandwich_options(model, kind, cluster, "hc0")
         if kind not in ("classical", "hc0"):
             raise InputError(f"standard_error must be classical or robust, not {kind}.")
-        chances, spread = _softmax(standardised @ design), inverse
+        chances, spread = self.fitted, inverse
         if kind == "hc0":
             residuals = (codes == np.arange(1, others + 1)[:, None]) - chances[1:]
             spread = inverse @ covariance((residuals[:, None] * design).reshape(len(inverse), -1), clusters) @ inverse
@@ -97,15 +101,18 @@ class LogitFit(ClassFit):
             for name, (value, se, *rest) in zip(names, rows.tolist(), strict=True)
         }
         self.add({name: estimate for j, (name, estimate) in enumerate(odds.items()) if j % width})
-        self.add({"loglik": Estimate(float(np.log(chances[codes, np.arange(len(codes))]).sum()))})
+        self.add({"loglik": Estimate(float(np.log(chances.take(codes * len(codes) + np.arange(len(codes)))).sum()))})
         self.notes += notes
         self.baselines = [spelling(self.classes.levels[0]), *model.design.baselines()]
 
 
 def _softmax(log_odds: Floats) -> Floats:
-    log_odds = np.vstack([0 * log_odds[0], log_odds])
-    odds = np.exp(log_odds - log_odds.max(axis=0))
-    return np.asarray(odds / odds.sum(axis=0))
+    odds = np.zeros((len(log_odds) + 1, log_odds.shape[1]))
+    odds[1:] = log_odds
+    odds -= odds.max(axis=0)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=0)
+    return odds
 
 
 def logistic(
@@ -130,10 +137,10 @@ def logistic(
     beta, converged = logistic_coefficients(design, fit.classes.codes.astype(float))
     if not converged:
         raise fit.separation(beta[None])
-    chance = expit(beta @ design)
+    fit.fitted = _softmax(beta[None] @ design)
     fit.notes.append(f"The odds are of {fit.model.outcome_name} = {second} against {first}.")
     fit.add_estimates(
-        beta[None], np.linalg.inv((design * chance * (1 - chance)) @ design.T), standard_error, cluster, level
+        beta[None], np.linalg.inv((design * fit.fitted.prod(axis=0)) @ design.T), standard_error, cluster, level
     )
     fit.add_accuracy(estimands)
     return fit
@@ -172,7 +179,7 @@ def multinomial(
     standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape) @ mixing
     if not converged or inverse is None or not ((np.diag(inverse) > 0) & (np.diag(inverse) < _LARGEST_SE**2)).all():
         raise fit.separation(standardised)
-    fit.by_class = True
+    fit.by_class, fit.fitted = True, _softmax(standardised @ design)
     fit.notes.append(f"The baseline class is {fit.classes.levels[0]}.")
     blocks = np.kron(np.eye(len(start)), mixing)
     fit.add_estimates(standardised, blocks.T @ inverse @ blocks, standard_error, cluster, level)

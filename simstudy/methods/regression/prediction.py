@@ -10,7 +10,7 @@ from simstudy.contract import Estimate, FitError, InputError
 from simstudy.methods.fits import ModelFit
 from simstudy.methods.formulas.variables import Category, Variables, as_category
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.ranks import outranking
+from simstudy.methods.numerics.ranks import outranking, ranked
 from simstudy.methods.regression.model import Model
 
 
@@ -60,7 +60,7 @@ class ClassFit(Predictor):
         """The most probable class."""
         chances, index = self._predicted_for(data)
         return pd.Series(
-            Category(chances.argmax(axis=0), self.classes.levels).to_pandas(), index, name=self.model.outcome_name
+            Category(_likeliest(chances), self.classes.levels).to_pandas(), index, name=self.model.outcome_name
         )
 
     def probabilities(self, data: Any = None) -> pd.DataFrame:
@@ -97,9 +97,18 @@ class ClassFit(Predictor):
             self.notes.append(f"{'Held-out' if held_out else 'Fitted'} rows of each class, by predicted class. {rows}.")
 
 
+def _likeliest(chances: Floats) -> Any:
+    """The first of equals. A pass for each class is several times as fast as argmax across them."""
+    best, highest = np.zeros(chances.shape[1], np.int64), chances[0]
+    for k in range(1, len(chances)):
+        best += (chances[k] > highest) * (k - best)
+        highest = np.maximum(highest, chances[k])
+    return best
+
+
 def _confusion(observed: Category, chances: Floats) -> Any:
     size = len(observed.levels)
-    return np.bincount(observed.codes * size + chances.argmax(axis=0), minlength=size**2).reshape(size, size)
+    return np.bincount(observed.codes * size + _likeliest(chances), minlength=size**2).reshape(size, size)
 
 
 def accuracy(confusion: Any, levels: Sequence[Any]) -> dict[str, float]:
@@ -117,11 +126,16 @@ def areas_under_roc(observed: Category, chances: Floats) -> dict[str, float]:
     seen, sizes = np.flatnonzero(counts), counts[counts > 0]
     if len(seen) < 2:
         return {}
-    pairs = np.array([outranking(chances[k], observed.codes, k, len(counts))[seen] for k in seen.tolist()])
-    np.fill_diagonal(pairs, 0)
-    each = pairs @ sizes / (sizes.sum() - sizes)
+    members = {k: np.flatnonzero(observed.codes == k) for k in seen.tolist()}
+
+    def against_each(k: int) -> list[float]:
+        own = ranked(chances[k].take(members[k]))
+        return [0.0 if j == k else outranking(own, ranked(chances[k].take(rows))) for j, rows in members.items()]
+
     if len(counts) == 2:
-        return {"auc": each[1]}
+        return {"auc": against_each(1)[0]}
+    pairs = np.array(list(map(against_each, members)))
+    each = pairs @ sizes / (sizes.sum() - sizes)
     found = {f"auc[{observed.levels[k]}]": area for k, area in zip(seen, each, strict=True)}
     hand_till = pairs.sum() / (pairs.size - len(pairs))
     return found | {"auc_mean": each.mean(), "auc_weighted": each @ sizes / sizes.sum(), "auc_hand_till": hand_till}

@@ -127,7 +127,7 @@ class PropensityFit(ModelFit):
         treated, controls = (rows.loc[rows["treated"] == arm, ["row", "score"]] for arm in (True, False))
         return treated.add_prefix("treated_").join(controls.add_prefix("control_"))
 
-    def _differences(self) -> dict[str, tuple[float, float]]:
+    def _differences(self) -> dict[str, list[float]]:
         """In SDs of all the treated, or of everyone if that is 0. An indicator's SD is √(p(1 − p)). As MatchIt."""
         scored, treated = self.scored, self.scored.treated
         columns = {"score": scored.score}
@@ -137,15 +137,16 @@ class PropensityFit(ModelFit):
                 columns |= {f"{name}[{level}]": values.codes == k for k, level in enumerate(values.levels)}
             else:
                 columns["score (the column)" if name == "score" else name] = values
-        shares = np.array([treated, ~treated, self.weight * treated, self.weight * ~treated])
-        shares /= shares.sum(axis=1, keepdims=True)
-        found = {}
+        rows, found = np.flatnonzero(treated), {}
+        in_treated = self.weight.take(rows).sum()
+        signed = self.weight * np.where(treated, 1 / in_treated, 1 / (in_treated - self.weight.sum()))
         for name, column in columns.items():
-            column = column - 1.0 * column[0]
-            means, is_indicator = shares @ column, ((column == 0) | (column == column[np.abs(column).argmax()])).all()
-            own = column[treated]
-            sd = (own if np.ptp(own) else column).std(ddof=int(not is_indicator)) or 1.0
-            found[name] = (means[0] - means[1]) / sd, (means[2] - means[3]) / sd
+            own = column.take(rows)
+            (low, high), total = (own.min(), own.max()), own.sum()
+            is_indicator = ((own == low) | (own == high)).all()
+            sd = own.std(ddof=int(not is_indicator)) if low < high else column.std() or 1.0
+            before = total / len(own) - (column.sum() - total) / (len(column) - len(own))
+            found[name] = [before / sd, column @ signed / sd]
         return found
 
 

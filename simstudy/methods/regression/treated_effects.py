@@ -124,12 +124,11 @@ def ps_weighting(
     The SE stacks the logit's equations with the means'. With ``known_weights`` it is plain HC0, which is too wide.
     """
     scored = Scored(data, outcome, treatment, covariates, treated, categorical, keep_missing=False)
-    weight, effect, influence = np.where(scored.treated, 1.0, np.exp(scored.logit.log_odds)), 0.0, 0 * scored.y
-    for sign, rows in ((1, scored.treated), (-1, ~scored.treated)):
-        shares = weight * rows / weight[rows].sum()
-        own = sign * shares * (scored.y - (mean := shares @ scored.y))
-        effect, influence = effect + sign * mean, influence + own
+    arm, weight = scored.treated.astype(np.int64), np.exp(scored.logit.log_odds * ~scored.treated)
+    totals = np.bincount(arm, weight)
+    means = np.bincount(arm, weight * scored.y) / totals
+    influence = (scored.y - means.take(arm)) * weight * ([-1, 1] / totals).take(arm)
     if not known_weights:  # a control's weight is the exponential of its log odds, so it is its own slope
-        influence += scored.logit.influence(own)
+        influence += scored.logit.influence(influence * ~scored.treated)
     notes = [f"Controls are weighed by their odds; the {'HC0' if known_weights else 'stacked sandwich'} SE."]
-    return PropensityFit(scored, estimate(effect, influence, None), weight, notes, estimands)
+    return PropensityFit(scored, estimate(means[1] - means[0], influence, None), weight, notes, estimands)
