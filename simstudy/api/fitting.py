@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.api.fit_request import OWN_OPTIONS, Method, options_for, prepare_table, read_methods, refuse_unknown
+from simstudy.api.fit_request import OWN_OPTIONS, Method, options_for, read_methods, refuse_unknown
+from simstudy.api.fit_table import prepare_table
 from simstudy.contract import FitError, InputError, Sample
 from simstudy.engine import returns
 from simstudy.engine.fits import FIELDS, Fits

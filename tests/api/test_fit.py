@@ -248,3 +248,14 @@ def test_a_calibrated_binary_trial_keeps_its_risks(here):
     drawn = pd.concat(pd.DataFrame(calibrated(rng, prepared).data | {"x": 0}) for _ in range(20))
     risks = [data.query("z == s").groupby("z")["y"].mean().tolist() for data in (real, drawn)]
     assert risks[1] == pytest.approx(risks[0], abs=0.015)
+
+
+def test_an_spss_arm_is_named_by_its_code_or_its_label(here):
+    import pyreadstat
+
+    frame = pd.DataFrame({"arm": [1, 1, 1, 2, 2, 2], "y": [1.0, 2, 3, 5, 6, 7]})
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels={"arm": {1: "usual", 2: "new"}})
+    for treated in (2, "new"):
+        assert simstudy.fit("t.sav", "itt", outcome="y", assigned="arm", treated=treated).estimates["estimate"][
+            0
+        ] == pytest.approx(4)

@@ -65,7 +65,7 @@ class Category:
     def as_numbers(self, name: str) -> Floats:
         """Two ordered levels, or yes and no, are 0 and 1. Other text has no numbers."""
         numbers = [0, 1] if self.ordered and len(self.levels) == 2 else two_valued(self.levels)
-        if all(isinstance(level, int | float) for level in self.levels) and len(self.levels) > 2:
+        if all(isinstance(level, int | float) for level in self.levels):
             numbers = self.levels
         if numbers is None:
             raise InputError(f"'{name}' must hold numbers, or yes and no, not labels such as '{self.levels[0]}'.")
@@ -218,7 +218,8 @@ def read_variables(
     coded, arms = getattr(data, "attrs", {}).get(CODED, {}), {}
     for name, pair in coded.items():  # so that terms and classes keep their names
         for own in alike(list(columns), name):
-            columns[own] = Category(as_category(columns[own]).recoded((0, 1), own).codes, tuple(pair), ordered=True)
+            if set((found := as_category(columns[own])).levels) <= {0, 1}:  # an estimator may have changed it since
+                columns[own] = Category(found.recoded((0, 1), own).codes, tuple(pair), ordered=True)
     if (key := arm[0]) is not None:
         given = np.asarray(column_of(data, key))
         columns[key] = numbers = _read_arm(given, key, arm[1])
