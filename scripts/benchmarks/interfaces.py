@@ -49,12 +49,12 @@ def start_up(peers: Path) -> None:
 
 
 def commands(peers: Path) -> None:
-    """On a t interval, with 100 replications of each cell."""
+    """On a t interval, with 10 replications of each cell."""
     study = HERE / "trivial.yaml"
     for cells in (1, 10_000):
         with tempfile.TemporaryDirectory() as folder:
-            words, out = [f"scenario.mean=range({cells})", "replications=100"], Path(folder, "out")
-            solving = {"parameter": "n", "between": (5, 200), "measure": "power", "target": 0.8}
+            words, out = [f"scenario.mean=range({cells})", "replications=10"], Path(folder, "out")
+            solving = {"parameter": "mean", "between": (0.05, 2.0), "measure": "power", "target": 0.8}
             calls = {
                 "check": ([study, *words], partial(library.check, study, overrides=words)),
                 "run": ([study, *words, f"output={out}"], partial(library.run, study, overrides=words, progress=False)),
@@ -70,8 +70,8 @@ def commands(peers: Path) -> None:
                 "clean": ([out], partial(library.clean, out)),
             }
             if cells == 1:
-                solved = ["parameter=n", "between=5,200", "measure=power", "target=0.8", "scenario.mean=0.5"]
-                calls["solve"] = [study, *solved], partial(library.solve, study, parameters={"mean": 0.5}, **solving)
+                solved = ["parameter=mean", "between=0.05,2.0", "measure=power", "target=0.8"]
+                calls["solve"] = [study, *solved], partial(library.solve, study, **solving)
             for name, (arguments, call) in calls.items():
                 seconds = simstudy(name, *arguments).seconds
                 show(f"`{name}`, {cells:,} cell(s)", f"{seconds:.1f} s; from Python {duration(warm(call))}")

@@ -3,6 +3,7 @@ import sys
 import click
 
 from simstudy.cli import options
+from simstudy.startup import without_garbage_collection
 
 
 @click.command()
@@ -19,7 +20,8 @@ def fit(file: str, words: tuple[str, ...], report: str | None, form: str) -> Non
     Each estimator takes the options that it knows. These serve all: weights, cluster, treated,
     categorical, bootstrap, level, seed, workers and sheet. Exits with status 1 if only some could be fitted.
     """
-    from simstudy.api.fitting import fit_command
+    with without_garbage_collection():
+        from simstudy.api.fitting import fit_command
 
     fitted = fit_command(file, words)
     click.echo(fitted.write(form), nl=False)

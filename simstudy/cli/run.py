@@ -3,6 +3,7 @@ import sys
 import click
 
 from simstudy.cli import options
+from simstudy.startup import without_garbage_collection
 
 
 @click.command()
@@ -19,7 +20,8 @@ def run(study: str, words: tuple[str, ...], form: str) -> None:
 
     Exits with status 1 if a published figure that the study names disagrees.
     """
-    from simstudy.api.commands import run_command
+    with without_garbage_collection():
+        from simstudy.api.commands import run_command
 
     text, agrees = run_command(study, words, form)
     click.echo(text, nl=False)

@@ -179,6 +179,7 @@ def test_a_users_fit_adds_its_own_sections_and_a_failed_one_costs_nothing(frame,
     assert all(words in page for words in ("mine: a note", "<h2>Mine", "Not available for this data: too few rows"))
 
 
+@pytest.mark.slow
 def test_the_calibrated_study_imitates_the_trial_and_maps_the_best_estimator(cli, frame, here):
     frame.to_csv("t.csv", index=False)
     words = [

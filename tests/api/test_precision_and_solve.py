@@ -63,6 +63,7 @@ def test_solve_finds_the_t_tests_sample_size():
         assert near(row, optimize.brentq(lambda n, mean=row.mean: exact_power(n, mean) - 0.8, 3, 500))
 
 
+@pytest.mark.slow
 def test_solve_finds_a_continuous_parameter():
     (row,) = solve(parameter="mean", between=(0, 2), replications=2000).itertuples()
     assert near(row, optimize.brentq(lambda mean: exact_power(20, mean) - 0.8, 0, 2))

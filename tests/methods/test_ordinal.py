@@ -237,6 +237,14 @@ def test_tables_with_empty_cells():
     )
 
 
+def test_numbers_keep_their_scores_beside_ordered_text():
+    cells = table([[9, 3], [5, 5], [2, 8]]).assign(u=lambda f: f.u**3)
+    worded = o.linear_by_linear(
+        cells.assign(v=np.array(["low", "high"])[cells["v"]]), "u", "v", "n", order=["low", "high"]
+    )
+    assert worded["beta"] == o.linear_by_linear(cells, "u", "v", "n", row_scores=[0, 1, 8])["beta"]
+
+
 def test_the_bootstrap_refuses_to_resample_cells():
     with pytest.raises(InputError, match="weights=n"):
         simstudy.fit(table([[9, 3], [2, 8]]), "linear_by_linear", row="u", column="v", count="n", bootstrap=100)

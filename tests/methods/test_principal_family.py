@@ -37,20 +37,19 @@ def pair(fit, estimand="cace"):
     return fit[estimand].value, fit[estimand].se
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("parameters", "names"),
     [
         ({}, [f.__name__ for f in OF_THE_CACE] + ["itt"]),
         ({"binary": True}, ["er_joint", "pi_joint", "pi_weighting", "pi_matching", "pi_multiply_robust", "wald"]),
-        pytest.param(
+        (
             {"always_taker_share": 0.4, "n": 1500},
             ["er_joint", "pi_joint", "pi_weighting", "pi_multiply_robust", "wald"],
-            marks=pytest.mark.slow,
         ),
-        pytest.param(
+        (
             {"always_taker_share": 0.4, "n": 1500, "binary": True},
             ["er_joint", "pi_joint", "pi_weighting", "wald"],
-            marks=pytest.mark.slow,
         ),
         ({"pi_deviation": 1, "never_taker_sd": 2}, ["er_joint", "wald"]),
         ({"nace": 0.5, "errors": "skewed"}, ["pi_weighting", "pi_matching", "pi_multiply_robust", "itt"]),

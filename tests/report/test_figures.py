@@ -46,7 +46,9 @@ def drawn_texts(figure):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("sizes", [(2, 2), (5, 5, 4, 4)], ids=["4 cells", "400 cells"])
+@pytest.mark.parametrize(
+    "sizes", [(2, 2), pytest.param((5, 5, 4, 4), marks=pytest.mark.slow)], ids=["4 cells", "400 cells"]
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_label_overlaps_another_or_leaves_the_figure(kind, sizes):
     figure = analysis(sizes).plot(kind)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from simstudy.contract import InputError
+from simstudy.startup import without_garbage_collection
 
 
 class Factor(NamedTuple):
@@ -50,8 +51,9 @@ def read_terms(texts: Any, data: Any) -> tuple[Term, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _parse(text: str, columns: tuple[str, ...]) -> Formula:
-    import formulaic
-    from formulaic.errors import FormulaicError
+    with without_garbage_collection():
+        import formulaic
+        from formulaic.errors import FormulaicError
 
     if "|" in _outside_calls(text):
         raise InputError("A formula here has no '|'. For random intercepts use random_intercept with group=COLUMN.")

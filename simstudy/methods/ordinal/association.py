@@ -90,9 +90,7 @@ class Side:
             scores = given
         elif rule[0] == "midrank":
             scores = midranks
-        elif (
-            rule[0] == "auto" and all(isinstance(level, int | float) for level in category.levels) and not orders.lists
-        ):
+        elif rule[0] == "auto" and _are_rising_numbers(category.levels):
             scores = np.array(category.levels, float)
         elif isinstance(rule[0], str):
             scores = np.arange(1.0, len(totals) + 1)
@@ -110,6 +108,10 @@ class Side:
         listing = ", ".join(f"{level} ({score:.4g})" for level, score in zip(self.levels, self.scores, strict=True))
         self.notes = [f"Scores of {name}: {'estimated' if self.estimated else listing}."]
         self.notes += [f"No one has {name} = {level}." for level in itertools.compress(category.levels, ~kept)]
+
+
+def _are_rising_numbers(levels: Sequence[Any]) -> bool:
+    return all(isinstance(level, int | float) for level in levels) and list(levels) == sorted(levels)
 
 
 def _scored_by(category: Category, values: Floats, name: str, column: str) -> tuple[Category, Floats]:
