@@ -25,7 +25,7 @@ def _median(run: Callable[[], Timing], repeats: int) -> float:
 def studies(peers: Path) -> None:
     """principal_calibrated needs a trial, and is in that suite."""
     for name in (name for name in bundled_names("study") if name != "principal_calibrated"):
-        simstudy("run", name, "replications=1")  # compiles what it needs
+        simstudy("run", name, "replications=1", "published=null")  # compiles what it needs
         timing, limit = simstudy("run", name), _LIMITS.get(name, 60)
         show(f"`{name}`", f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB", f"{limit} s", timing.seconds < limit)
 
