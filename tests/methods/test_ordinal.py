@@ -242,7 +242,8 @@ def test_numbers_keep_their_scores_beside_ordered_text():
     worded = o.linear_by_linear(
         cells.assign(v=np.array(["low", "high"])[cells["v"]]), "u", "v", "n", order=["low", "high"]
     )
-    assert worded["beta"] == o.linear_by_linear(cells, "u", "v", "n", row_scores=[0, 1, 8])["beta"]
+    scored = o.linear_by_linear(cells, "u", "v", "n", row_scores=[0, 1, 8])  # its column scores are shifted by 1
+    assert pairs(worded, ["beta"]) == pytest.approx(pairs(scored, ["beta"]))
 
 
 def test_the_bootstrap_refuses_to_resample_cells():
