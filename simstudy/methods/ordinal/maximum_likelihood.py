@@ -56,10 +56,10 @@ class Problem:
     def __init__(self, model: Model, basis: Floats | None = None, whiten: bool = True) -> None:
         self.model, self.basis, self.shape = model, basis, model.shape.copy()
         w, x, s = model.parts(model.columns)
-        centred = (x if basis is None else x @ basis).T
-        centred = centred - centred.mean(axis=1, keepdims=True)
-        if whiten and len(centred) > 1:
-            self.basis = whitening(centred).T if basis is None else basis @ whitening(centred).T
+        spanned = (x if basis is None else x @ basis).T
+        if whiten and len(spanned) > 1:
+            mixing = whitening(spanned - spanned.mean(axis=1, keepdims=True)).T
+            self.basis = mixing if basis is None else basis @ mixing
         x = x if self.basis is None else x @ self.basis
         self.shape[LOCATION], self.columns = x.shape[1], np.hstack([w, x, s])
         self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # in a unit of weight

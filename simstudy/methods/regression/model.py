@@ -35,8 +35,8 @@ class Model:
         self.formula = read_formula(formula, data, (groups, marker))
         self.predictors, self.outcome_name = variables_of(*self.formula.terms), self.formula.outcome.text
         names = [*self.formula.outcome.variables, *self.predictors]
-        variables = read_variables(data, names, categorical=listed(categorical), labels=[groups], arm=(marker, ()))
         self.categorical = listed(categorical)
+        variables = read_variables(data, names, categorical=self.categorical, labels=[groups], arm=(marker, ()))
         self.notes, self.held_out = list(variables.notes), None
         if train is not None:
             fitted = variables[marker] == 1 if marker else _drawn(len(variables), float(train), rng)
