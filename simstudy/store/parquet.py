@@ -48,7 +48,7 @@ class Layout:
             columns = {name: _expand(keys[name].combine_chunks(), group) for name in keys.column_names}
             columns["replication"] = batch.columns["replication"][rows].astype(np.int64)
             for name in NUMBERS:
-                columns[name] = np.ascontiguousarray(batch.columns.get(name, repeated(np.nan, total))[rows])
+                columns[name] = _with_nulls(batch.columns.get(name, repeated(np.nan, total))[rows])
             for position, name in enumerate(("status", "message")):
                 texts = pa.array([outcome[position] for outcome in outcomes])
                 columns[name] = _expand(texts, np.ascontiguousarray(batch.columns["outcome"][rows]))
@@ -111,6 +111,16 @@ def _extend(column: Any, values: Any, filled: int, size: int) -> Any:
         column = column.astype(np.int32 if values.dtype.kind == "i" else float)
     column[filled : filled + len(values)] = values
     return column
+
+
+def _with_nulls(values: Any) -> pa.Array:
+    """NaN as null. Polars and DuckDB take NaN for a number above all others, which shifts their medians."""
+    if is_repeated(values) and np.isnan(values[0]):
+        return pa.nulls(len(values), pa.float64())
+    values = np.ascontiguousarray(values, np.float64)
+    # Arrow's validity bits, made in one vectorised pass. The numbers are not copied.
+    present = np.packbits(values == values, bitorder="little")
+    return pa.Array.from_buffers(pa.float64(), len(values), [pa.py_buffer(present), pa.py_buffer(values)])
 
 
 def _expand(values: pa.Array, positions: Any) -> pa.Array:
