@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import functools
+import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -149,6 +150,41 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
     return _with_block(fit_one, function, threads)
 
 
+def block_form(function: Any) -> Callable[..., Any] | None:
+    """Find the form of a scenario or an estimator that takes a whole block.
+
+    Parameters
+    ----------
+    function
+        Any callable.
+
+    Returns
+    -------
+    callable or None
+        What :func:`block_scenario` or :func:`block_estimator` was given, if it returned this very function.
+        A wrapper has none, since calling the block form would pass the wrapper by.
+    """
+    mark = _own_mark(function)
+    return mark.block if mark else None
+
+
+def runs_on_threads(function: Any) -> bool:
+    """Tell whether a scenario or an estimator has promised to need no process of its own.
+
+    Parameters
+    ----------
+    function
+        Any callable.
+
+    Returns
+    -------
+    bool
+        Whether this very function was marked with ``threads=True``. The promise does not cover a wrapper's code.
+    """
+    mark = _own_mark(function)
+    return mark is not None and mark.threads is True
+
+
 def stack_data_sets(data_sets: list[Any]) -> Any:
     """Data sets of one shape as a block: each column gains a first axis of replications."""
     first = data_sets[0]
@@ -195,9 +231,21 @@ def one_data_set(block: Any, position: int) -> Any:
     return block[position]
 
 
+class _BlockMark(NamedTuple):
+    owner: Callable[..., Any]  # functools.wraps copies the mark, and this tells the copy from the original
+    block: Callable[..., Any]
+    threads: bool
+
+
 def _with_block(single: Any, block: Callable[..., Any], threads: bool) -> Any:
     single.block, single.threads = block, threads
+    single.__simstudy_block__ = _BlockMark(single, block, threads)
     return single
+
+
+def _own_mark(function: Any) -> _BlockMark | None:
+    mark = getattr(function, "__simstudy_block__", None) if type(function) is types.FunctionType else None
+    return mark if mark and mark.owner is function else None
 
 
 def _only_estimate(block: Any) -> Estimate:

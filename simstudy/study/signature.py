@@ -5,11 +5,13 @@ import math
 import operator
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from simstudy.contract import InputError, nearest
+from simstudy.study.flags import read_flags
+from simstudy.study.keywords import read_keywords
 from simstudy.study.values import label, tidy
 
 REQUIRED = inspect.Parameter.empty
@@ -41,7 +43,11 @@ class Signature:
         if not self.takes(name):
             known = [prefix + parameter for parameter in self.defaults]
             raise InputError(f"Unknown key '{prefix}{name}'. {nearest(prefix + name, known)}")
-        return conform(value, self.annotations.get(name, Any), prefix + name)
+        return conform(self.with_flags(name, value), self.annotations.get(name, Any), prefix + name)
+
+    def with_flags(self, name: str, value: Any) -> Any:
+        """The value, with yes, no, on and off as booleans where the parameter expects those."""
+        return read_flags(value, self.annotations.get(name, Any), self.defaults.get(name))
 
     def require(self, given: Collection[str], prefix: str) -> None:
         for name, default in self.defaults.items():
@@ -53,25 +59,26 @@ def read_signature(function: Callable[..., Any], role: str, suppliable: Collecti
     if not callable(function):
         raise InputError(f"{role} must be a function, not {type(function).__name__}.")
     try:
-        first, *rest = inspect.signature(function).parameters.values()
+        named, open_ended = read_keywords(function)
     except ValueError:
         raise InputError(f"{role} must be a Python function that takes at least one argument.") from None
-    named = [p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    namespace = getattr(inspect.unwrap(function), "__globals__", {})
     return Signature(
-        defaults={p.name: p.default for p in named if p.name not in suppliable},
-        annotations={p.name: _evaluate(p.annotation, namespace) for p in named},
-        supplied=tuple(p.name for p in named if p.name in suppliable),
-        open_ended=any(p.kind is p.VAR_KEYWORD for p in (first, *rest)),
+        defaults={name: p.default for name, p in named.items() if name not in suppliable},
+        annotations={name: p.annotation for name, p in named.items()},
+        supplied=tuple(name for name in named if name in suppliable),
+        open_ended=open_ended,
     )
 
 
 def conform(value: Any, annotation: Any, key: str) -> Any:
     """The value in the annotated type, or an error that names ``key``. Unknown annotations pass all."""
-    value = tidy(value)
+    return _conform(read_flags(tidy(value), annotation), annotation, key)
+
+
+def _conform(value: Any, annotation: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        value = conform(value, arguments[0], key)
+        value = _conform(value, arguments[0], key)
         for bound in arguments[1:]:
             _check_bound(value, bound, key)
     elif origin in (typing.Union, types.UnionType):
@@ -81,9 +88,9 @@ def conform(value: Any, annotation: Any, key: str) -> Any:
             raise InputError(f"{key} cannot be '{label(value)}'. {nearest(value, arguments)}")
     elif origin in (list, Sequence) and arguments == (str,):
         items = value if isinstance(value, list | tuple) else [value]
-        return [conform(item, str, key) for item in items]
+        return [_conform(item, str, key) for item in items]
     elif origin in (list, Sequence) and arguments == (float,) and isinstance(value, list | tuple | int | float):
-        return [conform(item, float, key) for item in (value if isinstance(value, list | tuple) else [value])]
+        return [_conform(item, float, key) for item in (value if isinstance(value, list | tuple) else [value])]
     elif origin in (list, Sequence) and arguments == (float,) and isinstance(value, str):
         raise InputError(f"{key} must be a list of numbers, not {value}.")
     elif isinstance(annotation, type) and annotation in _KINDS:
@@ -97,7 +104,7 @@ def _conform_to_any(value: Any, choices: tuple[Any, ...], key: str) -> Any:
     errors = []
     for choice in choices:
         try:
-            return conform(value, choice, key)
+            return _conform(value, choice, key)
         except InputError as error:
             errors.append(error)
     raise errors[0]
@@ -126,13 +133,3 @@ def _check_bound(value: Any, bound: Any, key: str) -> None:
         if limit is not None and not holds(value, limit):
             wanted = "finite" if math.isinf(limit) else f"{wording} {limit:,}"
             raise InputError(f"{key} must be {wanted}, not {label(value)}.")
-
-
-def _evaluate(annotation: Any, namespace: Mapping[str, Any]) -> Any:
-    """Annotations are text under ``from __future__ import annotations``."""
-    if not isinstance(annotation, str):
-        return annotation
-    try:
-        return eval(annotation, dict(namespace))
-    except (NameError, AttributeError, SyntaxError, TypeError):  # meant for type checkers only
-        return Any
