@@ -1,17 +1,20 @@
 """Study files and the bundled config groups, composed by Hydra into a plain dict."""
 
+import re
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simstudy.contract import InputError, nearest
+from simstudy.study.yaml_text import first_line, read_yaml, write_yaml
 
 BUNDLED = Path(str(resources.files("simstudy.conf")))
+# OmegaConf takes ??? for a value yet to be given and has no escape for it, but a resolver may return it.
+_QUESTION_MARKS = "${oc.select:_no_such_key_,'???'}"
 
 
 def bundled_names(group: str) -> list[str]:
@@ -22,7 +25,7 @@ def load_group(group: str, name: str, folder: str | None = None, others: Any = (
     """One option of a config group, from beside the study file or else from the bundled ones."""
     for root in (Path(folder), BUNDLED) if folder else (BUNDLED,):
         if (path := root / group / f"{name}.yaml").is_file():
-            return _to_dict(_load(path), path)
+            return _to_dict(read_yaml(path), path)
     kind = group.removesuffix("s")
     raise InputError(f"There is no {kind} '{name}'. {nearest(name, [*others, *bundled_names(group)])}")
 
@@ -36,7 +39,7 @@ def load_study(study: str | Path) -> dict[str, Any]:
     if not path.is_file():
         files = [str(Path(study).parent / file.name) for file in path.parent.glob("*.y*ml")]
         raise InputError(f"There is no study '{study}'. {nearest(study, [*bundled_names('study'), *files])}")
-    own = _load(path)
+    own = read_yaml(path)
     config = _to_dict(_compose(own, path) if "defaults" in own else own, path)
     # A file that extends another study and fixes one of its swept parameters means it.
     if isinstance(scenario := own.get("scenario"), Mapping) and isinstance(config.get("grid"), dict):
@@ -58,63 +61,39 @@ def load_study(study: str | Path) -> dict[str, Any]:
 
 
 def dump_study(config: Mapping[str, Any]) -> str:
-    return OmegaConf.to_yaml(_escape_interpolations(config))
+    """The text of a study file that reads back to the same values."""
+    return write_yaml(_escape_interpolations(config))
 
 
 def _escape_interpolations(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _escape_interpolations(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_escape_interpolations(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
-
-
-def _load(path: Path) -> DictConfig:
-    try:
-        with path.open("rb") as file:  # PyYAML reads UTF-8 and UTF-16 from bytes
-            config = OmegaConf.load(file)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        raise InputError(f"{path.name}, line {line}: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
-        raise InputError(f"{path.name} is not a YAML file in UTF-8: {_first_line(error)}") from None
-    if not isinstance(config, DictConfig):
-        raise InputError(f"{path.name} must hold keys such as scenario and estimators.")
-    return config
+    if not isinstance(value, str):
+        return value
+    # Backslashes are escapes only where they lead up to an interpolation.
+    return _QUESTION_MARKS if value == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
 
 
 def _compose(own: DictConfig, path: Path) -> DictConfig:
-    import hydra
-    from hydra.core.config_store import ConfigStore
-    from hydra.core.global_hydra import GlobalHydra
     from hydra.errors import HydraException, MissingConfigException
 
-    # Through the store, since Hydra itself opens only files that end in .yaml.
-    ConfigStore.instance().store("simstudy_study", own, package="_global_")
-    # The caller may be a Hydra application, and Hydra has room for one at a time.
-    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    from simstudy.study.composing import compose
+
     try:
-        folder = BUNDLED if path.is_relative_to(BUNDLED) else path.parent
-        with hydra.initialize_config_dir(str(folder), version_base="1.3"):
-            return hydra.compose("simstudy_study", ["hydra.searchpath=[pkg://simstudy.conf]"])
+        return compose(own, [BUNDLED] if path.is_relative_to(BUNDLED) else [path.parent, BUNDLED])
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         hint = nearest(name, bundled_names(group))
         raise InputError(f"{path.name}: defaults names '{name}', which is not in {group}. {hint}") from None
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{path.name}: {_first_line(error)}") from None
-    finally:
-        GlobalHydra.instance().hydra = callers
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        raise InputError(f"{path.name}: {first_line(error)}") from None
 
 
 def _to_dict(config: DictConfig, path: Path) -> dict[str, Any]:
     try:
         resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        raise InputError(f"{path.name}: {_first_line(error)}") from None
+        raise InputError(f"{path.name}: {first_line(error)}") from None
     return resolved
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]

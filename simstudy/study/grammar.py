@@ -9,6 +9,13 @@ from typing import Any
 from simstudy.contract import InputError
 from simstudy.study.grid import refuse_too_many
 
+# Hydra's numbers, and also those with leading zeros.
+_DIGITS = r"\d(?:_?\d)*"
+_WHOLE = re.compile(rf"[-+]?{_DIGITS}")
+_REAL = re.compile(rf"[-+]?(?:(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?{_DIGITS})?|(?ai:inf|nan))")
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ROUNDING = 1e-14  # of a range's values, relative to its larger end
+
 
 @dataclass(frozen=True)
 class Sweep:
@@ -51,10 +58,28 @@ def split_list(text: str) -> list[str]:
     return [re.sub(r"""^(['"])(.*)\1$""", r"\2", name) for name in split_commas(inner) if name]
 
 
+def parse_scalar(text: str) -> Any:
+    """Read one unquoted word, of a command line or of a study file.
+
+    Parameters
+    ----------
+    text
+        The word, without surrounding space.
+
+    Returns
+    -------
+    Any
+        A decimal number, a boolean for true or false, None for null, or else the text itself.
+    """
+    if _WHOLE.fullmatch(text):
+        return int(text)
+    if _REAL.fullmatch(text):
+        return float(text)
+    return _CONSTANTS.get(text.lower(), text)
+
+
 def parse_value(text: str) -> Any:
     """One value, or a :class:`Sweep` for a comma list or ``range()``."""
-    if re.fullmatch(r"\d{1,18}", text):  # spares the common case the parser's start-up
-        return int(text)
     pieces = [_parse_piece(piece) for piece in split_commas(text)]
     if len(pieces) == 1:
         return pieces[0]
@@ -64,7 +89,10 @@ def parse_value(text: str) -> Any:
 
 
 def _parse_piece(text: str) -> Any:
-    from hydra.core.override_parser.types import RangeSweep, Transformer
+    if not isinstance(scalar := parse_scalar(text), str):  # spares the common case the parser's start-up
+        return scalar
+
+    from hydra.core.override_parser.types import RangeSweep
     from hydra.errors import HydraException
 
     try:
@@ -76,14 +104,34 @@ def _parse_piece(text: str) -> Any:
             raise InputError(f"Cannot read '{text}'. Check its brackets and arguments.") from None
         return text
     if not override.is_sweep_override():
-        return override.value()
+        return _from_hydra(override._value)  # value() would not tell which text was quoted
     if isinstance(sweep := override.value(), RangeSweep):
         if sweep.step == 0:
             raise InputError(f"{text} has a step of 0.")
         refuse_too_many(((sweep.stop or 0) - (sweep.start or 0)) / sweep.step, text)
     if not (override.is_range_sweep() or override.is_choice_sweep()):
         raise InputError(f"{text} is not a list of values. Use a comma list or range().")
-    return Sweep(list(override.sweep_iterator(Transformer.encode)))
+    values = [_from_hydra(value) for value in override.sweep_iterator()]
+    return Sweep(_without_end(values, sweep) if isinstance(sweep, RangeSweep) else values)
+
+
+def _from_hydra(parsed: Any) -> Any:
+    """Plain values. Hydra leaves a number with leading zeros as text."""
+    from hydra.core.override_parser.types import QuotedString
+
+    if isinstance(parsed, QuotedString):
+        return parsed.text
+    if isinstance(parsed, list):
+        return [_from_hydra(item) for item in parsed]
+    if isinstance(parsed, dict):
+        return {_from_hydra(key): _from_hydra(item) for key, item in parsed.items()}
+    return parse_scalar(parsed) if isinstance(parsed, str) and re.match(r"[-+]?0[\d_]", parsed) else parsed
+
+
+def _without_end(values: list[Any], sweep: Any) -> list[Any]:
+    """Steps that should land on a range's end may fall short of it by their rounding error."""
+    error = min(_ROUNDING * max(abs(sweep.start), abs(sweep.stop)), abs(sweep.step) / 2)
+    return [value for value in values if abs(value - sweep.stop) > error]
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from typing import Any
 from simstudy.contract import InputError, nearest
 from simstudy.study.build import Scenario
 from simstudy.study.config import load_group
+from simstudy.study.flags import read_flags
 from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
 from simstudy.study.grid import read_rows
 from simstudy.study.settings import KEYS
@@ -24,6 +25,7 @@ _LITERAL = {
 }
 _LISTS = {"estimators", "estimands", "common_random_numbers"}
 _SECTIONS = {"backend": "name", "published": "file", "precision": ""}  # with the key that a bare value sets
+_FIGURE_FLAGS = ("drop_outliers",)
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, Any]:
@@ -67,6 +69,34 @@ def apply_overrides(config: dict[str, Any], overrides: Mapping[str, Any], import
             config[section] = _with(current, inner.split("."), value)
         else:
             _set_section(config, key, value)
+    _read_other_flags(config, importer)
+
+
+def _read_other_flags(config: dict[str, Any], importer: Importer) -> None:
+    """Read yes, no, on and off in the sections that no function's signature checks."""
+
+    def with_parameters(section: Any, key: str) -> Any:
+        if not isinstance(section, Mapping) or not isinstance(section.get(key), Mapping):
+            return section
+        signature, values = Scenario(config, importer).signature, {}
+        for name, value in section[key].items():
+            parameter = str(name).removeprefix("scenario.")
+            if key == "where" and isinstance(value, list):  # any one of these values
+                values[name] = [signature.with_flags(parameter, item) for item in value]
+            else:
+                values[name] = signature.with_flags(parameter, value)
+        return {**section, key: values}
+
+    if "published" in config:
+        config["published"] = with_parameters(config["published"], "parameters")
+    if isinstance(figures := config.get("figures"), list | tuple):
+        config["figures"] = [with_parameters(_with_figure_flags(figure), "where") for figure in figures]
+
+
+def _with_figure_flags(figure: Any) -> Any:
+    if not isinstance(figure, Mapping):
+        return figure
+    return {name: read_flags(value, bool) if name in _FIGURE_FLAGS else value for name, value in figure.items()}
 
 
 def _normalise(config: dict[str, Any]) -> None:
@@ -185,7 +215,8 @@ def _file_axis(axis: Any) -> Any:
 
 
 def _section(entry: Any) -> dict[str, Any]:
-    return dict(entry) if isinstance(entry, Mapping) else {"_target_": entry}
+    # A parameter may be called inf or nan, which a file reads as numbers.
+    return {str(name): value for name, value in entry.items()} if isinstance(entry, Mapping) else {"_target_": entry}
 
 
 def _with(mapping: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:
