@@ -190,12 +190,44 @@ def stack_data_sets(data_sets: list[Any]) -> Any:
     first = data_sets[0]
     if not hasattr(first, "keys"):
         return np.array(data_sets)
-    return {name: np.array([_as_array(data[name]) for data in data_sets]) for name in first}
+    block = _Stacked()
+    for name in first:
+        columns = [data[name] for data in data_sets]
+        block[name] = np.array([_as_array(column) for column in columns])
+        if any(map(_has_categories, columns)):
+            block.categories.add(name)
+    return block
 
 
 def block_of_one(data: Any) -> Any:
     """One data set as a block. Only the columns that are asked for are converted, and none is copied."""
     return _BlockOfOne(data) if hasattr(data, "keys") else np.array([data])
+
+
+def is_category(block: Any, name: Any) -> bool:
+    """Tell whether a block's column was a pandas category, which its array of values does not show.
+
+    Parameters
+    ----------
+    block
+        The data that a block estimator was given.
+    name
+        One of its columns.
+
+    Returns
+    -------
+    bool
+        True for a category, even if its levels are numbers.
+    """
+    if isinstance(block, _BlockOfOne):
+        return _has_categories(block.data[name])
+    return isinstance(block, _Stacked) and name in block.categories
+
+
+class _Stacked(dict[Any, Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.categories: set[Any] = set()
 
 
 class _BlockOfOne(Mapping[Any, Any]):
@@ -216,12 +248,12 @@ class _BlockOfOne(Mapping[Any, Any]):
 
 
 def _as_array(column: Any) -> Any:
-    """A pandas category stays a category, as text, even if its levels are numbers."""
-    if type(values := getattr(column, "values", column)) is np.ndarray:
-        return values
-    if hasattr(values, "categories"):
-        column = column.astype(object).map("level {}".format, na_action="ignore")
-    return np.asarray(column)
+    values = getattr(column, "values", column)  # for a Series, quicker than np.asarray
+    return values if type(values) is np.ndarray else np.asarray(column)
+
+
+def _has_categories(column: Any) -> bool:
+    return type(column) is not np.ndarray and hasattr(getattr(column, "values", column), "categories")
 
 
 def one_data_set(block: Any, position: int) -> Any:

@@ -78,6 +78,16 @@ def as_categories(values: Any, name: str, categorical: bool = False) -> tuple[An
     ):
         odd = texts[numeric.index(False)]
         raise InputError(f"Column '{name}' holds numbers, and also '{odd}'. Correct it, or say categorical={name}.")
+    return _merge_spellings(codes, texts)
+
+
+def as_levels(values: Any) -> tuple[Any, list[str]]:
+    """As :func:`as_categories`, for a column that is known to be a category: numbers are levels too."""
+    codes, found = pd.factorize(values)
+    return _merge_spellings(codes, [str(level) for level in found.tolist()])
+
+
+def _merge_spellings(codes: Any, texts: list[str]) -> tuple[Any, list[str]]:
     spelt = [spelling(text) for text in texts]
     places = {key: place for place, key in enumerate(sorted(set(spelt)))}
     counts = np.bincount(codes + 1)[1:] if len(places) < len(spelt) else [0] * len(spelt)
@@ -139,7 +149,7 @@ def spelling(level: Any) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _spelling(text: str) -> str:
-    key = cell_key(text.removeprefix("level "))
+    key = cell_key(text)
     return (
         f"{key:.12g}"
         if isinstance(key, float)

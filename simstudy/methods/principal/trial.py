@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import Fit, FitError, InputError, Section, block_of_one, nearest
+from simstudy.contract import Fit, FitError, InputError, Section, block_of_one, is_category, nearest
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import check_clusters, standardised
 
@@ -65,7 +65,8 @@ class Trials:
     def _column(self, name: str) -> Any:
         if name not in self.data:
             raise InputError(f"The data has no column '{name}'. {nearest(name, self.data)}")
-        column = np.asarray(self.data[name])
+        # As objects, so that a category's levels are never taken for measurements.
+        column = np.asarray(self.data[name], object if is_category(self.data, name) else None)
         return column if self.repeats is None else self._alone(column)[self.repeats][None]
 
     def _alone(self, column: Any) -> Any:
@@ -79,8 +80,13 @@ class Trials:
         if column.ndim != 2:
             raise InputError(f"Column '{name}' must hold one value for each person.")
         if column.dtype.kind not in "fiub" or treated:
-            from simstudy.tables import as_numbers
+            from simstudy.tables import as_numbers, two_valued
 
+            if is_category(self.data, name) and two_valued(column.ravel(), treated, position) is None:
+                raise InputError(
+                    f"Column '{name}' is a category. Make it numeric, or for two labels, "
+                    "name the one that means 1 with treated=."
+                )
             column = as_numbers(column.ravel(), name, treated, position).reshape(column.shape)
         column = np.ascontiguousarray(column, np.float64).view()
         column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
@@ -93,9 +99,10 @@ class Trials:
             return {f"{name}[{j + 1}]": column[..., j] for j in range(column.shape[2])}
         if column.dtype.kind in "fiub":
             return {name: column}
-        from simstudy.tables import as_categories, spelling
+        from simstudy.tables import as_categories, as_levels, spelling
 
-        codes, levels = as_categories(self._alone(column), name)
+        values = self._alone(column)
+        codes, levels = as_levels(values) if is_category(self.data, name) else as_categories(values, name)
         if levels and (codes < 0).any():
             raise FitError(f"column '{name}' has missing values")
         if len(levels) > _MOST_CATEGORIES:
