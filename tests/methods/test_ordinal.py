@@ -170,6 +170,23 @@ def test_a_bad_sample_is_a_failed_fit_and_a_seed_repeats_a_good_one():
         sample(cluster="y")
 
 
+def test_the_posterior_density_does_not_depend_on_where_its_arrays_lie(monkeypatch):
+    def compare(density, start, rng, **settings):
+        held = {}
+        for point in [start(rng) for _ in range(40)]:
+            values = set()
+            for place in rng.integers(30, size=200):
+                # Freeing the gradients in a random order moves the arrays of the next call.
+                value, held[place] = density(point)
+                values.add(value)
+            assert len(values) == 1
+        raise FitError("compared")
+
+    monkeypatch.setattr(nuts, "sample", compare)
+    with pytest.raises(FitError, match="compared"):
+        o.cumulative_link_bayes(trial(n=60), "y ~ treated")
+
+
 def test_default_priors_never_quietly_overrule_the_data():
     sample = functools.partial(o.cumulative_link_bayes, formula="y ~ x", chains=2, draws=200)
     small, years = trial().assign(x=lambda f: f.x / 20), trial().assign(x=lambda f: f.x + 2020)

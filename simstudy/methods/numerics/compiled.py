@@ -21,6 +21,8 @@ Integers = NDArray[np.int64]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+# A loop that also writes to an array takes its vector form only if the arrays start some hundred bytes apart.
+# Over small arrays its rounding would then change from call to call, so such a loop belongs in a scalar kernel.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
     "error_model": "numpy",

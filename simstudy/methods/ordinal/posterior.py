@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from simstudy.methods.numerics.compiled import Floats, Integers, allocator, entry
+from simstudy.methods.numerics.compiled import Floats, Integers, allocator, entry, scalar
 from simstudy.methods.ordinal.likelihood import LOCATION, SCALE, SPECIFIC, THRESHOLDS, add_rows, new_rows
 
 
@@ -61,6 +61,19 @@ def constrained(
     return thetas, naturals
 
 
+@scalar
+def _normal_priors(natural: Floats, prior: Floats, count: int, gradient: Floats) -> float:
+    """The log density of the first ``count`` parameters. Sets its gradient.
+
+    Summed in order: a vector sum would round by where the arrays lie, and NUTS makes another chain of one bit.
+    """
+    density = 0.0
+    for j in range(count):
+        z = (natural[j] - prior[0, j]) / prior[1, j]
+        density, gradient[j] = density - 0.5 * z * z, -z / prior[1, j]
+    return density
+
+
 @entry
 def log_posterior(
     shape: Integers,
@@ -78,9 +91,7 @@ def log_posterior(
     theta, natural = _constrained(point, shape, links, simplex, origins)
     slope, gradient, first_share = np.zeros(len(theta)), np.zeros(len(point)), len(point) - len(simplex)
     density = add_rows(new_rows(shape, columns, category, weight, False), theta, slope)
-    for j in range(first_share):
-        z = (natural[j] - prior[0, j]) / prior[1, j]
-        density, gradient[j] = density - 0.5 * z * z, -z / prior[1, j]
+    density += _normal_priors(natural, prior, first_share, gradient)
     by_location = by_anchor = later = 0.0
     for k in range(cuts - 1, -1, -1):
         by_prior, by_threshold = gradient[k * q], slope[k * q] + gradient[k * q]
