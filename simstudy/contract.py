@@ -7,7 +7,7 @@ import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -164,8 +164,7 @@ def block_form(function: Any) -> Callable[..., Any] | None:
         What :func:`block_scenario` or :func:`block_estimator` was given, if it returned this very function.
         A wrapper has none, since calling the block form would pass the wrapper by.
     """
-    mark = _own_mark(function)
-    return mark.block if mark else None
+    return function.block if _is_marked(function) else None
 
 
 def runs_on_threads(function: Any) -> bool:
@@ -181,8 +180,7 @@ def runs_on_threads(function: Any) -> bool:
     bool
         Whether this very function was marked with ``threads=True``. The promise does not cover a wrapper's code.
     """
-    mark = _own_mark(function)
-    return mark is not None and mark.threads is True
+    return _is_marked(function) and function.threads is True
 
 
 def stack_data_sets(data_sets: list[Any]) -> Any:
@@ -263,21 +261,14 @@ def one_data_set(block: Any, position: int) -> Any:
     return block[position]
 
 
-class _BlockMark(NamedTuple):
-    owner: Callable[..., Any]  # functools.wraps copies the mark, and this tells the copy from the original
-    block: Callable[..., Any]
-    threads: bool
-
-
 def _with_block(single: Any, block: Callable[..., Any], threads: bool) -> Any:
     single.block, single.threads = block, threads
-    single.__simstudy_block__ = _BlockMark(single, block, threads)
+    single.__block_owner__ = single  # functools.wraps copies all three, and this tells the copy from the original
     return single
 
 
-def _own_mark(function: Any) -> _BlockMark | None:
-    mark = getattr(function, "__simstudy_block__", None) if type(function) is types.FunctionType else None
-    return mark if mark and mark.owner is function else None
+def _is_marked(function: Any) -> bool:
+    return type(function) is types.FunctionType and getattr(function, "__block_owner__", None) is function
 
 
 def _only_estimate(block: Any) -> Estimate:

@@ -1,8 +1,6 @@
-"""A small study that many tests use."""
+"""A small study that many tests use. Workers import this file, so its heavy imports wait until they are needed."""
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
 import simstudy
 from simstudy import Estimate, Sample
@@ -24,11 +22,14 @@ def median(data):
 def run(scenario=normal_mean, estimators=None, **settings):
     if estimators is None and callable(scenario):
         estimators = {"t": t_interval}
-    return simstudy.run(scenario, estimators, **{"replications": 30, "workers": 1, "progress": False, **settings})
+    usual = {"replications": 30, "workers": 1, "progress": False, "audit": False}  # the audit has tests of its own
+    return simstudy.run(scenario, estimators, **usual | settings)
 
 
 def assert_same_rows(left, right):
     """Equal to the last bit, in any order."""
+    import pandas as pd
+
     keys = list(left.columns[: left.columns.get_loc("truth")])
     ordered = [frame[left.columns].sort_values(keys).reset_index(drop=True) for frame in (left, right)]
     assert len(left) > 0
@@ -73,6 +74,7 @@ STUDY = """
     replications: 20
     workers: 2
     output: out
+    audit: false
 """
 
 
@@ -86,6 +88,9 @@ def calls(folder):
 
 def assert_nominal(scenario, estimator, replications=600):
     """Each estimand that has a truth and an interval covers at 95%, within 3.5 Monte Carlo SEs, with little bias."""
+    import pandas as pd
+    from scipy import special
+
     rng, rows = np.random.default_rng(0), []
     for _ in range(replications):
         sample = scenario(rng)

@@ -43,6 +43,7 @@ class Analysis:
         if usual and self._summary is not None:
             return self._summary.copy()
         summary = pd.concat([summarize_groups(part, chosen) for part in self._parts()], ignore_index=True)
+        summary = self._annotated(summary)
         if chosen.reference is not None and chosen.reference not in (names := list(summary["estimator"].unique())):
             raise InputError(f"There is no estimator '{chosen.reference}'. {nearest(chosen.reference, names)}")
         if usual:
@@ -95,6 +96,10 @@ class Analysis:
 
     def _repr_html_(self) -> str:
         return table_html(overview(self.summary()))
+
+    def _annotated(self, summary: pd.DataFrame) -> pd.DataFrame:
+        """With any notes that the estimates alone do not give."""
+        return summary
 
     def _provenance(self) -> "Provenance | None":
         return None

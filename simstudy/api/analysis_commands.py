@@ -12,6 +12,7 @@ from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.report.factors import measure_columns
 from simstudy.report.layout import write_summary
+from simstudy.study.flags import read_flags
 from simstudy.study.grammar import parse_value, split_commas, split_list, split_words
 from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
@@ -78,7 +79,7 @@ def _value(key: str, text: str) -> Any:
     if key == "measures":
         return [Importer(None).function(name) if "." in name else name for name in split_list(text)]
     if key in _FLAGS:
-        return {"true": True, "false": False}.get(text.lower(), text)
+        return read_flags({"true": True, "false": False}.get(text.lower(), text), bool)
     if key == "outlier_limits":
         return [_number(piece) for piece in split_list(text)]
     if key == "truth" and text.startswith("{"):

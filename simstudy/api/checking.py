@@ -1,5 +1,6 @@
 """A trial run: does a study work, does it give the same rows twice, and what will it cost?"""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +11,12 @@ import pandas as pd
 
 from simstudy.api.requests import resolve
 from simstudy.api.running import check_before_running
-from simstudy.engine.backends import open_backend
-from simstudy.engine.blocks import Block, BlockResult
-from simstudy.engine.fits import OK, SCENARIO_ERROR, Fits
+from simstudy.contract import block_form
+from simstudy.engine.audit import CASES, Auditor, Finding, choose_cases, explain, spread_over
+from simstudy.engine.backends import Backend, open_backend
+from simstudy.engine.blocks import Block, BlockResult, run_whole
+from simstudy.engine.constant_data import SAME_DATA, ConstantData
+from simstudy.engine.fits import OK, Fits
 from simstudy.engine.triage import warn_if_no_truth
 from simstudy.study.model import Estimator, Study
 
@@ -34,32 +38,39 @@ class Check:
 
 def check(study: Any, estimators: Any = None, **arguments: Any) -> Check:
     """Takes the arguments of :func:`simstudy.run`, and writes nothing."""
-    return check_study(resolve(study, estimators, **arguments))
+    return check_study(resolve(study, estimators, **arguments), from_python=True)
 
 
-def check_study(study: Study) -> Check:
+def check_study(study: Study, from_python: bool = False) -> Check:
     check_before_running(study)
     design, program = study.design, study.program
     labels, cells = tuple(design.estimator_keys), range(len(design.cells))
     checksum = Estimator(_DATA, _DATA, _checksum, {}, ())
     probed = replace(study, program=replace(program, estimators={**program.estimators, _DATA: checksum}))
     functions = {_DATA: program.scenario.function} | {label: program.estimators[label].function for label in labels}
-    size = _TRIED_AS_BLOCK if any(hasattr(function, "block") for function in functions.values()) else _TRIED
+    size = _TRIED_AS_BLOCK if any(block_form(function) for function in functions.values()) else _TRIED
     repeated = cells[:: max(1, len(cells) // _CELLS_REPEATED)] if size > _TRIED else cells[:1]
     with open_backend(probed) as backend:
 
         def run(blocks: Iterable[Block]) -> dict[int, BlockResult]:
-            return {result.block.cell: result for result in backend.map(blocks)}
+            results = backend.map(functools.partial(run_whole, backend.run), blocks, backend.slots())
+            return {result.block.cell: result for result in results}
 
         singly = run(Block(cell, (_DATA, *labels), 0, size, largest_chunk=1) for cell in repeated)
         together = run(Block(cell, (_DATA, *labels), 0, size, chunk=size) for cell in repeated)
-        tried = run(Block(cell, labels, 0, _TRIED) for cell in cells)
+        tried = run(Block(cell, labels, 0, _TRIED, probe=True) for cell in cells)
+        constant = ConstantData(replace(study, design=replace(design, replications=_TRIED)))
+        for result in tried.values():
+            constant.examine(result.delivery)
         cheap = [cell for cell in cells if tried[cell].seconds < _CHEAP_SECONDS]
         tried |= run(Block(cell, labels, 0, min(design.replications, 300), seconds=0.02, chunk=32) for cell in cheap)
-        workers = backend.workers
+        workers = backend.workers()
+        findings = _audit(study, backend, list(tried.values()), from_python)
 
     unsteady = [
-        name for name in functions if any(_differ(singly[c].fits[name], together[c].fits[name]) for c in repeated)
+        name
+        for name in functions
+        if any(_differ(singly[c].delivery.fits[name], together[c].delivery.fits[name]) for c in repeated)
     ]
     problems = []
     for name in unsteady[:1] if _DATA in unsteady else unsteady:
@@ -67,28 +78,50 @@ def check_study(study: Study) -> Check:
         problems.append(
             f"{who} does not agree with itself at block sizes 1 and {size}. Each replication must use only its own "
             "generator and its own row; a matrix product or a sum across the block changes the last digits."
-            if hasattr(functions[name], "block")
+            if block_form(functions[name])
             else f"{who} gives different results when run twice. It may use the clock, an unseeded generator, or "
             "something that it kept from an earlier call."
         )
+    for finding in findings:
+        if finding.case.label not in unsteady and _DATA not in unsteady:
+            problems.append(explain(finding, study))
+    if constant.makes_the_run_pointless():
+        problems.append(f"The {SAME_DATA}")
     rows = []
     for label in labels:
-        fits = [result.fits[label] for result in tried.values()]
+        fits = [result.delivery.fits[label] for result in tried.values()]
         rows.append(_trial(label, fits))
         if successful := next((found for found in fits if found.any_success()), None):
             warn_if_no_truth(label, successful)
         else:
             traceback = next((text for found in fits for text in found.tracebacks.values()), "")
-            statuses = {outcome.status for found in fits for outcome in found.outcomes} - {OK}
-            who = "The scenario" if statuses == {SCENARIO_ERROR} else label
+            failures = [outcome for found in fits for outcome in found.outcomes if outcome.status != OK]
+            who = "The scenario" if failures and all(outcome.of_scenario for outcome in failures) else label
             problem = f"{who} failed every time: {rows[-1]['first_failure']}\n{traceback}".strip()
-            problems += [problem] * (problem not in problems)
+            if problem not in problems:
+                problems.append(problem)
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
     numbers = sum(
-        np.ptp(column) != 0 for result in tried.values() for f in result.fits.values() for column in f.columns.values()
+        np.ptp(column) != 0
+        for result in tried.values()
+        for f in result.delivery.fits.values()
+        for column in f.columns.values()
     )
     seconds = sum(result.seconds for result in tried.values()) * design.replications / workers
     return Check(pd.DataFrame(rows), problems, seconds, workers, 16.0 * numbers * design.replications)
+
+
+def _audit(study: Study, backend: Backend, tried: list[BlockResult], from_python: bool) -> list[Finding]:
+    """What a run's audit would find."""
+    cases, prepare_seconds = {}, max(result.delivery.prepare_seconds for result in tried)
+    for label in study.design.estimator_keys if study.settings.audit is not False else ():
+        pieces = [(result.block.cell, result.delivery.fits[label]) for result in tried]
+        if pieces := [(cell, fits) for cell, fits in pieces if fits.any_success()]:
+            cases[label] = choose_cases(label, spread_over(pieces, CASES), prepare_seconds, study.design.estimands)
+    auditor = Auditor(study, lambda: backend, from_python)
+    examination = auditor.examine(cases, sum(result.seconds for result in tried) * study.design.replications)
+    auditor.examine_in_caller(examination)
+    return examination.findings
 
 
 def _trial(label: str, fits: list[Fits]) -> dict[str, Any]:

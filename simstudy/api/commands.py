@@ -1,5 +1,6 @@
 """What the commands that run a study's code do, as text for it to print."""
 
+import contextlib
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from simstudy.api.requests import resolve
 from simstudy.api.results import Results
 from simstudy.api.running import run_study
 from simstudy.contract import InputError, nearest
+from simstudy.engine.processes import output_to_stderr
 from simstudy.engine.progress import Progress
 from simstudy.measures.catalogue import MEASURES
 from simstudy.report.best import best_table
@@ -18,6 +20,7 @@ from simstudy.report.digits import supported_decimals
 from simstudy.report.layout import write_summary
 from simstudy.study.grammar import parse_value, split_list, split_words
 from simstudy.study.model import Study
+from simstudy.study.signature import conform
 from simstudy.study.values import label
 from simstudy.tables import write_table
 
@@ -25,6 +28,7 @@ _VALUES_SHOWN = 12
 _CAUSES_SHOWN = 10
 
 
+@output_to_stderr()
 def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The tables to print, and whether the published figures agree."""
     study = resolve(source, overrides=words)
@@ -54,6 +58,7 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
     return write_summary(results.summary(), form, measures), comparison is None or comparison.agrees
 
 
+@output_to_stderr()
 def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The table to print, and whether the study passed."""
     from simstudy.api.checking import check_study
@@ -76,12 +81,14 @@ def replay_from_words(folder: str, words: Iterable[str], pdb: bool, save: str | 
     if "replication" not in given:
         raise InputError("replay needs replication=NUMBER, counting from 1.")
     number, names = parse_value(given.pop("replication")), given.pop("estimators", given.pop("estimator", ""))
-    rows = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save).estimates
+    with contextlib.nullcontext() if pdb else output_to_stderr():  # the debugger talks on standard output
+        rows = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save).estimates
     if form not in ("csv", "json"):
         rows = rows.loc[:, "estimator":].replace("", None).dropna(axis="columns", how="all")
     return write_table(rows, form)
 
 
+@output_to_stderr()
 def solve_command(source: str, words: Iterable[str], form: str) -> str:
     from simstudy.api.solving import solve
 
@@ -91,6 +98,8 @@ def solve_command(source: str, words: Iterable[str], form: str) -> str:
             raise InputError(f"solve needs {key}=, as in: parameter=n between=10,200 measure=power target=0.8")
     arguments: dict[str, Any] = {key: given.pop(key) for key in ("parameter", "measure", "estimand") if key in given}
     arguments |= {key: parse_value(given.pop(key)) for key in ("target", "whole") if key in given}
+    if "whole" in arguments:
+        arguments["whole"] = conform(arguments["whole"], bool, "whole")
     arguments["between"] = [parse_value(end) for end in split_list(given.pop("between"))]
     table = solve(source, overrides=[f"{key}={text}" for key, text in given.items()], **arguments)
     if form not in ("csv", "json"):

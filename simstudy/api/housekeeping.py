@@ -17,6 +17,7 @@ from simstudy.api.schedule import Schedule, share_of
 from simstudy.contract import InputError
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal, Segment
+from simstudy.store.origins import conflicting_input
 from simstudy.study.design import Design, Recipe
 
 
@@ -38,6 +39,8 @@ def merge(folders: Iterable[str | os.PathLike[str]], output: str | os.PathLike[s
                 with _exclusive_journal(source) as shard:
                     journal.copy_from(shard)
             refuse_missing_shards(journal, manifest)
+            if differing := conflicting_input(journal.origins_of(manifest.design)):
+                raise InputError(f"The shards cannot be joined: {differing} was not the same for all of them.")
             schedule = Schedule(journal, manifest.design, share_of(manifest.design, None))
             assert schedule.is_done()
             target.begin(replace(manifest, status="incomplete"), sources[0].study.read_text(encoding="utf-8"))
@@ -68,11 +71,14 @@ def clean(
                 segment.scenario in design.recipes and segment.cell in cells and segment.estimator in design.recipes
             )
             reason = next((stale[key] for key in keys if key in stale), "")
+            if not reason and (why := journal.staleness(segment)):
+                reason = f"stale: {why}"
             if not reason and unused and not (current and segment.start < design.replications):
                 reason = "valid, but not in the current design"
             if reason:
                 doomed.append(segment)
-                counts[recipes[segment.estimator].name, reason] += segment.stop - segment.start
+                name = recipes[segment.estimator].name if segment.estimator in recipes else "an estimator"
+                counts[name, reason] += segment.stop - segment.start
         rows: list[tuple[str, str, int | None]] = [(*key, fits) for key, fits in counts.items()]
         if previous := unused and (folder.path / "previous").is_dir():
             rows.append(("previous/", "the tables of the run before", None))
@@ -98,13 +104,8 @@ def _exclusive_journal(folder: Folder) -> Iterator[Journal]:
 def _stale_keys(recipes: dict[str, Recipe], design: Design) -> dict[str, str]:
     """The recipes that a later one outdates, each with the reason."""
     latest = {(recipe.name, recipe.target): recipe for recipe in recipes.values() if recipe.target}
-    files = {path: digest for recipe in recipes.values() for path, digest in recipe.files.items()}
-    stale = {}
-    for key, recipe in recipes.items():
-        if key in design.recipes:
-            continue
-        if changed := Recipe("", files=files).changed_files(recipe):
-            stale[key] = f"stale: the file {changed[0]} changed"
-        elif recipe.target and latest[recipe.name, recipe.target].code != recipe.code:
-            stale[key] = f"stale: the code of {recipe.name} changed"
-    return stale
+    return {
+        key: f"stale: the code of {recipe.name} changed"
+        for key, recipe in recipes.items()
+        if key not in design.recipes and recipe.target and latest[recipe.name, recipe.target].code != recipe.code
+    }

@@ -26,9 +26,7 @@ def provenance(results: "Results", folder: Folder | None) -> Provenance:
             "label": label,
             "target": design.recipes[key].target,
             "options": ", ".join(
-                f"{name}={value}"
-                for name, value in design.recipes[key].settings.items()
-                if name.isidentifier() and name != "Python"
+                f"{name}={value}" for name, value in design.recipes[key].settings.items() if name.isidentifier()
             ),
             "description": design.summaries.get(key, ""),
             "fits": manifest.fits.get(label, 0),
@@ -58,7 +56,11 @@ def provenance(results: "Results", folder: Folder | None) -> Provenance:
         estimators=estimators,
         incidents=sorted(incidents, key=lambda incident: incident["status"] == "ok")[:_INCIDENTS_SHOWN],
         facts=facts,
-        versions=manifest.versions,
+        versions={
+            library: " and ".join([*manifest.earlier_versions.get(library, ()), version])
+            for library, version in manifest.versions.items()
+        },
+        caveats=results.caveats,
         command=f"simstudy run {shlex.quote(str(Path(folder.shown, 'study.yaml')))} output=again"
         if folder and by_command
         else "",

@@ -1,6 +1,7 @@
 """From the journal to the two tables that users read."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -33,10 +34,12 @@ def tabulate(
 ) -> tuple[Manifest, pd.DataFrame]:
     """The manifest with its tallies, and the summary. One batch of cells is in memory at a time."""
     design = manifest.design
+    manifest = manifest.with_origins(journal.origins_of(design))
     rows, layout = Rows(journal, design, replications), Layout(design, manifest.columns)
     parts = []
     for batch in rows.batches():
-        parts.append(summarize_groups(grouped(layout, batch), Options.read(design.level)))
+        summary = summarize_groups(grouped(layout, batch), Options.read(design.level))
+        parts.append(with_caveats(summary, _caveats(manifest, batch)))
         for table in layout.tables(batch) if write else ():
             write(table)  # type: ignore[misc]
         del batch
@@ -50,6 +53,31 @@ def tabulate(
     return tallied, pd.concat(parts, ignore_index=True)
 
 
+def with_caveats(summary: pd.DataFrame, caveats: list[list[str]]) -> pd.DataFrame:
+    """With each row's caveats first among its notes."""
+    if not any(caveats):
+        return summary
+    notes = zip(caveats, summary["notes"], strict=True)
+    return summary.assign(notes=["; ".join(filter(None, [*texts, others])) for texts, others in notes])
+
+
+def _caveats(manifest: Manifest, batch: Batch) -> list[list[str]]:
+    design = manifest.design
+    known: dict[str, list[tuple[str, set[str]]]] = defaultdict(list)
+    for origin in manifest.origins:
+        known[origin.estimator] += [(text, set(cells or ())) for text, cells in origin.caveats.items()]
+    return [
+        list(
+            {
+                text: None
+                for text, cells in known[design.estimator_keys[label]]
+                if not cells or design.cell_keys[cell] in cells
+            }
+        )
+        for cell, label, _ in batch.groups
+    ]
+
+
 def publish(folder: Folder, journal: Journal, manifest: Manifest, replications: dict[int, int]) -> None:
     """Write both parquet files, and only then mark the run complete."""
     with folder.replacing(folder.estimates) as draft, contextlib.closing(EstimatesWriter(draft)) as writer:
@@ -57,3 +85,4 @@ def publish(folder: Folder, journal: Journal, manifest: Manifest, replications: 
     with folder.replacing(folder.summary) as draft:
         summary.to_parquet(draft, index=False)
     folder.write_text(folder.manifest, replace(manifest, status="complete").to_text())
+    folder.forget_silent_writers()

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,16 +14,20 @@ import pandas as pd
 from annotated_types import Ge, Le
 
 from simstudy.api.requests import resolve
-from simstudy.api.results import Results, from_journal
+from simstudy.api.results import Results, from_journal, stored_journal
 from simstudy.contract import InputError, nearest
-from simstudy.engine.foreground import replicate
+from simstudy.engine.agreement import row_of
+from simstudy.engine.fits import WHOLE_FIT
+from simstudy.engine.in_caller import replicate, runner_in_caller
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 from simstudy.study.settings import MAX_REPLICATIONS
 from simstudy.study.signature import conform
-from simstudy.study.values import label
+from simstudy.study.values import identity, label
 from simstudy.tables import cell_key, write_table
+
+_NEIGHBOURS = 100
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Replay:
     data: Any
     truth: dict[str, float]
     estimates: pd.DataFrame  # as the run's own rows
+    differences: list[str]  # from the stored rows, in words
 
 
 def replay(
@@ -48,10 +53,10 @@ def replay(
     Unlike :func:`simstudy.load`, this runs the code that the study names.
     """
     if isinstance(results, Results) and results.study:
-        study, manifest = results.study, results.manifest
+        study, manifest, stored = results.study, results.manifest, results._journal()
     else:
         folder = Folder(results.path or "" if isinstance(results, Results) else results)
-        manifest, study = folder.read_manifest(), resolve(folder.study)
+        manifest, study, stored = folder.read_manifest(), resolve(folder.study), stored_journal(folder)
     design = study.design
     number = conform(replication, Annotated[int, Ge(1), Le(MAX_REPLICATIONS)], "replication")
     cell = _find_cell(design, parameters or {})
@@ -59,17 +64,44 @@ def replay(
     for name in labels:
         if name not in design.estimator_keys:
             raise InputError(f"The study has no estimator '{name}'. {nearest(name, design.estimator_keys)}")
-    if changed := {"scenario or seed", "cells", "estimators"}.intersection(design.differences(manifest.design)):
-        warnings.warn(f"This may differ from the run: the {' and '.join(sorted(changed))} changed since.", stacklevel=2)
-    data, truth, each_fit = replicate(study, cell, number - 1, labels, pdb)
-    if save is not None:
-        _save(data, Path(save))
     journal = Journal()
-    for name, fits in each_fit:
-        journal.save(design, cell, name, fits, 0.0)
-        for traceback in () if pdb else filter(None, fits.tracebacks.values()):
-            print(f"{name} failed:\n{traceback}", file=sys.stderr)
-    return Replay(data, truth, from_journal(journal, replace(manifest, design=design), {cell: number}).estimates)
+    with runner_in_caller(study) as runner:
+        data, truth, each_fit = replicate(runner, cell, number - 1, labels, pdb)
+        if save is not None:
+            _save(data, Path(save))
+        for name, fits in each_fit:
+            journal.save(design, cell, name, fits, 0.0)
+            for traceback in () if pdb else filter(None, fits.tracebacks.values()):
+                print(f"{name} failed:\n{traceback}", file=sys.stderr)
+    differences = list(_differences(stored, manifest.design, journal, design, cell, number))
+    for text in differences:
+        warnings.warn(text, stacklevel=2)
+    rows = from_journal(journal, replace(manifest, design=design), {cell: number}).estimates
+    return Replay(data, truth, rows, differences)
+
+
+def _differences(
+    stored: Journal, of_run: Design, replayed: Journal, design: Design, cell: int, number: int
+) -> Iterator[str]:
+    """A sentence for each estimator whose replay is not its stored row."""
+    wanted = identity(design.fixed | design.cells[cell])
+    same_cells = (position for position, own in enumerate(of_run.cells) if identity(of_run.fixed | own) == wanted)
+    in_run = cell if of_run.cell_keys == design.cell_keys else next(same_cells, None)
+    changed = sorted({"scenario or seed", "cells", "estimators"}.intersection(design.differences(of_run)))
+    hint = f" The {' and '.join(changed)} changed since the run." if changed else ""
+    if in_run is None:
+        yield f"The run has no such cell to compare with.{hint}"
+        return
+    for name in (name for name in of_run.estimator_keys if name in design.estimator_keys):
+        now = replayed.read(design, cell, name, number, number - 1)
+        # Its neighbours give the scale of an estimate that has no SE.
+        first = max(number - _NEIGHBOURS, 0)
+        before = stored.read(of_run, in_run, name, number + _NEIGHBOURS, first)
+        if np.isnan(now.columns[WHOLE_FIT][0]) or np.isnan(before.columns[WHOLE_FIT][number - 1 - first]):
+            continue
+        row, again = (row_of(fits, number - 1 - fits.start, of_run.estimands) for fits in (before, now))
+        if row.differences(again):
+            yield f"{name} differs from its stored row: it now gives {row.contrast(again)}.{hint}"
 
 
 def replay_command(folder: str, incident: Any) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from simstudy.contract import InputError
+from simstudy.engine.snapshot import end_import_of_a_study
 from simstudy.startup import without_garbage_collection
 from simstudy.study.model import Study
 from simstudy.study.overrides import parse_overrides
@@ -19,6 +20,7 @@ def resolve(
     overrides: Iterable[str] = (),
     **settings: Any,
 ) -> Study:
+    end_import_of_a_study()
     if not all(isinstance(section or {}, Mapping) for section in (grid, parameters)):
         raise InputError("grid and parameters must be dicts, keyed by parameter.")
     changes = {f"grid.{name}": values for name, values in (grid or {}).items()}

@@ -1,5 +1,6 @@
 """The results of a run, in memory or on disk. Opening them runs none of the study's code."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from simstudy.api.analysis import Analysis
 from simstudy.api.comparison import Comparison
-from simstudy.api.publishing import grouped, tabulate
+from simstudy.api.publishing import grouped, publish, tabulate, with_caveats
 from simstudy.api.schedule import Schedule, share_of
 from simstudy.contract import InputError
 from simstudy.measures.groups import Grouped
@@ -21,7 +22,9 @@ from simstudy.report.factors import key_columns, varying
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
+from simstudy.store.origins import same_origins
 from simstudy.store.parquet import Layout, decode_text, read_numbers
+from simstudy.store.restoring import restore_from_tables
 from simstudy.store.rows import Rows
 from simstudy.study.model import Study
 
@@ -69,6 +72,20 @@ class Results(Analysis):
         """Fits that succeeded with warnings, laid out as :attr:`failures`."""
         return self._incidents(failed=False).drop(columns=["status", "traceback"])
 
+    @property
+    def caveats(self) -> list[str]:
+        """What the audit found that every summary must say, such as that an estimator cannot be reproduced."""
+        return list({text: None for origin in self.manifest.origins for text in origin.caveats})
+
+    def _journal(self) -> Journal:
+        """The fits behind these results, to read only."""
+        return self._rows.journal if self._rows else stored_journal(self._unchanged())
+
+    def _annotated(self, summary: pd.DataFrame) -> pd.DataFrame:
+        if not (caveats := self.caveats):
+            return summary
+        return with_caveats(summary, [[text for text in caveats if text in notes] for notes in self.summary()["notes"]])
+
     def _groups(self) -> Iterator[Grouped]:
         """The estimates, some whole cells at a time."""
         if self._rows:
@@ -109,7 +126,8 @@ class Results(Analysis):
         assert self._folder
         for folder in (self._folder, Folder(self._folder.path / "previous")):
             now = folder.read_manifest() if folder.manifest.exists() else None
-            if now and now.complete and now.design.gives_same_rows(self.manifest.design):
+            same_design = now and now.complete and now.design.gives_same_rows(self.manifest.design)
+            if now and same_design and same_origins(now.origins, self.manifest.origins):
                 return folder
         raise InputError(f"Other runs have since written to {self._folder.shown}. Run this study again.")
 
@@ -119,13 +137,14 @@ def load(path: str | os.PathLike[str]) -> Results:
     folder = Folder(path)
     manifest = folder.read_manifest()
     if manifest.complete:
-        if not (folder.summary.exists() and folder.estimates.exists()):
-            raise InputError(f"{folder.shown} has lost a parquet file. Running the study again restores it.")
+        if not (folder.has_whole(folder.summary) and folder.has_whole(folder.estimates)):
+            with folder.reporting_disk_errors(), folder.guard(), contextlib.closing(stored_journal(folder)) as journal:
+                repair_tables(folder, manifest, journal)
+            manifest = folder.read_manifest()
         return Results(manifest, pd.read_parquet(folder.summary), None, folder)
-    with folder.guard():
-        journal = Journal(folder.journal_path())
-        if manifest.shards:
-            refuse_missing_shards(journal, manifest)
+    journal = stored_journal(folder)
+    if manifest.shards:
+        refuse_missing_shards(journal, manifest)
     counts = dict.fromkeys(range(len(manifest.design.cells)), manifest.design.replications)
     results = from_journal(journal, manifest, counts, folder)
     warnings.warn(
@@ -133,6 +152,29 @@ def load(path: str | os.PathLike[str]) -> Results:
         stacklevel=2,
     )
     return results
+
+
+def stored_journal(folder: Folder) -> Journal:
+    """The folder's fits, to read only. Where the journal has been deleted or damaged, the tables give them."""
+    journal, manifest = Journal(folder.journal_path(), writable=False), folder.read_manifest()
+    if manifest.complete and (journal.was_damaged or not journal.recipes()) and folder.has_whole(folder.estimates):
+        journal.close()
+        restore_from_tables(folder, manifest, journal := Journal())
+    return journal
+
+
+def repair_tables(folder: Folder, manifest: Manifest, journal: Journal) -> None:
+    """Write the parquet files again if one is missing or damaged."""
+    lost = [table.name for table in (folder.estimates, folder.summary) if not folder.has_whole(table)]
+    if not lost:
+        return
+    schedule = Schedule(journal, manifest.design, share_of(manifest.design, None))
+    if not schedule.is_done():
+        raise InputError(
+            f"{folder.shown} has lost {lost[0]}, and some of its fits. Running the study again restores it."
+        )
+    warnings.warn(f"{' and '.join(lost)} in {folder.shown} was missing or damaged, and is made again.", stacklevel=2)
+    publish(folder, journal, manifest, schedule.replications)
 
 
 def from_journal(journal: Journal, manifest: Manifest, counts: dict[int, int], folder: Folder | None = None) -> Results:

@@ -1,7 +1,6 @@
 """Running a study."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,23 +8,25 @@ from typing import Any
 from simstudy.api.comparison import Publication
 from simstudy.api.publishing import publish
 from simstudy.api.requests import resolve
-from simstudy.api.results import Results, from_journal, load, missing_shards
+from simstudy.api.results import Results, from_journal, load, missing_shards, repair_tables
 from simstudy.api.schedule import Schedule, share_of
+from simstudy.api.stored_rows import audit_stored_rows, explain_changed_code, explain_changed_inputs
 from simstudy.contract import InputError
-from simstudy.engine.blocks import BlockResult
-from simstudy.engine.execution import Execution
+from simstudy.engine.execution import Execution, WrongRows
 from simstudy.engine.progress import Progress
 from simstudy.engine.triage import RunStopped
 from simstudy.measures.catalogue import find_measure
 from simstudy.measures.summary import SUMMARY_COLUMNS
-from simstudy.store.folder import Folder
+from simstudy.store.folder import FORMAT_1_FOLDER, Folder
 from simstudy.store.journal import Journal, Segment
 from simstudy.store.manifest import Manifest, library_versions
+from simstudy.store.origins import Origin, same_origins
 from simstudy.store.parquet import column_names
+from simstudy.store.recorder import Recorder
+from simstudy.store.restoring import restore_from_tables
 from simstudy.study.config import dump_study
 from simstudy.study.design import Design
 from simstudy.study.model import Study
-from simstudy.study.recipes import file_digest
 
 
 def run(
@@ -46,25 +47,21 @@ def run(
     Nothing is written to disk without ``output``. A shard that is not the last returns None.
     """
     resolved = resolve(study, estimators, grid=grid, parameters=parameters, overrides=overrides, **settings)
-    return run_study(resolved, resolved.settings.output, Progress(resolved.design.name, progress))
+    return run_study(resolved, resolved.settings.output, Progress(resolved.design.name, progress), from_python=True)
 
 
-def run_study(study: Study, output: str | None, progress: Progress) -> Results | None:
-    design, shard = study.design, study.settings.shard
+def run_study(study: Study, output: str | None, progress: Progress, from_python: bool = False) -> Results | None:
     publication = check_before_running(study)
-    columns = column_names(design, SUMMARY_COLUMNS)
-    manifest = Manifest(design, columns, library_versions(study.libraries), shards=shard and shard[1])
+    if output is None and study.settings.shard:
+        raise InputError("A shard needs an output folder.")
+    running = _Run(study, progress, from_python)
     if output is None:
-        if shard:
-            raise InputError("A shard needs an output folder.")
-        journal = Journal()
-        counts = _compute(study, journal, progress)
-        results: Results | None = from_journal(journal, replace(manifest, status="complete"), counts)
+        results: Results | None = running.in_memory()
     else:
         folder = Folder(output)
         with folder.reporting_disk_errors():
             folder.create()
-            finished = (_run_shard if shard else _run_whole)(study, folder, manifest, progress)
+            finished = running.in_folder(folder)
         results = load(output) if finished else None
     if results:
         results.study = study
@@ -79,152 +76,200 @@ def check_before_running(study: Study) -> Publication | None:
     return Publication(study) if study.settings.published else None
 
 
-def saver(journal: Journal, design: Design) -> Callable[[BlockResult], None]:
-    def save(result: BlockResult) -> None:
-        for label, fits in result.fits.items():
-            seconds = max(fits.seconds, result.seconds * len(fits) / len(result.fits))
-            journal.save(design, result.block.cell, label, fits, seconds)
-
-    return save
-
-
 def refuse_only_copy(folder: Folder, journal: Journal) -> None:
     """Finished tables whose journal has been deleted must not be replaced."""
     if folder.estimates.exists() and not journal.recipes():
         raise InputError(f"{folder.shown} holds the only copy of other results. Choose another output.")
 
 
-def _run_whole(study: Study, folder: Folder, manifest: Manifest, progress: Progress) -> bool:
-    with contextlib.ExitStack() as stack:
-        with folder.guard():
-            _refuse_if_busy(folder, manifest, "fits")
-            stack.enter_context(folder.claim("fits"))
-            journal = stack.enter_context(contextlib.closing(Journal(folder.journal_path())))
-            folder.absorb_shards(journal)
-            # Failing everywhere is more often a missing library or file than a result, so it is tried again.
-            journal.delete([s for s in _unproven(journal, study.design) if s.timed_out == "[]"])
-            if _take_over(study, folder, journal, manifest, progress):
+class _Run:
+    def __init__(self, study: Study, progress: Progress, from_python: bool) -> None:
+        self.study, self.design, self.progress = study, study.design, progress
+        self.shard = study.settings.shard
+        self.writer = "shard-{}-of-{}".format(*self.shard) if self.shard else "fits"
+        columns, versions = column_names(self.design, SUMMARY_COLUMNS), library_versions(study.dependencies.libraries())
+        self.manifest = Manifest(self.design, columns, versions, shards=self.shard and self.shard[1])
+        self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
+        self.execution = Execution(study, progress, in_caller=from_python)
+        self.refuted: list[Origin] | None = None  # by the audit of stored rows, once that has been made
+
+    def in_memory(self) -> Results:
+        counts = self._compute()
+        self.recorder.warn_of(self.recorder.inputs_changed_meanwhile())
+        return from_journal(self.recorder.journal, replace(self.manifest, status="complete"), counts)
+
+    def in_folder(self, folder: Folder) -> bool:
+        """True if the study is complete, as against only this shard."""
+        with contextlib.ExitStack() as stack:
+            with folder.guard():
+                self._refuse_if_busy(folder)
+                main = stack.enter_context(contextlib.closing(Journal(folder.journal_path())))
+                folder.absorb_shards(main)
+                own_path = stack.enter_context(folder.claim(self.writer))
+                stack.enter_context(self.execution)
+                if self._is_already_done(folder, main):
+                    self.progress.say("Every replication is already done.")
+                    return True
+                self._take_over(folder, main)
+                if self.shard:
+                    self.recorder.journal = stack.enter_context(contextlib.closing(Journal(own_path)))
+                    self.recorder.journal.copy_from(main, self._is_this_shards())
+                    main.close()
+            try:
+                counts = self._compute()
+            finally:
+                edited = self.recorder.inputs_changed_meanwhile()
+                stack.callback(self.recorder.refute_rows_made_from, edited)
+            self.recorder.warn_of(edited)
+            if not self.shard:
+                publish(folder, main, self.manifest, counts)
                 return True
-        stack.callback(_forget_if_files_changed, study.design, journal)
-        publish(folder, journal, manifest, _compute(study, journal, progress))
-    return True
+        return self._join_shards(folder)
 
+    def _is_already_done(self, folder: Folder, journal: Journal) -> bool:
+        """Also marks the stored rows whose inputs have changed, and mends what is damaged."""
+        design, before = self.design, folder.read_manifest() if folder.manifest.exists() else None
+        for library, version in self.manifest.versions.items():
+            if before and before.versions.get(library, version) != version:
+                self.progress.say(f"{library} is now {version}. Stored rows were made with {before.versions[library]}.")
+        has_estimates = before is not None and before.complete and folder.has_whole(folder.estimates)
+        if before and journal.was_damaged:
+            journal.register(before.design.recipes)
+            if has_estimates and before.design.estimands is None:  # or the tables lack some estimands
+                restore_from_tables(folder, before, journal)
+        same = before is not None and before.complete and before.design.gives_same_rows(design)
+        only_tables = same and has_estimates and not journal.recipes()
+        if before and only_tables:
+            restore_from_tables(folder, before, journal := Journal())
+        self.recorder.journal = journal
+        explain_changed_inputs(self.recorder.check_inputs(), self.progress)
+        if not self.shard and not only_tables:
+            # Failing everywhere is more often a missing library or file than a result, so it is tried again.
+            journal.delete([segment for segment in _unproven(journal, design) if segment.timed_out == "[]"])
+        if self.study.settings.retry:
+            journal.retry_failures(design)
+        if before is None or not same or not (has_estimates and self._has_every_row(journal, only_tables)):
+            return False
+        self._audit_stored_rows()
+        if only_tables:
+            repair_tables(folder, before, journal)
+            return self._has_every_row(journal, only_tables)
+        current = same_origins(before.origins, journal.origins_of(design)) and self._has_every_row(journal, False)
+        return current and folder.has_whole(folder.summary)
 
-def _run_shard(study: Study, folder: Folder, manifest: Manifest, progress: Progress) -> bool:
-    assert study.settings.shard
-    design, writer = study.design, "shard-{}-of-{}".format(*study.settings.shard)
-    share = {design.cell_keys[cell]: wanted for cell, wanted in share_of(design, study.settings.shard).items()}
+    def _has_every_row(self, journal: Journal, only_tables: bool) -> bool:
+        if only_tables:  # they lack an estimator that returns none of the estimands that were kept
+            return not any(map(journal.staleness, journal.segments())) and not any(journal.to_retry.values())
+        return Schedule(journal, self.design, share_of(self.design, None)).is_done()
 
-    def is_mine(segment: Segment) -> bool:
-        wanted = share.get(segment.cell, range(0))
-        return segment.scenario == design.scenario_key and segment.start < wanted.stop and segment.stop > wanted.start
+    def _take_over(self, folder: Folder, journal: Journal) -> None:
+        """Make the folder this design's, and say what that changes."""
+        self.recorder.journal = journal
+        refuse_only_copy(folder, journal)
+        before = folder.read_manifest() if folder.manifest.exists() else None
+        if before and before.complete and not (folder.has_whole(folder.estimates) and folder.has_whole(folder.summary)):
+            self.progress.say(
+                f"A parquet file in {folder.shown} is missing or damaged. It is made again from the fits."
+            )
+        if before and before.format_version == 1:
+            folder.keep_format_1(journal)
+            self.progress.say(
+                "The stored rows are of format version 1, which did not record what they rest on, so they are "
+                f"computed again. They are kept in {folder.shown}/{FORMAT_1_FOLDER}."
+            )
+        else:
+            explain_changed_code(journal, self.design, self.progress)
+        if before and journal.origins_of(self.design):
+            earlier = {
+                name: [version, *before.earlier_versions.get(name, ())] for name, version in before.versions.items()
+            }
+            self.manifest.earlier_versions = {
+                name: earlier[name] for name in earlier.keys() & self.manifest.versions.keys()
+            }
+        journal.register(self.design.recipes)
+        journal.commit()
+        folder.begin(self.manifest.with_origins([]), dump_study(self.study.config))
 
-    with contextlib.ExitStack() as stack:
+    def _audit_stored_rows(self) -> None:
+        if self.refuted is None:
+            self.refuted = audit_stored_rows(self.recorder, self.execution)
+
+    def _compute(self) -> dict[int, int]:
+        """Fit what the journal lacks. Returns each cell's number of replications."""
+        design, recorder, journal = self.design, self.recorder, self.recorder.journal
+        if self.shard and self.study.settings.retry:
+            journal.retry_failures(design)
+        schedule = Schedule(journal, design, share_of(design, self.shard))
+        try:
+            with self.execution:
+                self._audit_stored_rows()
+                if not journal.origins_of(design):
+                    self.manifest.earlier_versions = {}
+                self.execution.run(schedule, recorder, journal.proven(design))
+        except RunStopped:
+            journal.delete(_unproven(journal, design))
+            # The replays may have failed for the same reason, such as a server that is down. The next run decides.
+            recorder.refute([journal.origins[origin.key] for origin in self.refuted or ()], "")
+            raise
+        except WrongRows as error:
+            made = [origin for (label, _), origin in recorder.origins.items() if label in error.labels]
+            recorder.refute(made, "the run that made them was stopped as unsound")
+            raise
+        finally:
+            journal.commit()
+        if schedule.imprecise:
+            self.progress.say(
+                f"{len(schedule.imprecise)} cell(s) reached {design.replications:,} replications short of the "
+                f"precision asked for, among them {design.describe_cell(schedule.imprecise[0])}."
+            )
+        return schedule.replications
+
+    def _is_this_shards(self) -> Callable[[Segment], bool]:
+        design = self.design
+        share = {design.cell_keys[cell]: wanted for cell, wanted in share_of(design, self.shard).items()}
+
+        def is_mine(segment: Segment) -> bool:
+            wanted = share.get(segment.cell, range(0))
+            return (
+                segment.scenario == design.scenario_key and segment.start < wanted.stop and segment.stop > wanted.start
+            )
+
+        return is_mine
+
+    def _join_shards(self, folder: Folder) -> bool:
+        """The last shard to finish writes the tables."""
+        design = self.design
         with folder.guard():
-            _refuse_if_busy(folder, manifest, writer)
+            if "fits" in folder.live_writers() or not folder.read_manifest().design.gives_same_rows(design):
+                return False  # another run has taken the folder over in this instant
             with contextlib.closing(Journal(folder.journal_path())) as main:
                 folder.absorb_shards(main)
-                if _take_over(study, folder, main, manifest, progress):
-                    return True
-                stack.enter_context(folder.claim(writer))
-                own = stack.enter_context(contextlib.closing(Journal(folder.journal_path(writer))))
-                own.copy_from(main, is_mine)
-        _compute(study, own, progress)
-    with folder.guard(), contextlib.closing(Journal(folder.journal_path())) as main:
-        if "fits" in folder.live_writers() or not folder.read_manifest().design.gives_same_rows(design):
-            return False  # another run has taken the folder over in this instant
-        folder.absorb_shards(main)
-        if missing := missing_shards(main, manifest):
-            progress.say(f"This shard is done. Still to finish: {', '.join(missing)}.")
-            return False
-        if not folder.read_manifest().complete:
-            schedule = Schedule(main, design, share_of(design, None))
-            assert schedule.is_done()
-            publish(folder, main, manifest, schedule.replications)
-    return True
+                self.recorder.journal = main
+                explain_changed_inputs(self.recorder.check_inputs(), self.progress)
+                if missing := missing_shards(main, self.manifest):
+                    self.progress.say(f"This shard is done. Still to finish: {', '.join(missing)}.")
+                    return False
+                before = folder.read_manifest()
+                if not (before.complete and same_origins(before.origins, main.origins_of(design))):
+                    schedule = Schedule(main, design, share_of(design, None))
+                    assert schedule.is_done()
+                    publish(folder, main, self.manifest, schedule.replications)
+        return True
 
-
-def _refuse_if_busy(folder: Folder, manifest: Manifest, writer: str) -> None:
-    """Only different shards of one design may share a folder."""
-    if live := folder.live_writers():
-        running = folder.read_manifest()
-        if "fits" in (writer, *live) or writer in live or running.shards != manifest.shards:
-            raise InputError(f"Another run is writing to {folder.shown}. Wait for it, or choose another output.")
-        if differences := running.design.differences(manifest.design):
-            raise InputError(f"The shards running in {folder.shown} differ from this one in: {', '.join(differences)}.")
-
-
-def _take_over(study: Study, folder: Folder, journal: Journal, manifest: Manifest, progress: Progress) -> bool:
-    """Make the folder this design's, and say what that changes. True if there is nothing to do."""
-    design = study.design
-    if folder.manifest.exists():
-        before = folder.read_manifest()
-        same, intact = (
-            before.design.gives_same_rows(design),
-            folder.estimates.exists() and folder.summary.exists(),
-        )
-        for library, version in manifest.versions.items():
-            if before.versions.get(library, version) != version:
-                progress.say(f"{library} is now {version}. Stored rows were made with {before.versions[library]}.")
-        finished = before.complete and intact and same
-        if finished and (not journal.recipes() or Schedule(journal, design, share_of(design, None)).is_done()):
-            progress.say("Every replication is already done.")
-            return True
-        refuse_only_copy(folder, journal)
-    _explain_recomputing(journal, design, progress)
-    journal.register(design.recipes)
-    journal.commit()
-    folder.begin(manifest, dump_study(study.config))
-    return False
-
-
-def _explain_recomputing(journal: Journal, design: Design, progress: Progress) -> None:
-    stored = journal.recipes()
-    latest = {recipe.name: recipe for recipe in stored.values() if recipe.target}
-    kept = {stored[key].name for key in stored.keys() & design.recipes.keys()}
-    reasons = []
-    for key, recipe in design.recipes.items():
-        if key not in stored and recipe.target and recipe.name in latest and recipe.name not in kept:
-            reasons += [(recipe.name, change) for change in recipe.changes_since(latest[recipe.name])]
-        elif key not in stored and not recipe.target:
-            paths = {path for earlier in stored.values() for path in recipe.changed_files(earlier)}
-            reasons += [(recipe.name, f"the file {path} changed") for path in sorted(paths)]
-    for name, change in list(dict.fromkeys(reasons))[:20]:
-        progress.say(f"Computing {name} again: {change}.")
-
-
-def _compute(study: Study, journal: Journal, progress: Progress) -> dict[int, int]:
-    """Fit what the journal lacks. Returns each cell's number of replications."""
-    design = study.design
-    schedule = Schedule(journal, design, share_of(design, study.settings.shard))
-
-    try:
-        with Execution(study, progress, journal.proven(design)) as execution:
-            for spans in schedule:
-                execution.run(spans, saver(journal, design))
-    except RunStopped:
-        journal.delete(_unproven(journal, design))
-        raise
-    finally:
-        journal.commit()
-    if schedule.imprecise:
-        progress.say(
-            f"{len(schedule.imprecise)} cell(s) reached {design.replications:,} replications short of the precision "
-            f"asked for, among them {design.describe_cell(schedule.imprecise[0])}."
-        )
-    return schedule.replications
-
-
-def _forget_if_files_changed(design: Design, journal: Journal) -> None:
-    """Rows made while a file was edited may rest on either version, so they must not be reused."""
-    files = {path: digest for recipe in design.recipes.values() for path, digest in recipe.files.items()}
-    for path in (path for path, digest in files.items() if file_digest(path) != digest):
-        warnings.warn(f"{path} changed during the run, so these results may mix its versions.", stacklevel=2)
-        keys = {key for key, recipe in design.recipes.items() if path in recipe.files}
-        journal.delete([segment for segment in journal.segments() if keys & {segment.cell, segment.estimator}])
+    def _refuse_if_busy(self, folder: Folder) -> None:
+        """Only different shards of one design may share a folder."""
+        if live := folder.live_writers():
+            running = folder.read_manifest()
+            if "fits" in (self.writer, *live) or self.writer in live or running.shards != self.manifest.shards:
+                raise InputError(f"Another run is writing to {folder.shown}. Wait for it, or choose another output.")
+            if differences := running.design.differences(self.design):
+                raise InputError(
+                    f"The shards running in {folder.shown} differ from this one in: {', '.join(differences)}."
+                )
 
 
 def _unproven(journal: Journal, design: Design) -> list[Segment]:
-    """The rows of this design's estimators that have never succeeded."""
+    """The current rows of this design's estimators that have never succeeded."""
     keys = {design.estimator_keys[label] for label in design.estimator_keys.keys() - journal.proven(design)}
-    return [s for s in journal.segments() if s.scenario == design.scenario_key and s.estimator in keys]
+    own = (s for s in journal.segments() if s.scenario == design.scenario_key and s.estimator in keys)
+    return [segment for segment in own if not journal.staleness(segment)]

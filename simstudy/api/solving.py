@@ -9,7 +9,6 @@ import pandas as pd
 
 from simstudy.api.publishing import grouped
 from simstudy.api.requests import resolve
-from simstudy.api.running import saver
 from simstudy.contract import InputError, nearest
 from simstudy.engine.blocks import Block
 from simstudy.engine.execution import Execution
@@ -20,6 +19,7 @@ from simstudy.measures.options import Options
 from simstudy.measures.summary import summarize_groups
 from simstudy.store.journal import Journal
 from simstudy.store.parquet import Layout
+from simstudy.store.recorder import Recorder
 from simstudy.store.rows import Rows
 from simstudy.study.model import Cell, Study
 from simstudy.study.signature import conform
@@ -100,6 +100,7 @@ class _Solver:
     estimand: str | None
     whole: bool
     progress: Progress
+    caveats: dict[str, set[str]] = field(default_factory=dict)  # by estimator
 
     def advance(self, searches: list[_Search], stage: int) -> None:
         if not searches:
@@ -143,7 +144,10 @@ class _Solver:
             "parameter": self.parameter,
             **vars(crossing),
         }
-        row |= {"fits": search.fits, "failures": search.failures, "note": search.note}
+        note = " ".join(
+            [search.note, *(f"Caveat: {text}." for text in sorted(self.caveats.get(search.estimator, ())))]
+        ).strip()
+        row |= {"fits": search.fits, "failures": search.failures, "note": note}
         return {f"scenario.{name}" if name in row else name: value for name, value in cell.items()} | row
 
     def _narrow(self, search: _Search, x: Any, gap: Any, mcse: Any, stage: int) -> None:
@@ -173,21 +177,19 @@ class _Solver:
         """Each search's measures at its points, every point on a stream of its own."""
         program, design = self.study.program, self.study.design
         visits = [(number, search, x) for number, search in enumerate(searches) for x in search.points]
-        cells = [
-            Cell(
-                program.cells[s.cell].parameters | {self.parameter: x},
-                digest([program.cells[s.cell].stream, stage, k]),
-            )
-            for k, (_, s, x) in enumerate(visits)
-        ]
+        cells = [self._cell(program.cells[search.cell], x, [stage, k]) for k, (_, search, x) in enumerate(visits)]
         described = [design.cells[search.cell] | {self.parameter: x} for _, search, x in visits]
         design = replace(design, cells=described, cell_keys=[cell.stream for cell in cells])
         journal, count = Journal(), design.replications
-        with Execution(
-            replace(self.study, program=replace(program, cells=cells), design=design), self.progress
-        ) as execution:
+        dependencies = replace(self.study.dependencies, cell_inputs=[])
+        settings = replace(self.study.settings, audit=self.study.settings.audit if stage == 0 else False)
+        study = replace(self.study, program=replace(program, cells=cells), design=design, settings=settings)
+        with Execution(study, self.progress, in_caller=True) as execution:
             spans = [Block(cell, (search.estimator,), 0, count) for cell, (_, search, _) in enumerate(visits)]
-            execution.run(spans, saver(journal, design))
+            execution.run([spans], Recorder(journal, design, dependencies, {}))
+        for origin in journal.origins.values():
+            for label in (label for label, key in design.estimator_keys.items() if key == origin.estimator):
+                self.caveats.setdefault(label, set()).update(origin.caveats)
         options, parts = Options.read(design.level, measures=list({"bias": None, self.measure: None})), []
         for batch in Rows(journal, design, dict.fromkeys(range(len(cells)), count)).batches():
             owners = [visits[cell] for cell, _, _ in batch.groups]
@@ -195,6 +197,15 @@ class _Solver:
             parts.append(summary.assign(search=[owner[0] for owner in owners], x=[owner[2] for owner in owners]))
         table = pd.concat(parts)
         return [table[table["search"] == number] for number in range(len(searches))]
+
+    def _cell(self, base: Cell, x: float, point: list[int]) -> Cell:
+        cell = replace(base, parameters=base.parameters | {self.parameter: x}, stream=digest([base.stream, *point]))
+        prepare = self.study.program.prepare
+        if prepare and self.parameter in prepare.parameters:
+            return replace(
+                cell, prepare_stream=digest([base.prepare_stream, x]), prepare_key=digest([base.prepare_key, x])
+            )
+        return cell
 
     def _one_estimand(self, search: _Search, rows: pd.DataFrame) -> pd.DataFrame:
         returned = list(rows["estimand"].unique())

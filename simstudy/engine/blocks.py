@@ -1,17 +1,19 @@
 """A block: consecutive replications of one cell, which is the unit that workers are given."""
 
-import pickle
 import time
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from simstudy.engine import shipping
+from simstudy.engine.agreement import summarize_data
 from simstudy.engine.calls import CellCalls, Draws, Guards
 from simstudy.engine.fits import SCENARIO_ERROR, Fits, Outcome, join
+from simstudy.engine.generators import generators_in
 from simstudy.engine.returns import record_failure
+from simstudy.engine.watching import Uses
+from simstudy.engine.workspace import Workspace
 from simstudy.study.model import Program
 
 # A chunk's data sets are in memory together. Bounding its time bounds their size.
@@ -19,6 +21,7 @@ _CHUNK_SECONDS = 0.012
 _LARGEST_CHUNK = 512
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _FAILURES_TO_GIVE_UP = 8
+SLOW_SECONDS = 0.2  # a fit that took this long is saved at once
 
 
 @dataclass(frozen=True)
@@ -32,78 +35,185 @@ class Block:
     largest_chunk: int = _LARGEST_CHUNK
     unproven: frozenset[str] = frozenset()  # estimators with no success yet, which end the block by failing
     prepared: bytes | None = None
+    probe: bool = False  # find out whether the scenario ignores its stream
+    audited: bool = False  # first undo what earlier fits have changed, and then summarise the data too
+    timeout: float | None = None  # in place of the study's
     # Set by the supervisor, for what a dead worker could not report.
     verdicts: Mapping[str, Outcome] = field(default_factory=dict)
+
+
+@dataclass
+class Delivery:
+    """Finished fits of one cell, and what was learnt while they were made."""
+
+    cell: int
+    fits: dict[str, Fits] = field(default_factory=dict)
+    uses: list[Uses] = field(default_factory=list)
+    prepare_seconds: float = 0.0
+    same_data: bool = False  # the scenario ignores its stream
+    drawing: set[str] = field(default_factory=set)  # estimators that hold a generator or draw from a global one
+
+
+Deliver = Callable[[Delivery], None]
 
 
 @dataclass
 class BlockResult:
     block: Block
     stop: int  # how far it got
-    fits: dict[str, Fits]
+    delivery: Delivery = field(default_factory=lambda: Delivery(-1))  # all but the slow fits, which went ahead
     seconds: float = 0.0  # for one replication, in the last chunk
     warm: bool = True  # False if that chunk was the worker's first, and may have imported or compiled
     chunk: int = 1
     prepared: bytes | None = None
+    data: list[float] = field(default_factory=list)  # an audited block's summary of its data set
+
+
+class OutOfMemory(BaseException):
+    """Ends a worker, so that the fit is tried in one whose memory no other fit has used."""
+
+
+class Outbox:
+    """Gathers fits, to deliver them together unless one was slow."""
+
+    def __init__(self, cell: int, deliver: Deliver) -> None:
+        self.cell, self.deliver = cell, deliver
+        self.waiting: list[Delivery] = []
+
+    def add(self, delivery: Delivery) -> None:
+        self.waiting.append(delivery)
+        if any(fits.seconds > SLOW_SECONDS for fits in delivery.fits.values()):
+            self.deliver(self.take())
+
+    def take(self) -> Delivery:
+        waiting, self.waiting = self.waiting, []
+        return gather(self.cell, waiting)
+
+
+def gather(cell: int, deliveries: list[Delivery]) -> Delivery:
+    """Consecutive deliveries as one."""
+    whole, pieces = Delivery(cell), defaultdict(list)
+    for delivery in deliveries:
+        whole.uses += delivery.uses
+        whole.prepare_seconds = max(whole.prepare_seconds, delivery.prepare_seconds)
+        whole.same_data |= delivery.same_data
+        whole.drawing |= delivery.drawing
+        for label, fits in delivery.fits.items():
+            pieces[label].append(fits)
+    whole.fits = {label: join(found, found[0].start, found[-1].stop) for label, found in pieces.items()}
+    return whole
+
+
+def run_whole(run: Callable[[Block, Deliver], BlockResult], block: Block) -> BlockResult:
+    """The block's result, with all its fits in it."""
+    deliveries: list[Delivery] = []
+    result = run(block, deliveries.append)
+    result.delivery = gather(block.cell, [*deliveries, result.delivery])
+    return result
 
 
 class BlockRunner:
-    def __init__(self, program: Program, guards: Guards) -> None:
-        self.program, self.guards = program, guards
-        self.last_prepared: tuple[int, Any] = -1, None
+    """``workspace`` is None on threads, which run the caller's own objects."""
+
+    def __init__(self, program: Program, guards: Guards, workspace: Workspace | None = None) -> None:
+        self.guards, self.workspace = guards, workspace
+        self._use(program)
+        self.called: set[str] = set()  # the estimators
         self.chunks = 0
         # glibc keeps freed memory only up to the size of the largest block it has seen freed.
         # Without this, every chunk would fault its pages in afresh.
         np.empty(24 << 20, np.uint8)
 
-    def run(self, block: Block) -> BlockResult:
+    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+        if block.audited and self.chunks and self.workspace:
+            self._use(self.workspace.load())
+        if block.timeout and self.guards.watchdog:
+            self.guards.watchdog.limit = block.timeout
         calls = CellCalls(self.program, self.program.cells[block.cell], self.guards)
-        result = BlockResult(block, block.start, {}, chunk=block.chunk)
-        broken = block.verdicts.get(SCENARIO_ERROR) or self._prepare(calls, result)
-        pieces: dict[str, list[Fits]] = {label: [] for label in block.estimators}
-        unproven, deadline = set(block.unproven) & pieces.keys(), time.perf_counter() + block.seconds
+        result, outbox = BlockResult(block, block.start, chunk=block.chunk), Outbox(block.cell, deliver)
+        broken = block.verdicts.get(SCENARIO_ERROR) or self._prepare(calls, result, outbox)
+        unproven, deadline = set(block.unproven) & set(block.estimators), time.perf_counter() + block.seconds
         while result.stop < block.stop:
             began, start = time.perf_counter(), result.stop
             result.stop = block.stop if broken else min(start + result.chunk, block.stop)
             draws = _no_draws(start, result.stop, broken) if broken else calls.draw(start, result.stop)
-            for label, fits in pieces.items():
-                if label in block.verdicts:
-                    fits.append(calls.new_fits(draws))
-                    record_failure(fits[-1], 0, block.verdicts[label])
-                else:
-                    fits.append(calls.fit(self.program.estimators[label], draws))
+            drawing = time.perf_counter() - began
+            if block.probe and start == block.start and draws.ignored_stream:
+                outbox.add(Delivery(block.cell, same_data=calls.always_gives_same_data(start)))
+            if block.audited:
+                result.data = summarize_data(next(draws.copies()))
+            for label in block.estimators:
+                fits = self._fit(calls, label, draws, block)
+                fits.replay_seconds = (drawing + fits.seconds) / len(fits)
+                if label in unproven and fits.any_success():
+                    unproven.remove(label)
+                outbox.add(self._delivery(block.cell, calls, label, fits))
             now = time.perf_counter()
             result.warm, self.chunks = self.chunks > 0, self.chunks + 1
             result.seconds = (now - began) / (result.stop - start)
             result.chunk = max(
                 1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, block.largest_chunk)
             )
-            unproven = {label for label in unproven if not pieces[label][-1].any_success()}
             if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
                 break
-        result.fits = {label: join(fits, block.start, result.stop) for label, fits in pieces.items()}
+        result.delivery = outbox.take()
         return result
 
-    def _prepare(self, calls: CellCalls, result: BlockResult) -> BaseException | None:
+    def _use(self, program: Program) -> None:
+        self.program = program
+        self.last_prepared: tuple[str | None, object, list[object]] = None, None, []
+        if self.guards.seeder:
+            self.guards.find_generators(program)
+
+    def _fit(self, calls: CellCalls, label: str, draws: Draws, block: Block) -> Fits:
+        if label in block.verdicts:
+            fits = calls.new_fits(draws)
+            record_failure(fits, 0, block.verdicts[label])
+            return fits
+        fits = calls.fit(self.program.estimators[label], draws)
+        fits.first_call = label not in self.called
+        only_fit_so_far = not self.called and len(block.estimators) == block.stop - block.start == 1
+        self.called.add(label)
+        out_of_memory = any(outcome.message.startswith("MemoryError") for outcome in fits.outcomes)
+        if out_of_memory and self.guards.watcher and (self.chunks or not only_fit_so_far):
+            raise OutOfMemory
+        return fits
+
+    def _delivery(self, cell: int, calls: CellCalls, label: str, fits: Fits) -> Delivery:
+        uses = self.guards.watcher and self.guards.watcher.report()
+        drawing = {label} if calls.draws_unasked(self.program.estimators[label]) else set()
+        return Delivery(cell, {label: fits}, [uses] if uses else [], drawing=drawing)
+
+    def _prepare(self, calls: CellCalls, result: BlockResult, outbox: Outbox) -> BaseException | None:
         """Give the scenario what ``prepare`` makes. Returns the error, if there is one."""
         if self.program.prepare is None:
             return None
-        cell, prepared = self.last_prepared
-        if cell != result.block.cell and result.block.prepared:
-            prepared = pickle.loads(result.block.prepared)
-        elif cell != result.block.cell:
+        assert self.workspace
+        key = calls.cell.prepare_key
+        if self.last_prepared[0] != key:
+            began = time.perf_counter()
             try:
-                prepared = calls.prepare()
+                prepared = self.workspace.loads(result.block.prepared) if result.block.prepared else calls.prepare()
             except self.guards.failures as error:
                 return error
             finally:
                 self.guards.warnings.clear()
-            result.prepared = shipping.pack_if_small(prepared, _LARGEST_SHARED_PREPARATION)
-        self.last_prepared = result.block.cell, prepared
-        calls.use(prepared)
+            if not result.block.prepared:
+                outbox.add(Delivery(result.block.cell, prepare_seconds=time.perf_counter() - began))
+                result.prepared = None if result.block.audited else self._for_other_workers(prepared)
+            self.last_prepared = key, prepared, generators_in([prepared])
+        calls.use(*self.last_prepared[1:])
         return None
 
+    def _for_other_workers(self, prepared: object) -> bytes | None:
+        """None if each had better prepare its own."""
+        assert self.workspace
+        try:
+            pickled = self.workspace.dumps(prepared)
+        except Exception:
+            return None
+        return pickled if len(pickled) <= _LARGEST_SHARED_PREPARATION else None
 
-def _no_draws(start: int, stop: int, cause: Any) -> Draws:
-    cause = cause.message if isinstance(cause, Outcome) else cause
+
+def _no_draws(start: int, stop: int, cause: object) -> Draws:
     return Draws(start, stop, data_sets=[None] * (stop - start), failures=dict.fromkeys(range(stop - start), cause))

@@ -1,5 +1,6 @@
 """Calls into scenarios and estimators, a chunk of replications at a time."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator
@@ -8,29 +9,44 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import InputError, one_data_set, stack_data_sets
+from simstudy.contract import InputError, block_form, one_data_set, stack_data_sets
 from simstudy.engine import returns
-from simstudy.engine.ambient import Ambient
 from simstudy.engine.copies import IMMUTABLE, private_copy
 from simstudy.engine.fits import OK, SCENARIO_ERROR, WHOLE_FIT, Column, Fits, Outcome
-from simstudy.engine.streams import generator, seeds
+from simstudy.engine.generators import Held, Seeder, generators_in, numbered, states
+from simstudy.engine.streams import generator, is_unused, seeds
 from simstudy.engine.watchdog import FitTimeout, Watchdog
+from simstudy.engine.watching import Watcher
+from simstudy.study.dependencies import SCENARIO
+from simstudy.study.describing import exact_digest
 from simstudy.study.model import Cell, Estimator, Program
+from simstudy.study.recipes import texts_in
 
 # Seeding the global state is nothing beside a call this slow, and repeating the call would be a lot.
 _ALWAYS_SEEDED = 4
 _FAILURES = (Exception, SystemExit, FitTimeout)
+# An unseeded generator of the scenario's own may give a few equal data sets by chance.
+_MOST_PROBES, _PROBE_SECONDS = 30, 0.1
 
 
 @dataclass
 class Guards:
     """What a worker process adds to each call. Code that runs on threads has promised to need none."""
 
-    ambient: Ambient | None = None
+    seeder: Seeder | None = None
+    watcher: Watcher | None = None
     watchdog: Watchdog | None = None
     warnings: list[str] = field(default_factory=list)  # those raised since they were last taken
     draws_globally: set[str] = field(default_factory=set)
+    generators: dict[str, list[Any]] = field(default_factory=dict)  # that each function holds, by label or SCENARIO
     failures: tuple[type[BaseException], ...] = _FAILURES  # replay catches none
+
+    def find_generators(self, program: Program) -> None:
+        steps = (program.scenario, program.prepare)
+        self.generators = {SCENARIO: generators_in(step.function for step in steps if step)}
+        for label, estimator in program.estimators.items():
+            texts = list(texts_in(estimator.options.values()))
+            self.generators[label] = generators_in([estimator.function, estimator.options], texts)
 
     def take_warnings(self) -> str:
         text = "; ".join(dict.fromkeys(self.warnings))
@@ -49,6 +65,12 @@ class Draws:
     truth: dict[str, Column] = field(default_factory=dict)
     failures: dict[int, Any] = field(default_factory=dict)
     warnings: dict[int, str] = field(default_factory=dict)
+    first_rng: np.random.Generator | None = None
+
+    @property
+    def ignored_stream(self) -> bool:
+        """Whether the first replication left its generator untouched."""
+        return self.first_rng is not None and 0 not in self.failures and is_unused(self.first_rng)
 
     def copies(self) -> Iterator[Any]:
         count = self.stop - self.start
@@ -59,7 +81,9 @@ class Draws:
         """Read-only. An estimator that writes to it fails, and is then given copies one at a time."""
         if self.data_sets is None:
             return private_copy(self.block, share_arrays=True)
-        return stack_data_sets(self.data_sets)
+        block = stack_data_sets(self.data_sets)
+        columns = block.values() if isinstance(block, dict) else [block]
+        return private_copy(block) if any(column.dtype.hasobject for column in columns) else block
 
 
 class CellCalls:
@@ -68,33 +92,44 @@ class CellCalls:
     def __init__(self, program: Program, cell: Cell, guards: Guards) -> None:
         self.program, self.cell, self.guards = program, cell, guards
         self.scenario_keywords = {name: cell.parameters[name] for name in program.scenario.parameters}
+        mutable = [value for value in cell.parameters.values() if type(value) not in IMMUTABLE]
+        self.in_parameters = generators_in(mutable) if guards.seeder and mutable else []
+        self.in_prepared: list[Any] = []
 
     def prepare(self) -> Any:
         assert self.program.prepare
-        keywords = private_copy({name: self.cell.parameters[name] for name in self.program.prepare.parameters})
-        self._seeder("prepare", 0, 1)(0)
-        return self.program.prepare.function(generator(self._seeds("prepare", 0, 1)[0]), **keywords)
+        values = {name: self.cell.parameters[name] for name in self.program.prepare.parameters}
+        stream, held = self.cell.prepare_stream, generators_in([values])
+        if self.guards.seeder:
+            words = seeds(stream, "global state of prepare", 0, 1)[0]
+            self.guards.seeder.seed(words, numbered([*self.guards.generators[SCENARIO], *held], []))
+        with self._watching(SCENARIO):
+            rng = generator(seeds(stream, "prepare", 0, 1)[0])
+            return self.program.prepare.function(rng, **private_copy(values, generators=held))
 
-    def use(self, prepared: Any) -> None:
-        self.scenario_keywords["prepared"] = prepared
+    def use(self, prepared: object, generators: list[Any]) -> None:
+        """``generators`` are those that ``prepared`` holds."""
+        self.scenario_keywords["prepared"], self.in_prepared = prepared, generators
 
     def draw(self, start: int, stop: int) -> Draws:
-        function = self.program.scenario.function
-        if hasattr(function, "block"):
-            attempt = functools.partial(self._draw_block, start, stop)
-            if draws := self._as_block("scenario", start, stop, attempt):
-                return draws
-        return self._one_by_one("scenario", start, stop, functools.partial(self._draw_each, start, stop))
+        held = self._held(None)
+        with self._watching(SCENARIO):
+            if block_form(self.program.scenario.function) and not held:
+                attempt = functools.partial(self._draw_block, start, stop)
+                if draws := self._as_block("scenario", start, stop, attempt):
+                    return draws
+            return self._one_by_one("scenario", start, stop, held, functools.partial(self._draw_each, start, stop))
 
     def fit(self, estimator: Estimator, draws: Draws) -> Fits:
-        began, purpose = time.perf_counter(), f"estimator {estimator.name}"
+        began, purpose, held = time.perf_counter(), f"estimator {estimator.name}", self._held(estimator)
         fits = None
-        if hasattr(estimator.function, "block") and not draws.failures:
-            attempt = functools.partial(self._fit_block, estimator, draws)
-            fits = self._as_block(purpose, draws.start, draws.stop, attempt)
-        if fits is None:
-            each = functools.partial(self._fit_each, estimator, draws)
-            fits = self._one_by_one(purpose, draws.start, draws.stop, each)
+        with self._watching(estimator.label):
+            if block_form(estimator.function) and not draws.failures and not held:
+                attempt = functools.partial(self._fit_block, estimator, draws)
+                fits = self._as_block(purpose, draws.start, draws.stop, attempt)
+            if fits is None:
+                each = functools.partial(self._fit_each, estimator, draws)
+                fits = self._one_by_one(purpose, draws.start, draws.stop, held, each)
         fits.seconds = time.perf_counter() - began
         return fits
 
@@ -106,65 +141,101 @@ class CellCalls:
         for position, text in draws.warnings.items():
             returns.record_failure(fits, position, Outcome(OK, text))
         for position, error in draws.failures.items():
-            outcome = Outcome(SCENARIO_ERROR, returns.describe(error).message)
+            outcome = _scenario_outcome(error)
             returns.record_failure(fits, position, outcome)
             fits.breach |= isinstance(error, InputError)
             if isinstance(error, BaseException) and outcome.cause not in fits.tracebacks:
                 fits.tracebacks[outcome.cause] = returns.users_traceback(error)
         return fits
 
+    def draws_unasked(self, estimator: Estimator) -> bool:
+        """Whether an estimator is known to use random numbers other than its ``rng``."""
+        return f"estimator {estimator.name}" in self.guards.draws_globally or bool(self._held(estimator))
+
+    def always_gives_same_data(self, start: int) -> bool:
+        """Whether the scenario's data is the same for other seeds, because it uses none of them.
+
+        Equal data alone shows nothing, since an event may be rare. But a generator that is really used
+        ends each replication in another state, and one that the scenario seeds itself ends in the same.
+        """
+        held, traces, began = self._held(None), [], time.perf_counter()
+        for position in range(start, start + _MOST_PROBES):
+            self._seeder("scenario", position, position + 1, held)(0)
+            before = states(held) if self.guards.seeder else []
+            with self._watching(SCENARIO):
+                draws = self._draw_each(position, position + 1, None)
+            data = next(draws.copies())
+            if not draws.ignored_stream or generators_in([data]):
+                return False
+            moved = [after for was, after in zip(before, states(held), strict=False) if after != was]
+            traces.append((exact_digest([data, draws.truth]), moved))
+            if traces[-1] != traces[0]:
+                return False
+            if len(traces) > 1 and time.perf_counter() - began > _PROBE_SECONDS:
+                break
+        return True
+
+    def _held(self, estimator: Estimator | None) -> Held:
+        """The generators that a call can reach. Their numbers do not depend on the other estimators."""
+        of_scenario = self.guards.generators.get(SCENARIO, [])
+        if estimator is None:
+            return numbered([*of_scenario, *self.in_parameters, *self.in_prepared], [])
+        through_cell = self.in_parameters if "cell" in estimator.supplied else []
+        return numbered([*self.guards.generators.get(estimator.label, []), *through_cell], of_scenario)
+
     def _as_block(self, purpose: str, start: int, stop: int, attempt: Callable[[], Any]) -> Any:
         """The result of one call for the whole chunk, or None if it must be made a replication at a
         time: only then can an error, a warning or a global draw be traced to its replication.
         """
         guards = self.guards
-        if purpose in guards.draws_globally or (guards.ambient and stop - start == 1):
+        if purpose in guards.draws_globally or (guards.seeder and stop - start == 1):
             return None
-        before = guards.ambient and guards.ambient.state()
+        before = guards.seeder and states([])
         try:
             result = attempt()
         except guards.failures:
             result = None
-        if guards.ambient and guards.ambient.state() != before:
+        if guards.seeder and states([]) != before:
             guards.draws_globally.add(purpose)
         return None if guards.take_warnings() or purpose in guards.draws_globally else result
 
-    def _one_by_one(self, purpose: str, start: int, stop: int, each: Callable[[Any], Any]) -> Any:
+    def _one_by_one(self, purpose: str, start: int, stop: int, held: Held, each: Callable[[Any], Any]) -> Any:
         """Call ``each``, and again with the global state seeded if it turns out to draw from that."""
-        ambient = self.guards.ambient
-        if ambient is None:
+        if self.guards.seeder is None:
             return each(None)
-        if purpose not in self.guards.draws_globally and stop - start > _ALWAYS_SEEDED:
-            before = ambient.state()
+        # A held generator may be copied before it is drawn from, as scikit-learn does, and then shows nothing.
+        if not held and purpose not in self.guards.draws_globally and stop - start > _ALWAYS_SEEDED:
+            before = states([])
             result = each(None)
-            if ambient.state() == before:
+            if states([]) == before:
                 return result
             self.guards.draws_globally.add(purpose)
-        return each(self._seeder(purpose, start, stop))
+        return each(self._seeder(purpose, start, stop, held))
 
     def _draw_block(self, start: int, stop: int) -> Draws:
         rngs = [generator(words) for words in self._seeds("scenario", start, stop)]
-        sample = self.program.scenario.function.block(rngs, **_fresh(self.scenario_keywords)())
+        function = self._timed(block_form(self.program.scenario.function))
+        sample = function(rngs, **_fresh(self.scenario_keywords, [])())
         truth = returns.read_truth(sample, block=True)
         columns = sample.data.values() if hasattr(sample.data, "values") else [sample.data]
         if any(len(column) != len(rngs) for column in columns):
             raise returns.Breach("in the block form, each column needs one row for each replication")
         truth = {name: returns.per_replication(value, len(rngs)) for name, value in truth.items()}
-        return Draws(start, stop, block=sample.data, truth=truth)
+        return Draws(start, stop, block=sample.data, truth=truth, first_rng=rngs[0])
 
     def _draw_each(self, start: int, stop: int, seed: Callable[[int], None] | None) -> Draws:
-        function, keywords, guards = (
-            self.program.scenario.function,
-            _fresh(self.scenario_keywords),
-            self.guards,
-        )
+        function, guards = self._timed(self.program.scenario.function), self.guards
+        keywords = _fresh(self.scenario_keywords, self._held(None))
         data_sets, truths = [], []
         draws = Draws(start, stop)
         for position, words in enumerate(self._seeds("scenario", start, stop)):
             if seed:
                 seed(position)
+            rng = generator(words)
+            if position == 0:
+                draws.first_rng = rng
             try:
-                sample = function(generator(words), **keywords())
+                sample = function(rng, **keywords())
                 # Copied at once, since the scenario may fill the same arrays again.
                 truth, data = returns.read_truth(sample), private_copy(sample.data)
             except guards.failures as error:
@@ -184,7 +255,7 @@ class CellCalls:
             rows = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop)
             keywords["rng"] = [generator(words) for words in rows]
         fits = self.new_fits(draws)
-        result = self._timed(estimator.function.block)(draws.as_block(), **keywords)
+        result = self._timed(block_form(estimator.function))(draws.as_block(), **keywords)
         returns.record_block(fits, result, draws.truth)
         return fits
 
@@ -213,22 +284,35 @@ class CellCalls:
 
     def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, Any]]:
         supplies = {"cell": self.cell.parameters, "level": self.program.level, "estimands": self.program.estimands}
-        return _fresh(estimator.options | {name: supplies[name] for name in estimator.supplied if name != "rng"})
+        supplied = {name: supplies[name] for name in estimator.supplied if name != "rng"}
+        return _fresh(estimator.options | supplied, self._held(estimator))
 
-    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _timed(self, function: Any) -> Callable[..., Any]:
         return functools.partial(self.guards.watchdog.call, function) if self.guards.watchdog else function
+
+    def _watching(self, owner: str) -> contextlib.AbstractContextManager[None]:
+        return self.guards.watcher.watching(owner) if self.guards.watcher else contextlib.nullcontext()
 
     def _seeds(self, purpose: str, start: int, stop: int) -> Any:
         return seeds(self.cell.stream, purpose, start, stop)
 
-    def _seeder(self, purpose: str, start: int, stop: int) -> Callable[[int], None]:
-        ambient, words = self.guards.ambient, self._seeds(f"global state of {purpose}", start, stop)
-        return lambda position: ambient.seed(words[position]) if ambient else None
+    def _seeder(self, purpose: str, start: int, stop: int, held: Held) -> Callable[[int], None]:
+        seeder, words = self.guards.seeder, self._seeds(f"global state of {purpose}", start, stop)
+        return lambda position: seeder.seed(words[position], held) if seeder else None
 
 
-def _fresh(keywords: dict[str, Any]) -> Callable[[], dict[str, Any]]:
+def _scenario_outcome(error: object) -> Outcome:
+    if isinstance(error, Outcome):
+        return error
+    if isinstance(error, FitTimeout):
+        return returns.describe(FitTimeout(error.limit, "the scenario"))
+    return Outcome(SCENARIO_ERROR, returns.describe(error).message)
+
+
+def _fresh(keywords: dict[str, Any], held: Held) -> Callable[[], dict[str, Any]]:
     """Gives keywords that no earlier call can have changed."""
     mutable = [name for name, value in keywords.items() if type(value) not in IMMUTABLE]
     if not mutable:
         return keywords.copy
-    return lambda: keywords | {name: private_copy(keywords[name], share_arrays=True) for name in mutable}
+    generators = [generator for _, generator in held]
+    return lambda: keywords | {name: private_copy(keywords[name], True, generators) for name in mutable}

@@ -1,27 +1,29 @@
 """A dask cluster. Each of its threads supervises a worker process, as the threads of a local run do."""
 
 import contextlib
-import functools
-import multiprocessing
 import os
+import pickle
+import queue
 import sys
+import tempfile
+import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from simstudy import __version__
 from simstudy.contract import InputError
 from simstudy.engine import shipping
-from simstudy.engine.blocks import Block, BlockResult
-from simstudy.engine.crew import Crew
+from simstudy.engine.backends import Auditors, Backend, Pool, Replays
+from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery
 from simstudy.engine.supervisor import Supervisor
-from simstudy.study.fingerprint import is_own_module
 from simstudy.study.model import Study
+from simstudy.study.recipes import texts_in
 
 try:
     import distributed
@@ -29,96 +31,200 @@ except ImportError:
     raise InputError("backend=dask needs the dask extra: pip install '.[dask]' in simstudy's folder.") from None
 
 _CONNECT_SECONDS = 10
+_POLL_SECONDS = 0.5
 _LARGEST_FILE = 1 << 30
+# More blocks are submitted than there are threads. Workers that join find some waiting, and an adaptive cluster grows.
+_FEWEST_SLOTS = 64
 
 
-class _Outpost(distributed.WorkerPlugin):
+class DaskBackend(Backend):
+    def __init__(self, study: Study, client: Any) -> None:
+        self.client, self.limit = client, study.settings.workers
+        self.name = f"simstudy-{uuid.uuid4().hex}"
+        self.futures: set[Any] = set()
+        self.mailboxes: dict[str, queue.SimpleQueue[Delivery]] = {}  # by task, for slow fits that are sent ahead
+        self.counted = -float("inf"), 0
+        self.closed = False
+        if not self._threads():
+            print(f"Waiting for a worker to join {study.settings.backend.address}.", file=sys.stderr)
+        try:
+            client.run(_refuse_other_versions, _versions())
+        except ImportError:
+            raise InputError("simstudy is not installed on the dask workers.") from None
+        client.subscribe_topic(self.name, self._hear)
+        client.register_plugin(_StudyPlugin(_pack_with_files(study)), name=self.name)
+
+    def workers(self) -> int:
+        return self.limit or max(self._threads(), 1)
+
+    def slots(self) -> int:
+        return self.limit or max(2 * self._threads(), _FEWEST_SLOTS)
+
+    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+        task, delivered = f"block-{uuid.uuid4().hex}", set()
+        mailbox = self.mailboxes.setdefault(task, queue.SimpleQueue())
+
+        def deliver_once(delivery: Delivery) -> None:
+            spans = tuple((label, fits.start, fits.stop) for label, fits in delivery.fits.items())
+            if spans not in delivered:
+                delivered.add(spans)
+                deliver(delivery)
+
+        with self._submitted(_run_block, self.name, task, block, _versions(), key=task) as future:
+            while not self._has_finished(future):
+                while not mailbox.empty():
+                    deliver_once(mailbox.get())
+            sent_ahead, result = future.result()
+        del self.mailboxes[task]
+        for delivery in sent_ahead:  # an event may be late, or lost
+            deliver_once(delivery)
+        return result
+
+    def expect_replays(self) -> None:
+        """Which dask worker will get them is not known."""
+
+    def replay(self, replays: Replays) -> list[BlockResult]:
+        with self._submitted(_replay, self.name, replays, priority=1) as future:
+            while not self._has_finished(future):
+                pass
+            return list(future.result())
+
+    def close(self) -> None:
+        self.closed = True
+        with contextlib.suppress(OSError, CancelledError, RuntimeError):  # the scheduler may be gone
+            self.client.cancel(list(self.futures))
+            self.client.unsubscribe_topic(self.name)
+            self.client.unregister_worker_plugin(self.name)
+
+    @contextlib.contextmanager
+    def _submitted(self, *call: Any, **options: Any) -> Iterator[Any]:
+        self.futures.add(future := self.client.submit(*call, pure=False, **options))
+        try:
+            yield future
+        finally:
+            self.futures.discard(future)
+
+    def _has_finished(self, future: Any) -> bool:
+        if self.closed:
+            raise RuntimeError("The run has ended.")
+        with contextlib.suppress(TimeoutError):
+            distributed.wait(future, timeout=_POLL_SECONDS)
+        return bool(future.done())
+
+    def _hear(self, event: tuple[float, tuple[str, bytes]]) -> None:
+        task, pickled = event[1]
+        if mailbox := self.mailboxes.get(task):
+            mailbox.put(pickle.loads(pickled))
+
+    def _threads(self) -> int:
+        if time.monotonic() > self.counted[0] + _POLL_SECONDS:
+            self.counted = time.monotonic(), sum(self.client.nthreads().values())
+        return self.counted[1]
+
+
+@contextlib.contextmanager
+def open_cluster(study: Study) -> Iterator[DaskBackend]:
+    backend = study.settings.backend
+    with contextlib.ExitStack() as stack:
+        try:
+            client = backend.client or stack.enter_context(
+                distributed.Client(backend.address, timeout=_CONNECT_SECONDS)
+            )
+        except (OSError, ValueError):
+            raise InputError(f"No dask scheduler answers at {backend.address}.") from None
+        try:
+            yield stack.enter_context(contextlib.closing(DaskBackend(study, client)))
+        except (CancelledError, ConnectionError, distributed.comm.CommClosedError, distributed.KilledWorker) as error:
+            raise InputError(f"The cluster failed: {error}. Finished work is kept; the same command resumes.") from None
+
+
+class _StudyPlugin(distributed.WorkerPlugin):
     """Carries the study to each worker once, also to those that join later."""
 
     def __init__(self, shipment: shipping.Shipment) -> None:
         self.shipment = shipment
 
     def setup(self, worker: Any) -> None:
-        multiprocessing.current_process().daemon = False  # a daemon may not start processes
-        self.crew = Crew(lambda: Supervisor(self.shipment), worker.state.nthreads)
+        # dask clears its own folder, even after a kill.
+        self.scratch = tempfile.TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True)
+        shipment = replace(self.shipment, folder=self._working_folder(), files={})
+        self.pool, self.auditors = Pool(lambda: Supervisor(shipment), worker.state.nthreads), Auditors(shipment)
 
     def teardown(self, worker: Any) -> None:
-        self.crew.close()
+        self.pool.close()
+        self.auditors.close()
+        self.scratch.cleanup()
+
+    def _working_folder(self) -> str:
+        """The caller's, if this machine shares it. Otherwise one that holds the files that were sent."""
+        files, callers = self.shipment.files, Path(self.shipment.folder)
+        if callers.is_dir() and all(_holds(callers / name, content) for name, content in files.items()):
+            return str(callers)
+        # Deep enough that a path which starts with ../ stays inside the scratch folder.
+        depth = 1 + max((Path(name).parts.count("..") for name in files), default=0)
+        folder = Path(self.scratch.name, *["up"] * depth)
+        folder.mkdir(parents=True)
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return str(folder)
 
 
-@contextlib.contextmanager
-def open_cluster(study: Study) -> Iterator[tuple[Callable[[Block], BlockResult], Callable[[], int]]]:
-    """Gives the function that runs a block there, and one that counts the workers."""
-    address, name = study.settings.backend.address, f"simstudy-{uuid.uuid4().hex}"
-    shipment = _pack_with_files(study)
-    try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS)
-    except (OSError, ValueError):
-        raise InputError(f"No dask scheduler answers at {address}.") from None
-
-    def count() -> int:
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {address}.", file=sys.stderr)
-            client.wait_for_workers(1)
-        return study.settings.workers or max(1, sum(client.nthreads().values()))
-
-    with client:
-        count()
-        _refuse_other_versions(client)
-        client.register_plugin(_Outpost(shipment), name=name)
-        try:
-            yield functools.partial(_run_block, name), count
-        except (CancelledError, ConnectionError, distributed.comm.CommClosedError, distributed.KilledWorker) as error:
-            raise InputError(f"The cluster failed: {error}. Finished work is kept; the same command resumes.") from None
-        finally:
-            with contextlib.suppress(OSError):  # the scheduler may be gone
-                client.unregister_worker_plugin(name)
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
-def _run_block(name: str, block: Block) -> BlockResult:
-    try:
-        outpost: Any = distributed.get_worker().plugins[name]
-    except ValueError:  # where the cluster has one thread, joblib makes the call on the client
-        return cast(BlockResult, distributed.get_client().submit(_run_block, name, block, pure=False).result())
-    return cast(BlockResult, outpost.crew.run(block))
+def _run_block(name: str, task: str, block: Block, versions: str) -> tuple[list[Delivery], BlockResult]:
+    _refuse_other_versions(versions)
+    worker: Any = distributed.get_worker()
+    sent_ahead = []
+
+    def send_ahead(delivery: Delivery) -> None:
+        sent_ahead.append(delivery)
+        worker.log_event(name, [task, pickle.dumps(delivery)])
+
+    return sent_ahead, worker.plugins[name].pool.run(block, send_ahead)
+
+
+def _replay(name: str, replays: Replays) -> Any:
+    worker: Any = distributed.get_worker()
+    return worker.plugins[name].auditors.replay(replays)
 
 
 def _versions() -> str:
     return "Python {}.{}, ".format(*sys.version_info) + f"simstudy {__version__}, NumPy {np.__version__}"
 
 
-def _refuse_other_versions(client: Any) -> None:
-    """The study travels as bytecode, and NumPy may change its streams between versions."""
-    try:
-        found = client.run(_versions)
-    except ImportError:
-        raise InputError("simstudy is not installed on the dask workers.") from None
-    for worker, versions in found.items():
-        if versions != _versions():
-            raise InputError(f"The worker at {worker} has {versions}. This machine has {_versions()}.")
+def _refuse_other_versions(callers: str) -> None:
+    """Functions may travel as bytecode, and NumPy may change its streams between versions."""
+    if _versions() != callers:
+        raise InputError(f"A dask worker has {_versions()}. This machine has {callers}.")
 
 
 def _pack_with_files(study: Study) -> shipping.Shipment:
-    """With the user's modules, for imports inside functions, and the files that parameters name."""
+    """With the files that parameters and options name, and those that the code names by a relative path."""
+    dependencies, program = study.dependencies, study.program
+    given = {text for cell in program.cells for text in texts_in(cell.parameters.values())}
+    given |= {text for estimator in program.estimators.values() for text in texts_in(estimator.options.values())}
+    named = set().union(*dependencies.inputs.values(), *dependencies.cell_inputs)
     files, moved = {}, {}
-    for name, module in list(sys.modules.items()):
-        source = Path(vars(module).get("__file__") or "") if is_own_module(module) else Path()
-        if source.suffix == ".py" and source.is_file() and not name.startswith("__"):
-            place = name.replace(".", "/") + ("/__init__.py" if source.stem == "__init__" else ".py")
-            files[place] = source.read_bytes()
-    for position, name in enumerate(study.files):
+    for position, name in enumerate(sorted(used.name for used in named if used.kind == "file")):
         path = Path(name).expanduser()
+        if path.is_absolute() and name not in given:
+            continue
         if path.stat().st_size > _LARGEST_FILE:
+            if name not in given:
+                continue
             raise InputError(f"{name} is over the limit of 1 GB for files that are sent to dask workers.")
         if path.is_absolute():
             moved[name] = f"sent/{position}/{path.name}"
         files[moved.get(name, name)] = path.read_bytes()
     program = replace(
-        study.program,
-        cells=[replace(cell, parameters=_relocate(cell.parameters, moved)) for cell in study.program.cells],
-        estimators={k: replace(e, options=_relocate(e.options, moved)) for k, e in study.program.estimators.items()},
+        program,
+        cells=[replace(cell, parameters=_relocate(cell.parameters, moved)) for cell in program.cells],
+        estimators={k: replace(e, options=_relocate(e.options, moved)) for k, e in program.estimators.items()},
     )
-    return replace(shipping.pack(replace(study, program=program)), files=files)
+    return replace(shipping.pack(replace(study, program=program))[0], files=files)
 
 
 def _relocate(value: Any, moved: dict[str, str]) -> Any:

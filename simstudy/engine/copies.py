@@ -1,25 +1,34 @@
 """Copies that keep one call's writes from reaching any other call."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from simstudy.engine.ambient import global_generators
+from simstudy.study.describing import global_generators
 
-IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
+# A bare object is a marker, which code compares by identity.
+IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, object})
 
 
-def private_copy(value: Any, share_arrays: bool = False) -> Any:
-    """A deep copy. With ``share_arrays``, arrays and data frames cost nothing: an array becomes a
-    read-only view, and pandas copies a frame when it is written to.
+def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[Any] = ()) -> Any:
+    """A deep copy.
+
+    Parameters
+    ----------
+    share_arrays
+        Makes arrays and data frames cost nothing: an array becomes a read-only view, and pandas
+        copies a frame when it is written to.
+    generators
+        Those that the engine seeds. A copy of one would repeat its draws.
     """
     kind = type(value)
     if kind is dict:  # with the arrays done here, since a dict of them is copied for every fit
         copied = value.copy()
         for key, item in value.items():
             plain = type(item) is np.ndarray and not (share_arrays or item.dtype.hasobject)
-            copied[key] = item.copy("K") if plain else private_copy(item, share_arrays)
+            copied[key] = item.copy("K") if plain else private_copy(item, share_arrays, generators)
         return copied
     if kind is np.ndarray and not value.dtype.hasobject:
         if not share_arrays:
@@ -30,8 +39,34 @@ def private_copy(value: Any, share_arrays: bool = False) -> Any:
     if kind in IMMUTABLE:
         return value
     if kind is list or kind is tuple:
-        return kind([private_copy(item, share_arrays) for item in value])
-    if kind.__name__ in ("DataFrame", "Series") and kind.__module__.startswith("pandas"):
-        return value.copy(deep=not share_arrays)
-    # A frozen SciPy distribution holds the global generator, and a copy of that would repeat its draws.
-    return copy.deepcopy(value, {id(generator): generator for generator in global_generators()})
+        return kind([private_copy(item, share_arrays, generators) for item in value])
+    if _is_table(value):
+        return _with_own_cells(value.copy(deep=not share_arrays), generators)
+    # A frozen SciPy distribution holds the global generator.
+    memo: dict[int, Any] = {id(generator): generator for generator in (*global_generators(), *generators)}
+    copied = copy.deepcopy(value, memo)
+    for inner in filter(_is_table, memo.values()):
+        _with_own_cells(inner, generators)
+    return copied
+
+
+def _is_table(value: object) -> bool:
+    return hasattr(type(value), "iloc") and hasattr(type(value), "dtypes")
+
+
+def _with_own_cells(table: Any, generators: Sequence[Any]) -> Any:
+    """pandas copies no object that a cell holds, not even in a deep copy."""
+    kinds = [table.dtype] if table.ndim == 1 else table.dtypes.tolist()
+    for position, kind in enumerate(kinds):
+        if not (isinstance(kind, np.dtype) and kind.hasobject):
+            continue
+        cells = (table if table.ndim == 1 else table.iloc[:, position]).to_numpy(copy=True)
+        if IMMUTABLE.issuperset(map(type, cells)):
+            continue
+        for row, cell in enumerate(cells):
+            cells[row] = private_copy(cell, generators=generators)
+        if table.ndim == 1:
+            table.iloc[:] = cells
+        else:
+            table.isetitem(position, type(table.iloc[:, position])(cells, table.index, dtype=object))
+    return table

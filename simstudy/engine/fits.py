@@ -29,6 +29,10 @@ class Outcome(NamedTuple):
     message: str = ""  # for a fit that is ok, its warnings
 
     @property
+    def of_scenario(self) -> bool:
+        return self.status == SCENARIO_ERROR or (self.status == TIMEOUT and self.message.startswith("the scenario"))
+
+    @property
     def cause(self) -> str:
         """The same for failures that differ only in the numbers that their messages quote."""
         return f"{self.status}: " + re.sub(r"-?\b\d[\d.]*(e[-+]?\d+)?", "#", self.message)
@@ -51,6 +55,10 @@ class Fits:
     outcomes: list[Outcome] = field(default_factory=lambda: [SUCCESS])
     tracebacks: dict[str, str] = field(default_factory=dict)  # the first of each cause
     seconds: float = 0.0
+    # What one replication takes, data and fit, at its quickest; and whether that was a first call, which may
+    # have imported or compiled.
+    replay_seconds: float = 0.0
+    first_call: bool = True
     breach: bool = False  # a mistake in the study or its code, as against failing on its data
 
     def __len__(self) -> int:
@@ -85,6 +93,13 @@ class Fits:
             estimated |= self.columns[name, "outcome"] == 0
         return estimated & self.with_status(OK)
 
+    def failures(self) -> NDArray[np.bool_]:
+        """Which fits lack an estimate of some estimand."""
+        failed = ~self.successes()
+        for name in self.estimands():
+            failed |= self.columns[name, "outcome"] != 0
+        return failed
+
     def any_success(self) -> bool:
         return bool(self.successes().any())
 
@@ -92,7 +107,7 @@ class Fits:
 def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
     """The pieces laid over one range, later ones on top. What none covers stays NaN."""
     whole, codes, reached = Fits(start, stop), {SUCCESS: 0}, start
-    covered = np.zeros(stop - start, bool)
+    covered, timings = np.zeros(stop - start, bool), []
     for piece in pieces:
         first, last = max(piece.start, start), min(piece.stop, stop)
         if first >= last:
@@ -113,10 +128,12 @@ def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
         whole.tracebacks = piece.tracebacks | whole.tracebacks
         whole.seconds += piece.seconds * (last - first) / len(piece)
         whole.breach |= piece.breach
+        timings.append((piece.first_call, piece.replay_seconds))
     if not covered.all():
         for key in {WHOLE_FIT, *whole.columns}:
             whole.column(key)[~covered] = np.nan
     whole.outcomes = list(codes)
+    whole.first_call, whole.replay_seconds = min(timings, default=(True, 0.0))
     return whole
 
 

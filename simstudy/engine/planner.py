@@ -16,12 +16,14 @@ _HELD_PREPARATION_BYTES = 256 << 20
 
 
 class Planner:
-    def __init__(self, workers: int, prepares: bool) -> None:
-        self.workers, self.prepares = workers, prepares
+    def __init__(self, workers: int, prepare_keys: list[str], probing: bool) -> None:
+        """``probing`` asks each cell's first block to find out whether the scenario ignores its stream."""
+        self.workers, self.prepare_keys = workers, prepare_keys
+        self.unprobed = set(range(len(prepare_keys))) if probing else set()
         self.waiting: list[Block] = []
         self.left: dict[int, int] = {}  # replications not yet done, by cell
         self.cost: dict[int, tuple[float, int]] = {}  # seconds a replication, and chunk size, by cell
-        self.prepared: dict[int, bytes] = {}
+        self.prepared: dict[str, bytes] = {}
         self.timed_seconds = 0.0  # left in the cells whose cost is known
         self.untimed = 0  # replications left in the others
         self.summed_cost = 0.0
@@ -38,15 +40,21 @@ class Planner:
         for block in blocks:
             self._count(block.cell, block.stop - block.start)
 
-    def round(self, unproven: Callable[[], Set[str]]) -> Iterator[Block]:
-        """Blocks for all that is waiting. Each is sized when it is asked for, by the latest costs."""
+    def round(self, unproven: Callable[[], Set[str]], most_workers: int) -> Iterator[Block]:
+        """Blocks for all that is waiting. Each is sized when it is asked for, by the latest costs.
+
+        The round ends early if a cluster grows beyond ``most_workers``.
+        """
         spans, self.waiting = self.waiting, []
         spans.sort(key=lambda span: -self.cost.get(span.cell, (math.inf,))[0])
         # prepare runs once a cell, so the other workers wait for its result.
-        turns = 1 if self.prepares else math.ceil(self.workers / len(spans))
+        turns = 1 if any(self.prepare_keys) else math.ceil(self.workers / len(spans))
         for span, measured in [(span, span.cell in self.cost) for span in spans]:
             start = span.start
             while start < span.stop:
+                if self.workers > most_workers:
+                    self.waiting.append(replace(span, start=start))
+                    break
                 if measured:
                     cost, chunk = self.cost[span.cell]
                     seconds = min(max(self.seconds_left / 4, _SHORTEST_SECONDS), _LONGEST_SECONDS)
@@ -54,6 +62,8 @@ class Planner:
                 else:
                     size, limit, chunk = math.ceil((span.stop - span.start) / turns), _FIRST_TURN_SECONDS, 1
                 stop = min(start + size, span.stop)
+                probe = span.cell in self.unprobed
+                self.unprobed.discard(span.cell)
                 yield replace(
                     span,
                     start=start,
@@ -61,7 +71,8 @@ class Planner:
                     seconds=limit,
                     chunk=chunk,
                     unproven=frozenset(unproven()),
-                    prepared=self.prepared.get(span.cell),
+                    prepared=self.prepared.get(self.prepare_keys[span.cell]),
+                    probe=probe,
                 )
                 start = stop
 
@@ -76,7 +87,7 @@ class Planner:
             self.cost[cell] = max(result.seconds, 1e-7), result.chunk
         self._count(cell, left)
         if result.prepared and sum(map(len, self.prepared.values())) < _HELD_PREPARATION_BYTES:
-            self.prepared[cell] = result.prepared
+            self.prepared[self.prepare_keys[cell]] = result.prepared
 
     def _count(self, cell: int, replications: int) -> None:
         self.left[cell] = self.left.get(cell, 0) + replications

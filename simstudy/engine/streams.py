@@ -25,6 +25,12 @@ def generator(words: Seeds) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(_Seed(words)))  # type: ignore[arg-type]
 
 
+def is_unused(rng: np.random.Generator) -> bool:
+    """Whether nothing has been drawn or spawned from what :func:`generator` gave."""
+    seed: Any = rng.bit_generator.seed_seq
+    return seed.parent is None and repr(rng.bit_generator.state) == repr(generator(seed.words).bit_generator.state)
+
+
 class _Seed(ISpawnableSeedSequence):
     """Words that are already well mixed. NumPy's SeedSequence would take 10 µs to mix them again."""
 

@@ -4,136 +4,242 @@ joblib gives up on all its workers when one dies. So its workers here are thread
 looks after one process.
 """
 
+import contextlib
 import os
-import re
-import tempfile
+import signal
+import subprocess
+import sys
+import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import loky
-from loky.process_executor import BrokenProcessPool
-
 from simstudy.contract import InputError
-from simstudy.engine import worker
-from simstudy.engine.blocks import Block, BlockResult
-from simstudy.engine.fits import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome, join
+from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery, Outbox
+from simstudy.engine.channel import Channel
+from simstudy.engine.fits import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome
+from simstudy.engine.processes import kill_children
 from simstudy.engine.shipping import Shipment
-from simstudy.engine.watchdog import FitTimeout
+from simstudy.engine.watchdog import TIMEOUT_HEADING, FitTimeout
 
+_LAUNCH = (
+    "import sys; sys.path[:] = sys.argv[1:]; __import__('importlib').import_module('simstudy.engine.worker').main()"
+)
 _THREAD_VARIABLES = ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA")
-_IDLE_SECONDS = 600
-# A lost block reports back after this much, so that the run can save its rows, or stop.
+# A lost block reports back after this much, so that the run can stop if it should.
 _DEATHS_IN_ONE_BLOCK = 4
 _RECOVERY_SECONDS = 3.0
+_SECONDS_TO_ANSWER = 1.0  # for a worker that was only suspended, and for one that is told to end
+_SECONDS_BETWEEN_MEMORY_CHECKS = 2.0
+_SMALLEST_LEAK, _LARGEST_LEAK = 1e9, 4e9  # an estimator's imports alone can take several hundred MB
 
 
-class _Died(Exception):
+class WorkerDied(Exception):
     def __init__(self, outcome: Outcome, traceback: str) -> None:
         self.outcome, self.traceback = outcome, traceback
 
 
+class WorkerProcess:
+    """One process. It starts at once, and loads the study while the caller goes on."""
+
+    def __init__(self, shipment: Shipment, hash_seed: int = 0) -> None:
+        self.shipment = shipment
+        threads = str(shipment.blas_threads)
+        environment = {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
+        environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": str(hash_seed)}  # sets iterate alike
+        self.process = subprocess.Popen(
+            [sys.executable, *["-O"] * sys.flags.optimize, "-c", _LAUNCH, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | environment,
+            cwd=shipment.folder,
+        )
+        assert self.process.stdin and self.process.stdout
+        self.channel = Channel(self.process.stdout, self.process.stdin)
+        self.loaded = False
+        self.blocks = 0  # that it has been given
+        self._exchanging = threading.Lock()
+        self._text = bytearray()  # faulthandler's, since the last message
+        self._timer: threading.Timer | None = None
+        self._memory = time.monotonic(), 0.0  # when it was last checked, and what it was the first time
+
+    def load(self) -> None:
+        if not self.loaded:
+            try:
+                self._exchange(self.shipment, lambda delivery: None)
+            except WorkerDied as death:
+                raise InputError(
+                    f"While loading the study, {death.outcome.message}.\n{death.traceback}".rstrip()
+                ) from None
+            self.loaded = True
+
+    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+        self.load()
+        self.blocks += 1
+        result: BlockResult = self._exchange(block, deliver)
+        return result
+
+    def has_leaked(self) -> bool:
+        checked, first = self._memory
+        if time.monotonic() < checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
+            return False
+        import psutil
+
+        try:
+            used = psutil.Process(self.process.pid).memory_info().rss
+        except psutil.Error:
+            return False
+        self._memory = time.monotonic(), first or used
+        share = psutil.virtual_memory().total / (2 * (os.cpu_count() or 1))
+        return bool(used - self._memory[1] > min(max(share, _SMALLEST_LEAK), _LARGEST_LEAK))
+
+    def close(self) -> None:
+        """An idle worker ends by itself, with its output flushed. A busy one is killed."""
+        if not self._exchanging.acquire(blocking=False):
+            self._kill()
+            self._exchanging.acquire()
+        try:
+            with contextlib.suppress(OSError):
+                self.channel.outgoing.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_SECONDS_TO_ANSWER if self.loaded else 0)
+            self._kill()
+            self.process.wait()
+            self.channel.incoming.close()
+        finally:
+            self._exchanging.release()
+
+    def _exchange(self, request: object, deliver: Deliver) -> Any:
+        with self._exchanging:
+            if self.channel.outgoing.closed:
+                raise RuntimeError("The run has ended.")
+            with contextlib.suppress(OSError):  # it has died, and reading shows how
+                self.channel.send(request)
+            try:
+                while (message := self._receive()) is None or isinstance(message, Delivery):
+                    if message is not None:
+                        deliver(message)
+            except BaseException:
+                self._kill()
+                raise
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def _receive(self) -> Any:
+        self._text.clear()
+        try:
+            return self.channel.receive(self._hear)
+        except EOFError:
+            raise self._death() from None
+        finally:
+            if self._timer:
+                self._timer.cancel()
+
+    def _hear(self, text: bytes) -> None:
+        self._text += text
+        if self._text == TIMEOUT_HEADING:
+            self._timer = threading.Timer(_SECONDS_TO_ANSWER, self._kill)
+            self._timer.start()
+
+    def _kill(self) -> None:
+        if self.process.poll() is None:
+            kill_children(self.process.pid)
+            self.process.kill()
+
+    def _death(self) -> WorkerDied:
+        code, text = self.process.wait(), self._text.decode(errors="replace")
+        if self.shipment.timeout and self._text.startswith(TIMEOUT_HEADING):
+            return WorkerDied(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), text)
+        cause = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
+        return WorkerDied(Outcome(CRASHED, f"the worker process died: {cause}"), text)
+
+
 class Supervisor:
+    """Keeps one worker process going."""
+
     def __init__(self, shipment: Shipment) -> None:
         self.shipment = shipment
-        self.executor: Any = None
+        self.worker: WorkerProcess | None = None
         self.closed = False
-        self.scratch = tempfile.TemporaryDirectory(prefix="simstudy-", ignore_cleanup_errors=True)
-        self.last_words = Path(self.scratch.name, "last-words")
-        self.folder = self._lay_out_files()
+        self._replacing = threading.Lock()
 
-    def run(self, block: Block) -> BlockResult:
+    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+        reached = dict.fromkeys(block.estimators, block.start)
+
+        def pass_on(delivery: Delivery) -> None:
+            reached.update({label: fits.stop for label, fits in delivery.fits.items()})
+            deliver(delivery)
+
         try:
-            return self._call(block)
-        except _Died:
-            return self._a_fit_at_a_time(block)
+            return self._call(block, pass_on)
+        except WorkerDied:
+            return self._one_fit_at_a_time(block, reached, deliver)
 
     def close(self) -> None:
         self.closed = True
-        self._stop_process()
-        self.scratch.cleanup()
+        self._end_worker()
 
-    def _a_fit_at_a_time(self, block: Block) -> BlockResult:
-        """Run a lost block again, as far as its first few deaths. The planner gets back the rest."""
-        pieces: dict[str, list[Any]] = {label: [] for label in block.estimators}
-        began, deaths, stop = time.perf_counter(), 0, block.start
-        while stop < block.stop and deaths < _DEATHS_IN_ONE_BLOCK:
-            stop += 1
-            for label in block.estimators:
-                single = replace(block, estimators=(label,), start=stop - 1, stop=stop)
+    def _one_fit_at_a_time(self, block: Block, reached: dict[str, int], deliver: Deliver) -> BlockResult:
+        """Run what was lost of a block again, as far as its first few deaths. The planner gets back the rest."""
+        outbox, began, deaths = Outbox(block.cell, deliver), time.perf_counter(), 0
+        result = BlockResult(block, min(reached.values()))
+        while result.stop < block.stop:
+            result.stop += 1
+            for label in (label for label in block.estimators if reached[label] < result.stop):
+                single = replace(block, estimators=(label,), start=result.stop - 1, stop=result.stop)
+                single = replace(single, probe=block.probe and result.stop == block.start + 1)
                 try:
-                    pieces[label].append(self._call(single).fits[label])
-                except _Died as death:
+                    found = self._alone(single, outbox)
+                except WorkerDied as death:
                     deaths += 1
-                    pieces[label].append(self._obituary(single, label, death))
-            if time.perf_counter() - began > _RECOVERY_SECONDS:
+                    found = self._rows_for_death(single, label, death)
+                outbox.add(found.delivery)
+            enough = deaths >= _DEATHS_IN_ONE_BLOCK or time.perf_counter() - began > _RECOVERY_SECONDS
+            if enough and result.stop >= max(reached.values()):
                 break
-        fits = {label: join(found, block.start, stop) for label, found in pieces.items()}
-        return BlockResult(block, stop, fits, (time.perf_counter() - began) / (stop - block.start))
+        result.delivery, result.seconds = outbox.take(), (time.perf_counter() - began) / (result.stop - block.start)
+        return result
 
-    def _obituary(self, single: Block, label: str, death: _Died) -> Any:
-        """The rows of a fit that killed its worker. The scenario runs alone, for the truths."""
-        outcome = death.outcome
+    def _alone(self, single: Block, outbox: Outbox) -> BlockResult:
+        """Earlier fits may have used up a worker's memory or corrupted it, so only a fresh one's death counts."""
+        was_fresh = self.worker is None
         try:
-            fits = self._call(replace(single, verdicts={label: outcome})).fits[label]
-        except _Died as again:
-            death, outcome = again, Outcome(SCENARIO_ERROR, again.outcome.message)
-            fits = self._call(replace(single, verdicts={SCENARIO_ERROR: outcome})).fits[label]
-        fits.tracebacks[outcome.cause] = death.traceback
-        return fits
+            return self._call(single, outbox.add)
+        except WorkerDied as death:
+            if was_fresh or death.outcome.status == TIMEOUT:
+                raise
+        return self._call(single, outbox.add)
 
-    def _call(self, block: Block) -> BlockResult:
-        while True:
+    def _rows_for_death(self, single: Block, label: str, death: WorkerDied) -> BlockResult:
+        """The scenario runs alone, for the truths, and to show whether it was the cause."""
+        outcome, single = death.outcome, replace(single, probe=False)
+        try:
+            result = self._call(replace(single, verdicts={label: outcome}), lambda delivery: None)
+        except WorkerDied as again:
+            death, outcome = again, Outcome(SCENARIO_ERROR, again.outcome.message)
+            if again.outcome.status == TIMEOUT:
+                outcome = Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout or 0, "the scenario")))
+            result = self._call(replace(single, verdicts={SCENARIO_ERROR: outcome}), lambda delivery: None)
+        result.delivery.fits[label].tracebacks[outcome.cause] = death.traceback
+        return result
+
+    def _call(self, block: Block, deliver: Deliver) -> BlockResult:
+        with self._replacing:
             if self.closed:
                 raise RuntimeError("The run has ended.")
-            try:
-                self.executor = self.executor or self._new_executor()
-                if result := self.executor.submit(worker.run, block).result():
-                    return result
-            except BrokenProcessPool as error:
-                self._stop_process()
-                raise self._death(error) from None
-            # A new process. loky also replaces one that has been idle or has grown too much.
-            try:
-                self.executor.submit(worker.start, self.shipment, str(self.last_words), self.folder).result()
-            except BrokenProcessPool as error:
-                self._stop_process()
-                raise InputError(f"A worker died while loading the study: {_exit_code(error)}.") from None
+            worker = self.worker = self.worker or WorkerProcess(self.shipment)
+        try:
+            result = worker.run(block, deliver)
+        except BaseException:
+            self._end_worker()
+            raise
+        if worker.has_leaked():
+            self._end_worker()
+        return result
 
-    def _new_executor(self) -> Any:
-        threads = str(self.shipment.blas_threads)
-        environment = {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
-        environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": "0"}  # sets iterate alike
-        # loky replaces a worker that has grown by 300 MB. An estimator's imports can be that, and would never end.
-        environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = os.environ.get("LOKY_MAX_MEMORY_LEAK_SIZE", "4e9")
-        return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=environment)
-
-    def _stop_process(self) -> None:
-        executor, self.executor = self.executor, None
-        if executor:
-            executor.shutdown(kill_workers=True)
-
-    def _death(self, error: Exception) -> _Died:
-        words = self.last_words.read_text("utf-8", "replace") if self.last_words.exists() else ""
-        if self.shipment.timeout and words.startswith("Timeout"):
-            return _Died(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), words)
-        return _Died(Outcome(CRASHED, f"the worker process died: {_exit_code(error)}"), words)
-
-    def _lay_out_files(self) -> str | None:
-        """Write what was shipped, and return the folder that the worker should run in."""
-        shipped = self.shipment.files
-        if not shipped:
-            return None
-        # Deep enough that a path which starts with ../ stays inside the scratch folder.
-        folder = Path(self.scratch.name, *["up"] * (1 + max(Path(name).parts.count("..") for name in shipped)))
-        folder.mkdir(parents=True)
-        for name, content in shipped.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-        return str(folder)
-
-
-def _exit_code(error: Exception) -> str:
-    found = re.search(r"exit codes of the workers are \{(.+?)\}", str(error))
-    return found[1] if found else "no exit code"
+    def _end_worker(self) -> None:
+        with self._replacing:
+            worker, self.worker = self.worker, None
+        if worker:
+            worker.close()

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
 from simstudy.contract import InputError, nearest
-from simstudy.engine.blocks import Block, BlockResult
-from simstudy.engine.fits import OK, SCENARIO_ERROR, Fits, Outcome
+from simstudy.engine.blocks import Block, Delivery
+from simstudy.engine.fits import OK, Fits, Outcome
 from simstudy.study.design import Design
 
 FAILURES_BEFORE_STOPPING = 50
@@ -36,20 +36,20 @@ class Triage:
                 self.planned[label] += block.stop - block.start
                 self.untried[label].add(block.cell)
 
-    def examine(self, result: BlockResult) -> None:
-        for label, fits in result.fits.items():
-            self._report_new_causes(label, fits, result.block.cell)
+    def examine(self, delivery: Delivery) -> None:
+        for label, fits in delivery.fits.items():
+            self._report_new_causes(label, fits, delivery.cell)
             if label in self.unproven and fits.any_success():
                 warn_if_no_truth(label, fits)
                 self.unproven = self.unproven - {label}  # a new set: the planner reads it on another thread
             elif label in self.unproven:
                 self.failures[label] += len(fits)
-                self.untried[label].discard(result.block.cell)
+                self.untried[label].discard(delivery.cell)
                 self._stop_if_hopeless(label, fits.breach)
 
     def _report_new_causes(self, label: str, fits: Fits, cell: int) -> None:
         for outcome in fits.outcomes:
-            who = "the scenario" if outcome.status == SCENARIO_ERROR else label
+            who = "the scenario" if outcome.of_scenario else label
             known = self.causes[who]
             if outcome.status != OK and len(known) < _CAUSES_REPORTED and outcome.cause not in known:
                 known[outcome.cause] = outcome, fits.tracebacks.get(outcome.cause, "")

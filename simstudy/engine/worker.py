@@ -7,61 +7,117 @@ import signal
 import sys
 import threading
 import time
+import traceback
 import warnings
-from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
-import psutil
 
-from simstudy.engine.ambient import Ambient
-from simstudy.engine.blocks import Block, BlockResult, BlockRunner
+from simstudy.contract import InputError
+from simstudy.engine.blocks import Block, BlockRunner, OutOfMemory
 from simstudy.engine.calls import Guards
-from simstudy.engine.returns import describe
-from simstudy.engine.shipping import Shipment, unpack
+from simstudy.engine.channel import Channel
+from simstudy.engine.generators import Seeder
+from simstudy.engine.processes import flush_output, kill_children
+from simstudy.engine.returns import describe, users_traceback
+from simstudy.engine.shipping import Shipment
 from simstudy.engine.watchdog import Watchdog, is_setting_up
+from simstudy.engine.watching import Watcher
+from simstudy.engine.workspace import Workspace
 
-_runner: BlockRunner | None = None
 
-
-def start(shipment: Shipment, last_words: str, folder: str | None) -> None:
-    """``last_words`` is the file in which a crash or a hang leaves its traceback."""
-    global _runner
+def main() -> NoReturn:
+    """Receives a shipment, and then blocks until the supervisor closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
-    log = Path(last_words).open("w", encoding="utf-8")  # noqa: SIM115 (open for the life of the process)
-    faulthandler.enable(log, all_threads=False)
-    sys.stdout = sys.stderr  # standard output is for tables
-    if folder:
-        os.chdir(folder)
-        sys.path.insert(0, folder)
-    contents = unpack(shipment)
-    guards = Guards(Ambient(contents.generators), Watchdog(shipment.timeout, log) if shipment.timeout else None)
-    np.seterr(**contents.numpy_errors)
-    _collect_warnings(guards, contents.warning_filters)
-    _runner = BlockRunner(contents.program, guards)
+    channel = _take_over_standard_streams()
+    faulthandler.enable(channel.outgoing, all_threads=False)
+    watcher = None
+    try:
+        shipment: Shipment = channel.receive()
+        watcher = Watcher(shipment)
+        runner = _load(shipment, watcher, channel)
+        channel.send("ready")
+        while True:
+            block: Block = channel.receive()
+            channel.send(runner.run(block, channel.send))
+    except (EOFError, BrokenPipeError, MemoryError, OutOfMemory):
+        pass
+    except InputError as error:
+        channel.send(InputError(str(error)))
+    except BaseException:
+        channel.send(RuntimeError(f"A worker failed:\n{traceback.format_exc()}"))
+    finally:
+        flush_output()
+        if watcher and watcher.started_processes:
+            kill_children(os.getpid())
+        os._exit(0)  # without the tenth of a second that it takes to unload the libraries
+
+
+def _take_over_standard_streams() -> Channel:
+    """The pipes move out of the way of whatever the user's code reads or prints, in any language."""
+    channel = Channel(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+
+    def let_go() -> None:
+        """Or a forked child would keep the pipes open, and hide this process's death."""
+        for pipe in (channel.incoming, channel.outgoing):
+            os.dup2(nothing, pipe.fileno())
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=let_go)
+    return channel
+
+
+def _load(shipment: Shipment, watcher: Watcher, channel: Channel) -> BlockRunner:
+    sys.argv = shipment.arguments
+    guards, workspace = Guards(Seeder(), watcher), Workspace(shipment)
+    sys.meta_path.insert(0, guards.seeder)  # type: ignore[arg-type]
+    shipment.snapshot.install()
+    watcher.install()
+    gc.disable()  # imports make many objects and no garbage
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the caller has shown them
+            program = workspace.load()
+        filters, numpy_errors = workspace.loads(shipment.warnings)
+        np.seterr(**numpy_errors)
+        warnings.resetwarnings()
+        warnings.filters[:] = filters  # type: ignore[index]
+        if program.setup:
+            program.setup()
+    except (Exception, SystemExit) as error:
+        cause = describe(error).message
+        raise InputError(f"A worker could not load the study: {cause}\n\n{users_traceback(error)}".rstrip()) from None
+    workspace.refuse_missing()
+    _collect_warnings(guards)
+    guards.watchdog = Watchdog(shipment.timeout, channel) if shipment.timeout else None
+    gc.freeze()
     gc.set_threshold(10_000)  # a chunk's results are alive until it ends, and need no looking at
-    gc.freeze()  # loky collects garbage between tasks, and need not walk the libraries each time
+    gc.enable()
+    return BlockRunner(program, guards, workspace)
 
 
-def run(block: Block) -> BlockResult | None:
-    """None if this process has not been started."""
-    return _runner.run(block) if _runner else None
-
-
-def _collect_warnings(guards: Guards, filters: list[Any]) -> None:
-    def collect(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+def _collect_warnings(guards: Guards) -> None:
+    def collect(message: Warning | str, category: type[Warning], *where: object, **more: object) -> None:
         if not is_setting_up(sys._getframe()):  # or it would mark whichever fit came first
             guards.warnings.append(describe(message if isinstance(message, Warning) else category(message)).message)
 
-    warnings.resetwarnings()
-    warnings.filters[:] = filters  # type: ignore[index]
     warnings.simplefilter("always", append=True)
     warnings.showwarning = collect
 
 
 def _follow_parent(parent: int) -> None:
     # An orphan gets a new parent on POSIX, and keeps its dead one's number on Windows.
-    while os.getppid() == parent and psutil.pid_exists(parent):
+    while os.getppid() == parent and (os.name == "posix" or _exists(parent)):
         time.sleep(0.5)
+    kill_children(os.getpid())
     os._exit(1)
+
+
+def _exists(pid: int) -> bool:
+    import psutil
+
+    return bool(psutil.pid_exists(pid))

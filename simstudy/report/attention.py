@@ -39,6 +39,12 @@ def distances(summary: pd.DataFrame, level: float) -> pd.DataFrame:
     )
 
 
+def caveats(summary: pd.DataFrame, texts: list[str]) -> Iterator[Finding]:
+    for text in texts:
+        if estimators := summary.loc[summary["notes"].str.contains(text, regex=False), "estimator"].unique().tolist():
+            yield Finding("Reproducibility", f"{', '.join(estimators)}:", f"{text}.")
+
+
 def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
     flagged = distances(summary, level) > threshold(summary)
     checks = (

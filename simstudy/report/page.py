@@ -41,6 +41,7 @@ class Provenance:
     incidents: list[dict[str, Any]]  # estimator, status, fits, message, command, traceback
     facts: dict[str, str]
     versions: dict[str, str]
+    caveats: list[str]  # notes of the summary that bear on whether it can be trusted
     command: str
     study: str
 
@@ -55,7 +56,10 @@ def render_page(subject: Subject, provenance: Provenance | None) -> str:
     return template("report.html").render(
         run=provenance,
         level=level,
-        findings=attention.findings(summary, level),
+        findings=[
+            *attention.caveats(summary, provenance.caveats if provenance else []),
+            *attention.findings(summary, level),
+        ],
         threshold=attention.threshold(summary),
         parameters={name: _listing(summary[name]) for name in key_columns(summary)[:-2]},
         swept=varying(summary, key_columns(summary)[:-2]),

@@ -1,11 +1,10 @@
 """Every finished fit, in one SQLite file, whose transactions survive a kill or a full disk.
 
 A segment holds one estimator's fits on consecutive replications of one cell, filed under the keys
-of the design. Segments are only ever added, except by ``clean``.
+of the design. It counts for as long as its origin is not stale, and is removed only by ``clean``.
 """
 
 import json
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,19 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.engine.fits import TIMEOUT, Fits, Outcome, join, repeated
+from simstudy.engine.fits import TIMEOUT, WHOLE_FIT, Fits, Outcome, join, repeated
+from simstudy.store.database import open_database
+from simstudy.store.origins import Origin
 from simstudy.study.design import Design, Recipe
 
 _UNSAVED_SECONDS = 1.0  # of work, at the most
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS recipes (key TEXT PRIMARY KEY, recipe TEXT);
-CREATE TABLE IF NOT EXISTS segments (
-    scenario TEXT, cell TEXT, estimator TEXT, start INTEGER, stop INTEGER,
-    timeout REAL, timed_out TEXT, succeeded INTEGER, header TEXT, columns BLOB
-);
-CREATE UNIQUE INDEX IF NOT EXISTS segment_keys
-    ON segments (scenario, cell, estimator, start, stop, timeout, timed_out, succeeded);
-"""
 
 
 class Segment(NamedTuple):
@@ -38,17 +30,20 @@ class Segment(NamedTuple):
     timeout: float  # the limit under which some of its fits timed out, or infinity if none did
     timed_out: str  # their numbers, as JSON
     succeeded: bool
+    origin: str  # empty in format version 1
 
 
 class Journal:
     """With no path, it lives in memory."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.database = sqlite3.connect(path or ":memory:", timeout=120, check_same_thread=False)
-        self.database.executescript(_SCHEMA)
+    def __init__(self, path: Path | None = None, writable: bool = True) -> None:
+        self.database, self.was_damaged = open_database(path, writable)
         self.unsaved_seconds = 0.0
+        self.to_retry: dict[int, list[int]] = {}  # the failed fits of segments, by row
         self.index: dict[tuple[str, str, str], list[Segment]] = defaultdict(list)
         self._read_index()
+        rows = self.database.execute("SELECT key, origin FROM origins").fetchall()
+        self.origins = {key: Origin.from_json(json.loads(origin)) for key, origin in rows}
 
     def close(self) -> None:
         self.database.close()
@@ -58,48 +53,84 @@ class Journal:
         self.unsaved_seconds = 0.0
 
     def segments(self) -> Iterator[Segment]:
+        """All, stale or not."""
         return (segment for segments in self.index.values() for segment in segments)
+
+    def current(self, design: Design, cell: int, label: str) -> list[Segment]:
+        """Those that hold."""
+        return [segment for segment in self.index.get(_keys(design, cell, label), ()) if not self.staleness(segment)]
+
+    def staleness(self, segment: Segment) -> str:
+        return self.origins[segment.origin].stale if segment.origin else ""
+
+    def origins_of(self, design: Design) -> list[Origin]:
+        """Those of the design's rows."""
+        pairs = ((cell, label) for cell in range(len(design.cells)) for label in design.estimator_keys)
+        keys = {s.origin for pair in pairs for s in self.current(design, *pair) if s.start < design.replications}
+        return [self.origins[key] for key in sorted(keys - {""})]
 
     def recipes(self) -> dict[str, Recipe]:
         """Oldest first."""
         rows = self.database.execute("SELECT key, recipe FROM recipes ORDER BY rowid")
-        return {key: Recipe(**json.loads(recipe)) for key, recipe in rows}
+        return {key: Recipe.from_json(json.loads(recipe)) for key, recipe in rows}
 
     def register(self, recipes: dict[str, Recipe]) -> None:
         rows = [(key, json.dumps(vars(recipe))) for key, recipe in recipes.items()]
         self.database.executemany("INSERT OR REPLACE INTO recipes VALUES (?, ?)", rows)
 
-    def save(self, design: Design, cell: int, label: str, fits: Fits, seconds: float) -> None:
+    def update(self, origin: Origin) -> None:
+        """Store a new origin, or a change to one."""
+        origin.revision += 1
+        self._put(origin)
+
+    def save(self, design: Design, cell: int, label: str, fits: Fits, seconds: float, origin: str = "") -> None:
         """``seconds`` is the work that would be lost with these fits."""
         timed_out = (np.flatnonzero(fits.with_status(TIMEOUT)) + fits.start).tolist() if design.timeout else []
         limit = design.timeout if timed_out else np.inf
-        keys = _keys(design, cell, label)
-        self._insert((*keys, fits.start, fits.stop, limit, json.dumps(timed_out), fits.any_success()), _encode(fits))
+        span = (fits.start, fits.stop, limit, json.dumps(timed_out), fits.any_success())
+        self._insert((*_keys(design, cell, label), *span, origin), _encode(fits))
         self.unsaved_seconds += seconds
         if self.unsaved_seconds > _UNSAVED_SECONDS:
             self.commit()
 
+    def retry_failures(self, design: Design) -> None:
+        """From now on, the fits that have failed so far count as missing."""
+        for cell in range(len(design.cells)):
+            for label in design.estimator_keys:
+                segments = self.current(design, cell, label)
+                if segments:
+                    failed = _failed(self.read(design, cell, label, max(s.stop for s in segments)))
+                    self.to_retry |= {s.row: failed[(failed >= s.start) & (failed < s.stop)].tolist() for s in segments}
+
     def missing(self, design: Design, cell: int, label: str, start: int, stop: int) -> list[tuple[int, int]]:
         """The ranges still to fit. A fit that timed out under a lower limit than today's is one."""
         gaps, reached = [], start
-        for first, last in sorted(r for s in self.index.get(_keys(design, cell, label), ()) for r in _done(s, design)):
+        for first, last in sorted(r for s in self.current(design, cell, label) for r in self._done(s, design)):
             if reached < first and reached < stop:
                 gaps.append((reached, min(first, stop)))
             reached = max(reached, last)
         return [*gaps, (reached, stop)] if reached < stop else gaps
 
-    def read(self, design: Design, cell: int, label: str, stop: int) -> Fits:
-        """The first ``stop`` replications. A retry lies on top of the time-out that it replaces."""
-        segments = sorted(self.index.get(_keys(design, cell, label), ()), key=lambda s: (s.timeout, s.start))
-        return join((_decode(s, *self._content(s)) for s in segments if s.start < stop), 0, stop)
+    def read(self, design: Design, cell: int, label: str, stop: int, start: int = 0) -> Fits:
+        """Replications ``start`` to ``stop`` − 1. A retry lies on top of the failure that it replaces."""
+        segments = sorted(self.current(design, cell, label), key=lambda s: (s.origin, s.timeout, s.start))
+        return join((self.fits(s) for s in segments if s.start < stop and s.stop > start), start, stop)
+
+    def fits(self, segment: Segment) -> Fits:
+        return _decode(segment, *self._content(segment))
 
     def proven(self, design: Design) -> set[str]:
         """The estimators that have succeeded at least once on this scenario."""
-        keys = {s.estimator for s in self.segments() if s.succeeded and s.scenario == design.scenario_key}
+        successes = (s for s in self.segments() if s.succeeded and s.scenario == design.scenario_key)
+        keys = {segment.estimator for segment in successes if not self.staleness(segment)}
         return {label for label, key in design.estimator_keys.items() if key in keys}
 
     def copy_from(self, other: "Journal", wanted: Callable[[Segment], bool] = lambda segment: True) -> None:
         self.register(other.recipes())
+        for origin in other.origins.values():
+            known = self.origins.get(origin.key)
+            if known is None or (bool(origin.refuted), origin.revision) > (bool(known.refuted), known.revision):
+                self._put(Origin.from_json(origin.to_json()))
         for segment in filter(wanted, other.segments()):
             self._insert(segment[1:], other._content(segment))
         self.commit()
@@ -115,8 +146,18 @@ class Journal:
         self.database.execute("VACUUM")
         self._read_index()
 
+    def _put(self, origin: Origin) -> None:
+        self.origins[origin.key] = origin
+        # In place, so that it stays near the front of the file, where a truncation spares it.
+        statement = "INSERT INTO origins VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET origin = excluded.origin"
+        self.database.execute(statement, (origin.key, json.dumps(origin.to_json())))
+
     def _insert(self, keys: tuple[Any, ...], content: tuple[str, bytes]) -> None:
-        added = self.database.execute("INSERT OR IGNORE INTO segments VALUES (?,?,?,?,?,?,?,?,?,?)", keys + content)
+        names = ", ".join([*Segment._fields[1:], "header", "columns"])
+        values = keys + content
+        added = self.database.execute(
+            f"INSERT OR IGNORE INTO segments ({names}) VALUES ({', '.join('?' * len(values))})", values
+        )
         if added.rowcount:
             self.index[keys[:3]].append(Segment(added.lastrowid or 0, *keys))
 
@@ -130,17 +171,23 @@ class Journal:
         for row in self.database.execute(f"SELECT rowid, {', '.join(Segment._fields[1:])} FROM segments"):
             self.index[row[1:4]].append(Segment(*row))
 
+    def _done(self, segment: Segment, design: Design) -> list[tuple[int, int]]:
+        retries = self.to_retry.get(segment.row, [])
+        if (design.timeout or np.inf) > segment.timeout:
+            retries = sorted({*retries, *json.loads(segment.timed_out)})
+        ranges = zip([segment.start, *(number + 1 for number in retries)], [*retries, segment.stop], strict=True)
+        return [(first, last) for first, last in ranges if first < last]
+
 
 def _keys(design: Design, cell: int, label: str) -> tuple[str, str, str]:
     return design.scenario_key, design.cell_keys[cell], design.estimator_keys[label]
 
 
-def _done(segment: Segment, design: Design) -> list[tuple[int, int]]:
-    if (design.timeout or np.inf) <= segment.timeout:
-        return [(segment.start, segment.stop)]
-    retries = json.loads(segment.timed_out)
-    ranges = zip([segment.start, *(number + 1 for number in retries)], [*retries, segment.stop], strict=True)
-    return [(first, last) for first, last in ranges if first < last]
+def _failed(fits: Fits) -> Any:
+    """The numbers of the failed fits. Any that are not stored count among them."""
+    whole = fits.column(WHOLE_FIT)
+    whole[np.isnan(whole)] = 0
+    return np.flatnonzero(fits.failures()) + fits.start
 
 
 def _encode(fits: Fits) -> tuple[str, bytes]:
@@ -151,6 +198,7 @@ def _encode(fits: Fits) -> tuple[str, bytes]:
         "outcomes": fits.outcomes,
         "tracebacks": fits.tracebacks,
         "seconds": fits.seconds,
+        "replay": [fits.replay_seconds, fits.first_call],
     }
     varying = (column.astype("<f8").tobytes() for key, column in fits.columns.items() if key not in constants)
     return json.dumps(header), b"".join(varying)
@@ -164,4 +212,5 @@ def _decode(segment: Segment, text: str, content: bytes) -> Fits:
         for estimand, name, constant in header["columns"]
     }
     outcomes = [Outcome(*outcome) for outcome in header["outcomes"]]
-    return Fits(segment.start, segment.stop, columns, outcomes, header["tracebacks"], header["seconds"])
+    timings = (header["seconds"], *header.get("replay", ()))
+    return Fits(segment.start, segment.stop, columns, outcomes, header["tracebacks"], *timings)

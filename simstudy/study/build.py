@@ -1,19 +1,21 @@
 """A config, with its overrides applied, becomes a Study."""
 
-import sys
-from collections.abc import Mapping
-from dataclasses import asdict
-from pathlib import Path
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 from simstudy.contract import InputError, nearest
 from simstudy.study import grid
+from simstudy.study.dependencies import SCENARIO, find_dependencies
 from simstudy.study.design import Design
+from simstudy.study.fingerprint import Fingerprint
 from simstudy.study.model import Cell, Estimator, Program, Step, Study
-from simstudy.study.recipes import Recipes
+from simstudy.study.recipes import Recipes, texts_in
 from simstudy.study.settings import RUNTIME, Settings, read_settings
 from simstudy.study.signature import REQUIRED, Signature, read_signature
-from simstudy.study.targets import Importer, target_name
+from simstudy.study.targets import Importer, restated
 from simstudy.study.values import digest, is_plain, label, plain
 
 SUPPLIED_TO_ESTIMATORS = ("rng", "cell", "level", "estimands")
@@ -76,13 +78,24 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
     for name in settings.common_random_numbers:
         if name not in names:
             raise InputError(f"common_random_numbers has no parameter '{name}'. {nearest(name, names)}")
-    cells = _cells(points, scenario.signature, settings, recipes)
-    estimators, estimator_keys, sections = _estimators(config.get("estimators"), axes, importer, settings, recipes)
+    steps = scenario.steps(names)
+    cells = _cells(points, scenario.signature, steps[1], settings, recipes)
+    estimators = _Estimators(config.get("estimators"), axes, importer, settings, recipes)
+    setup, resolved_setup = _setup(config.get("setup"), importer)
 
-    functions = [function for function in (scenario.prepare, scenario.function) if function]
-    texts = {value for point in points for value in point.values() if isinstance(value, str)}
+    # A default that YAML cannot hold is left to the function.
+    stated = {k: v for k, v in base.items() if (k in scenario.values or is_plain(v)) and k not in axes}
+    resolved_scenario = restated(config["scenario"], scenario.function, stated)
+    cell_texts = [list(texts_in(cell.parameters.values())) for cell in cells.values()]
+    texts = sorted({text for texts in cell_texts for text in texts})
+    code = [
+        recipes.fingerprint(function, texts) for function in (scenario.function, scenario.prepare, setup) if function
+    ]
     streams = {"seed": settings.seed, "common_random_numbers": sorted(settings.common_random_numbers)}
-    scenario_key = recipes.function_key("the scenario", functions, {}, streams, texts)
+    scenario_key = recipes.function_key("the scenario", resolved_scenario["_target_"], code, {}, streams)
+    recipes.summaries[scenario_key] = _summary(scenario.function)
+    code += recipes.of_objects(value for point in points for value in point.values())
+    dependencies = find_dependencies({SCENARIO: code, **estimators.code}, recipes.sources, estimators.texts, cell_texts)
     swept = [*dict.fromkeys(name for row in listed for name in row), *scenario_axes]
     fixed = {name: plain(points[0][name]) for name in names if name not in swept}
     design = Design(
@@ -93,7 +106,7 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         cells=[{name: plain(cell.parameters[name]) for name in swept} for cell in cells.values()],
         scenario_key=scenario_key,
         cell_keys=list(cells),
-        estimator_keys=estimator_keys,
+        estimator_keys=estimators.keys,
         recipes=recipes.by_key,
         summaries=recipes.summaries,
         estimands=settings.estimands,
@@ -103,23 +116,19 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         level=settings.level,
         timeout=settings.timeout,
     )
-    # A default that YAML cannot hold is left to the function.
-    stated = {name: value for name, value in base.items() if name in scenario.values or is_plain(value)}
     resolved = {
-        **{key: value for key, value in asdict(settings).items() if key not in RUNTIME},
-        "modules": str(importer.folder) if importer.used_folder else _module_folder(recipes.modules),
-        "scenario": {
-            "_target_": target_name(scenario.function),
-            **{k: v for k, v in stated.items() if k not in axes},
-        },
-        "prepare": scenario.prepare and target_name(scenario.prepare),
-        "estimators": sections,
+        **{key: _as_config(value) for key, value in vars(settings).items() if key not in RUNTIME},
+        "modules": str(importer.folder) if importer.used_folder else dependencies.import_folder(),
+        "scenario": resolved_scenario,
+        "prepare": scenario.prepare and restated(config["prepare"], scenario.prepare, {})["_target_"],
+        "setup": resolved_setup,
+        "estimators": estimators.sections,
         "grid": axes,
         "cells": listed,
         "exclude": exclusions,
     }
     program = Program(
-        *scenario.steps(names), estimators, list(cells.values()), settings.level, settings.estimands, settings.timeout
+        *steps, setup, estimators.by_label, list(cells.values()), settings.level, settings.estimands, settings.timeout
     )
     return Study(
         program,
@@ -128,66 +137,101 @@ def build_study(config: Mapping[str, Any], importer: Importer) -> Study:
         config={key: plain(value) for key, value in resolved.items() if value not in (None, "", [], {})},
         defaults=defaults,
         axes=axes,
-        implicit=recipes.implicit,
-        modules=sorted(recipes.modules),
-        files=[name for name, content in recipes.file_digests.items() if content],
-        libraries=sorted(recipes.libraries),
+        dependencies=dependencies,
     )
 
 
-def _module_folder(modules: set[str]) -> str | None:
-    """The folder from which the first of the user's modules was imported."""
-    for name in sorted(modules):
-        if file := getattr(sys.modules[name], "__file__", None):
-            depth = name.count(".") + (Path(file).stem == "__init__")
-            return str(Path(file).resolve().parents[depth])
-    return None
+def _as_config(setting: Any) -> Any:
+    return vars(setting) if is_dataclass(setting) else setting
 
 
-def _cells(points: list[dict[str, Any]], signature: Signature, settings: Settings, recipes: Recipes) -> dict[str, Cell]:
+def _summary(function: Any) -> str:
+    """The first paragraph of the docstring."""
+    return " ".join((function.__doc__ or "").strip().partition("\n\n")[0].split())
+
+
+def _setup(section: Any, importer: Importer) -> tuple[Callable[[], object] | None, dict[str, Any] | None]:
+    """The set-up function with its options, and its config section."""
+    if section is None:
+        return None, None
+    function, options = importer.split(section, "setup")
+    try:
+        inspect.signature(function).bind(**options)
+    except TypeError as error:
+        raise InputError(f"setup must be a function that can be called with just its options: {error}.") from None
+    return functools.partial(function, **options), restated(section, function, options)
+
+
+def _cells(
+    points: list[dict[str, Any]], signature: Signature, prepare: Step | None, settings: Settings, recipes: Recipes
+) -> dict[str, Cell]:
+    def stream(stated: dict[str, str]) -> str:
+        return digest(
+            [settings.seed, {k: text for k, text in stated.items() if k not in settings.common_random_numbers}]
+        )
+
     cells = {}
     for parameters in points:
         signature.require(parameters, "scenario.")
         if parameters.keys() != points[0].keys():
             raise InputError("Every entry of cells must give the same parameters, unless they have defaults.")
         stated = recipes.stated(parameters, signature.defaults)
-        random = {name: text for name, text in stated.items() if name not in settings.common_random_numbers}
-        cells[recipes.cell_key(stated, parameters)] = Cell(parameters, digest([settings.seed, random]))
+        cell = Cell(parameters, stream(stated))
+        if prepare:
+            taken = {name: text for name, text in stated.items() if name in prepare.parameters}
+            key = recipes.cell_key(taken, {name: parameters[name] for name in prepare.parameters})
+            cell = replace(cell, prepare_stream=stream(taken), prepare_key=key)
+        cells[recipes.cell_key(stated, parameters)] = cell
     return cells
 
 
-def _estimators(
-    sections: Any, axes: dict[str, list[Any]], importer: Importer, settings: Settings, recipes: Recipes
-) -> tuple[dict[str, Estimator], dict[str, str], dict[str, Any]]:
-    """Each variant of each estimator by its label, its key, and the resolved config section."""
-    if not sections:
-        raise InputError("The study has no estimators.")
-    swept: dict[str, list[str]] = {name: [] for name in sections}
-    for key in axes:
-        if key.startswith("estimators."):
-            name, _, option = key.removeprefix("estimators.").rpartition(".")
-            if name not in sections:
-                raise InputError(f"grid.{key} names no estimator. {nearest(name or option, sections)}")
-            swept[name].append(option)
-    estimators, keys, resolved = {}, {}, {}
-    for name, section in sections.items():
-        prefix = f"estimators.{name}."
-        function, given = importer.split(section, prefix[:-1])
-        signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
-        given = {option: signature.check(option, value, prefix) for option, value in given.items()}
-        for option in swept[name]:
-            values = axes[prefix + option]
-            axes[prefix + option] = grid.distinct(signature.check(option, value, prefix) for value in values)
-        for variant in grid.cross({option: axes[prefix + option] for option in swept[name]}):
-            options = given | variant
-            signature.require(options, prefix)
-            tag = ", ".join(f"{option}={label(value)}" for option, value in variant.items())
-            full = f"{name}({tag})" if tag else name
-            if full in estimators:
-                raise InputError(f"Two estimators are labelled '{full}'.")
-            estimators[full] = Estimator(full, name, function, options, signature.supplied)
-            stated = {option: options[option] for option in recipes.stated(options, signature.defaults)}
-            stated |= {key: getattr(settings, key) for key in ("level", "estimands") if key in signature.supplied}
-            keys[full] = recipes.function_key(f"estimator {name}", [function], signature.defaults | options, stated)
-        resolved[name] = {"_target_": target_name(function), **given}
-    return estimators, keys, resolved
+class _Estimators:
+    """Each variant of each estimator, by its label."""
+
+    def __init__(
+        self, sections: Any, axes: dict[str, list[Any]], importer: Importer, settings: Settings, recipes: Recipes
+    ) -> None:
+        if not sections:
+            raise InputError("The study has no estimators.")
+        self.settings, self.recipes = settings, recipes
+        self.by_label: dict[str, Estimator] = {}
+        self.keys: dict[str, str] = {}
+        self.code: dict[str, list[Fingerprint]] = {}
+        self.texts: dict[str, list[str]] = {}  # in its options
+        self.sections: dict[str, dict[str, Any]] = {}  # resolved, by name
+        swept: dict[str, list[str]] = {name: [] for name in sections}
+        for key in axes:
+            if key.startswith("estimators."):
+                name, _, option = key.removeprefix("estimators.").rpartition(".")
+                if name not in sections:
+                    raise InputError(f"grid.{key} names no estimator. {nearest(name or option, sections)}")
+                swept[name].append(option)
+        for name, section in sections.items():
+            prefix = f"estimators.{name}."
+            function, given = importer.split(section, prefix[:-1])
+            signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
+            given = {option: signature.check(option, value, prefix) for option, value in given.items()}
+            self.sections[name] = restated(section, function, given)
+            for option in swept[name]:
+                values = axes[prefix + option]
+                axes[prefix + option] = grid.distinct(signature.check(option, value, prefix) for value in values)
+            for variant in grid.cross({option: axes[prefix + option] for option in swept[name]}):
+                signature.require(given | variant, prefix)
+                tag = ", ".join(f"{option}={label(value)}" for option, value in variant.items())
+                full = f"{name}({tag})" if tag else name
+                self._add(Estimator(full, name, function, given | variant, signature.supplied), signature.defaults)
+
+    def _add(self, estimator: Estimator, defaults: dict[str, Any]) -> None:
+        recipes, full, options = self.recipes, estimator.label, estimator.options
+        if full in self.by_label:
+            raise InputError(f"Two estimators are labelled '{full}'.")
+        self.by_label[full] = estimator
+        values = {option: value for option, value in (defaults | options).items() if value is not REQUIRED}
+        stated = {option: options[option] for option in recipes.stated(options, defaults)}
+        stated |= {key: getattr(self.settings, key) for key in ("level", "estimands") if key in estimator.supplied}
+        self.texts[full] = sorted(set(texts_in(values.values())))
+        code = [recipes.fingerprint(estimator.function, self.texts[full])]
+        target = self.sections[estimator.name]["_target_"]
+        self.keys[full] = recipes.function_key(f"estimator {estimator.name}", target, code, values, stated)
+        recipes.summaries[self.keys[full]] = _summary(estimator.function)
+        self.code[full] = code + recipes.of_objects(options.values())

@@ -6,30 +6,32 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides the rows of a scenario, an estimator or a cell."""
+    """All that decides the rows of a scenario or of an estimator."""
 
     name: str  # as a user would say it: "estimator trimmed"
     target: str = ""
     code: dict[str, str] = field(default_factory=dict)  # a digest for each function, class and constant
-    files: dict[str, str] = field(default_factory=dict)  # a digest for each file that a value names
     settings: dict[str, Any] = field(default_factory=dict)
 
     def changes_since(self, earlier: "Recipe") -> list[str]:
         """What differs, in words."""
-        changes = [f"the file {path} changed" for path in self.changed_files(earlier)]
+        changes = []
         for key in {**earlier.settings, **self.settings}:
             before, now = earlier.settings.get(key, "its default"), self.settings.get(key, "its default")
             if before != now:
                 changes.append(f"{key} went from {before} to {now}")
-        if self.target != earlier.target:
+        if self.code != earlier.code and self.target != earlier.target:
             changes.append(f"it is now {self.target}, not {earlier.target}")
         elif self.code != earlier.code:
             shared = [part for part in self.code if earlier.code.get(part, self.code[part]) != self.code[part]]
-            changes.append(f"the code changed ({', '.join((shared or list(self.code))[:5])})")
+            added_or_gone = sorted(self.code.keys() ^ earlier.code.keys())
+            changes.append(f"the code changed ({', '.join((shared or added_or_gone)[:5])})")
         return changes
 
-    def changed_files(self, earlier: "Recipe") -> list[str]:
-        return [path for path, digest in self.files.items() if earlier.files.get(path, digest) != digest]
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        """Format version 1 also listed files, which now belong to the rows that read them."""
+        return cls(stored["name"], stored["target"], stored["code"], stored["settings"])
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Design:
     scenario_key: str
     cell_keys: list[str]
     estimator_keys: dict[str, str]  # by label
-    recipes: dict[str, Recipe]  # by key; a cell has one only if it names a file
+    recipes: dict[str, Recipe]  # by key
     summaries: dict[str, str]  # by key: the first paragraph of the function's docstring
     estimands: list[str] | None
     replications: int
@@ -60,7 +62,7 @@ class Design:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Design":
-        recipes = {key: Recipe(**recipe) for key, recipe in stored["recipes"].items()}
+        recipes = {key: Recipe.from_json(recipe) for key, recipe in stored["recipes"].items()}
         return cls(**{**stored, "recipes": recipes})
 
     def gives_same_rows(self, other: "Design") -> bool:

@@ -1,8 +1,11 @@
 """A checked study: the functions to call, and the values to call them with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from simstudy.contract import runs_on_threads
+from simstudy.study.dependencies import Dependencies
 from simstudy.study.design import Design
 from simstudy.study.settings import Settings
 
@@ -29,6 +32,8 @@ class Estimator:
 class Cell:
     parameters: dict[str, Any]
     stream: str  # cells with the same stream draw the same random numbers
+    prepare_stream: str = ""  # from only the parameters that prepare takes
+    prepare_key: str = ""  # cells with the same key share prepare's result
 
 
 @dataclass(frozen=True)
@@ -37,17 +42,12 @@ class Program:
 
     scenario: Step
     prepare: Step | None
+    setup: Callable[[], object] | None
     estimators: dict[str, Estimator]  # by label
     cells: list[Cell]
     level: float
     estimands: list[str] | None
     timeout: float | None
-
-    @property
-    def runs_on_threads(self) -> bool:
-        functions = [self.scenario.function, *(estimator.function for estimator in self.estimators.values())]
-        trusted = all(getattr(function, "threads", False) is True for function in functions)
-        return trusted and self.timeout is None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,13 @@ class Study:
     config: dict[str, Any]  # resolved, for study.yaml
     defaults: dict[str, Any]  # of the scenario's parameters
     axes: dict[str, list[Any]]
-    implicit: list[tuple[Any, dict[str, Any]]]  # globals that only a function's formulas name
-    modules: list[str]  # the user's own
-    files: list[str]  # that parameters and options name
-    libraries: list[str]
+    dependencies: Dependencies
+
+    @property
+    def runs_on_threads(self) -> bool:
+        """Whether every function has promised that it needs no process of its own."""
+        program = self.program
+        functions = [program.scenario.function, *(estimator.function for estimator in program.estimators.values())]
+        holds_generators = any(found.describer.generators for found in self.dependencies.fingerprints())
+        needs_guards = program.timeout is not None or program.prepare is not None or holds_generators
+        return all(map(runs_on_threads, functions)) and not needs_guards and self.settings.backend.name == "local"

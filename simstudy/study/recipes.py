@@ -1,65 +1,49 @@
-"""The identities that decide whether stored rows still hold."""
+"""The keys that stored rows are filed under."""
 
-import hashlib
 import json
 import os
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from simstudy.study.describing import Describer
 from simstudy.study.design import Recipe
-from simstudy.study.fingerprint import fingerprint
+from simstudy.study.fingerprint import Fingerprint
 from simstudy.study.signature import REQUIRED
-from simstudy.study.targets import target_name
+from simstudy.study.syntax import Sources
 from simstudy.study.values import digest, identity, is_plain, plain
 
 
 class Recipes:
-    """Makes keys, and gathers on the way the modules, files and libraries that the study uses."""
+    """Makes keys, and keeps the fingerprints that went into each."""
 
     def __init__(self) -> None:
         self.by_key: dict[str, Recipe] = {}
         self.summaries: dict[str, str] = {}
-        self.implicit: list[tuple[Any, dict[str, Any]]] = []
-        self.modules: set[str] = set()
-        self.libraries: set[str] = set()
-        self.file_digests: dict[str, str | None] = {}
-        self._code: dict[Any, tuple[Any, dict[str, str]]] = {}
+        self.sources = Sources()
+        self._fingerprints: dict[Any, tuple[Any, Fingerprint]] = {}
         self._identities: dict[int, tuple[Any, str]] = {}
 
     def function_key(
-        self,
-        name: str,
-        functions: list[Any],
-        values: Mapping[str, Any],
-        settings: Mapping[str, Any],
-        arguments: Iterable[str] = (),
+        self, name: str, target: str, code: list[Fingerprint], values: Mapping[str, Any], settings: Mapping[str, Any]
     ) -> str:
-        """``values`` are searched for files and code; ``settings`` are the ones that set rows apart.
-
-        ``arguments`` are further texts that the functions will be given.
-        """
-        texts = sorted({*_texts(values.values()), *arguments})
-        code = {part: text for function in functions for part, text in self.code(function, texts).items()}
+        """``values`` are all that the function is given; ``settings`` are the ones that set rows apart."""
+        parts: dict[str, str] = {}
+        for fingerprint in code:
+            for part, text in fingerprint.parts.items():
+                parts[part] = text if parts.get(part, text) == text else digest([parts[part], text])
         described = {key: self.identity(value) for key, value in settings.items()}
         described |= {f"the content of {key}": text for key, text in self._objects(values).items()}
-        described["Python"] = "{}.{}".format(*sys.version_info)  # bytecode differs between versions
         if raised := [f"{entry[2]} {entry[1]}" for entry in warnings.filters if entry[0] == "error"]:
             described["warnings raised as errors"] = ", ".join(sorted(raised))
-        recipe = Recipe(name, target_name(functions[-1]), code, self.files(values.values()), described)
-        self.by_key[key := digest(asdict(recipe))] = recipe
-        self.summaries[key] = " ".join((functions[-1].__doc__ or "").strip().partition("\n\n")[0].split())
+        # An option may have been computed, and then its last bits depend on the processor.
+        rounded = {key: _without_last_bits(value, described[key]) for key, value in settings.items()}
+        key = digest([name, parts, described | rounded])
+        self.by_key[key] = Recipe(name, target, parts, settings=described)
         return key
 
     def cell_key(self, stated: Mapping[str, str], values: Mapping[str, Any]) -> str:
-        files = self.files(values.values())
-        key = digest([stated, files, self._objects(values)])
-        if files:
-            self.by_key[key] = Recipe("the scenario", files=files)
-        return key
+        return digest([stated, self._objects(values)])
 
     def stated(self, values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
         """The values that differ from their defaults, so that stating a default changes nothing."""
@@ -76,46 +60,40 @@ class Recipes:
             self._identities[id(value)] = value, identity(value)
         return self._identities[id(value)][1]
 
-    def code(self, subject: Any, texts: Sequence[str] = ()) -> dict[str, str]:
-        key = id(subject), *texts
-        if key not in self._code:
-            found = fingerprint(subject, texts)
-            self.modules |= found.modules.keys()
-            self.libraries |= found.libraries
-            self.implicit += found.implicit
-            self._code[key] = subject, found.parts
-        return self._code[key][1]
+    def fingerprint(self, subject: Any, arguments: Sequence[str] = ()) -> Fingerprint:
+        key = id(subject), *arguments
+        if key not in self._fingerprints:
+            self._fingerprints[key] = subject, Fingerprint(subject, arguments, self.sources)
+        return self._fingerprints[key][1]
 
-    def files(self, values: Iterable[Any]) -> dict[str, str]:
-        """The digest of each existing file that a value names."""
-        found = {}
-        for name in _texts(values):
-            if name not in self.file_digests:
-                self.file_digests[name] = file_digest(name)
-            if content := self.file_digests[name]:
-                found[name] = content
-        return found
+    def of_objects(self, values: Iterable[Any]) -> list[Fingerprint]:
+        """The fingerprints of those values that are more than plain data."""
+        distinct = {id(value): value for value in values}
+        return [self.fingerprint(value) for value in distinct.values() if not is_plain(value)]
 
     def _objects(self, values: Mapping[str, Any]) -> dict[str, str]:
         """What :meth:`identity` leaves out: the code in an object, and the order of a mapping's keys."""
         return {
-            name: digest(json.dumps(plain(value)) if is_plain(value) else self.code(value))
+            name: digest(_key_order(plain(value)) if is_plain(value) else self.fingerprint(value).parts)
             for name, value in values.items()
             if not is_plain(value) or (isinstance(value, dict | list | tuple) and "{" in self.identity(value))
         }
 
 
-def _texts(values: Iterable[Any]) -> Iterator[str]:
+def texts_in(values: Iterable[Any]) -> Iterator[str]:
     for value in values:
         if isinstance(value, str | os.PathLike):
             yield os.fspath(value)
         elif isinstance(value, list | tuple | dict):
-            yield from _texts(value.values() if isinstance(value, dict) else value)
+            yield from texts_in(value.values() if isinstance(value, dict) else value)
 
 
-def file_digest(name: str) -> str | None:
-    path = os.path.expanduser(name)  # noqa: PTH111 (unlike Path, these two accept any text)
-    if not os.path.isfile(path):  # noqa: PTH113
-        return None
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+def _without_last_bits(value: Any, text: str) -> str:
+    """Objects count through their fingerprints, which are rounded already."""
+    return Describer("rounded").describe(json.loads(text)) if is_plain(value) else ""
+
+
+def _key_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return [[key, _key_order(item)] for key, item in value.items()]
+    return list(map(_key_order, value)) if isinstance(value, list) else None

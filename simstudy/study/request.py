@@ -6,12 +6,14 @@ from typing import Any
 
 from simstudy.study.build import build_study
 from simstudy.study.config import load_study
+from simstudy.study.importing import reload_edited_modules
 from simstudy.study.model import Study
 from simstudy.study.overrides import apply_overrides
 from simstudy.study.targets import Importer
 
 
 def make_study(source: Any, overrides: Mapping[str, Any]) -> Study:
+    reload_edited_modules()
     if isinstance(source, str | os.PathLike):
         config = load_study(os.fspath(source))
     else:

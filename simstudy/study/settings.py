@@ -11,9 +11,9 @@ from simstudy.contract import InputError, nearest
 from simstudy.study.signature import conform
 
 MAX_REPLICATIONS = 100_000_000
-STRUCTURE = ("scenario", "prepare", "estimators", "grid", "cells", "exclude")
+STRUCTURE = ("scenario", "prepare", "setup", "estimators", "grid", "cells", "exclude")
 # They say where and how a study runs and change no row, so study.yaml leaves them out.
-RUNTIME = ("workers", "output", "shard", "backend")
+RUNTIME = ("workers", "output", "shard", "backend", "audit", "retry")
 
 Section = TypeVar("Section")
 
@@ -22,6 +22,7 @@ Section = TypeVar("Section")
 class Backend:
     name: Literal["local", "dask"] = "local"
     address: str | None = None
+    client: Any = None  # a dask Client that the caller has opened
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Settings:
     output: str | None = None
     shard: tuple[int, int] | None = None
     backend: Backend = Backend()
+    audit: bool | None = None  # None audits what the time allows
+    retry: bool = False
 
 
 KEYS = (*Settings.__dataclass_fields__, *STRUCTURE)
@@ -89,6 +92,8 @@ def _section(kind: type[Section], given: Mapping[str, Any], prefix: str) -> Sect
 
 
 def _backend(given: Any) -> Backend:
+    if hasattr(given, "scheduler_info"):
+        return Backend("dask", given.scheduler.address, given)
     backend = _section(Backend, given if isinstance(given, Mapping) else {"name": given}, "backend.")
     if (backend.name == "dask") != (backend.address is not None):
         raise InputError("backend=dask and backend.address=tcp://HOST:PORT go together.")

@@ -1,9 +1,7 @@
 """From ``_target_: module.function`` to the function."""
 
-import contextlib
 import functools
 import importlib
-import importlib.util
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
@@ -11,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.contract import InputError, nearest
-from simstudy.study.fingerprint import is_own_module
+from simstudy.study.fingerprint import module_variable
+from simstudy.study.importing import drop_stale_bytecode
+from simstudy.study.ownership import is_own_module
+from simstudy.study.values import is_plain
 
 
 class Importer:
@@ -73,20 +74,30 @@ class Importer:
                 del sys.modules[name]
         for name in beside:
             for source in (self.folder / f"{name}.py", *(self.folder / name).rglob("*.py")):
-                _drop_stale_bytecode(source)
-
-
-def _drop_stale_bytecode(source: Path) -> None:
-    """Python trusts bytecode whose source has the same size and the same second of change."""
-    with contextlib.suppress(OSError):
-        bytecode = Path(importlib.util.cache_from_source(str(source)))
-        if bytecode.stat().st_mtime_ns <= source.stat().st_mtime_ns:
-            bytecode.unlink()
+                drop_stale_bytecode(source)
 
 
 def target_name(function: Any) -> str:
+    """The name that leads to this very function. One with < in it, or in ``__main__``, leads nowhere."""
+    if holder := module_variable(function):
+        return f"{holder[0]['__name__']}.{holder[1]}"
     named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{named.__module__}.{named.__qualname__}"
+    found: Any = sys.modules.get(named.__module__)
+    for part in named.__qualname__.split("."):
+        found = getattr(found, part, None)
+    name = f"{named.__module__}.{named.__qualname__}"
+    # A wrapper bears the name of what it wraps, and an instance that of its class.
+    return name if found == function or "<" in name or name.startswith("__main__.") else f"<made from {name}>"
+
+
+def restated(section: Any, function: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The config section that gives this function and these values again."""
+    given = dict(section) if isinstance(section, Mapping) else {"_target_": section}
+    if not isinstance(given["_target_"], str):
+        return {"_target_": target_name(function), **values}
+    # What a partial holds is left to it, since it may be more than YAML can.
+    kept = {name: value for name, value in values.items() if name in given or is_plain(value)}
+    return {"_target_": given["_target_"], **kept}
 
 
 def _import_if_present(name: str) -> Any:

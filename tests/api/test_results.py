@@ -34,7 +34,7 @@ def test_a_run_writes_its_four_files_and_only_when_asked(here):
     pd.testing.assert_frame_equal(simstudy.load("out").summary(), in_memory.summary())
     pd.testing.assert_frame_equal(pd.read_parquet("out/summary.parquet"), in_memory.summary())
     manifest = json.loads((here / "out/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["versions"]["numpy"]) == (1, np.__version__)
+    assert (manifest["format_version"], manifest["versions"]["numpy"]) == (2, np.__version__)
     assert "replications: 30" in (here / "out/study.yaml").read_text()
 
 
@@ -110,6 +110,6 @@ def test_a_misspelt_estimand_is_an_error():
 def test_a_newer_format_is_refused(here):
     run(output="out")
     manifest = here / "out/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(InputError, match="newer simstudy"):
         simstudy.load("out")

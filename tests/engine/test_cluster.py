@@ -69,6 +69,7 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.filterwarnings("ignore:These results may mix")
 def test_a_cluster_that_loses_a_worker_gives_the_rows_of_one_local_worker(cluster, write, here, monkeypatch):
     address, victim = cluster
     files = [
@@ -98,3 +99,37 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_one_local_worker(cluste
     words = ["backend=dask", f"backend.address={address}", "estimators.e.pause=0.01"]
     assert_same_rows(expected, simstudy.run(study, replications=400, overrides=words).estimates)
     assert victim.wait(10) == -signal.SIGKILL
+
+
+def test_an_open_client_may_start_with_no_worker_and_those_that_join_are_used(write, here):
+    from distributed import Client, LocalCluster
+
+    source = """
+        import os, time
+        from simstudy import Sample
+
+        def scenario(rng):
+            return Sample(rng.normal(), {"value": 0})
+
+        def estimator(data):
+            open(f"{os.getpid()}.calls", "a").write(".")
+            time.sleep(0.25)
+            return data
+    """
+    write("own.py", source)
+    study = write("s.yaml", "scenario: own.scenario\nestimators: {e: own.estimator}\naudit: false\nreplications: 60")
+    options = {"threads_per_worker": 1, "processes": False, "dashboard_address": None, "protocol": "inproc"}
+    with LocalCluster(n_workers=0, **options) as cluster, Client(cluster) as client:
+
+        def grow():
+            cluster.scale(1)
+            deadline = time.monotonic() + 60
+            while sum(path.stat().st_size for path in here.glob("*.calls")) < 4 and time.monotonic() < deadline:
+                time.sleep(0.05)
+            cluster.scale(4)
+
+        threading.Timer(1, grow).start()
+        assert len(simstudy.run(study, backend=client).estimates) == 60
+        assert client.submit(abs, -1).result() == 1  # still open
+    fits = [path.stat().st_size for path in here.glob("*.calls")]
+    assert (len(fits), sum(fits), max(fits) < 36) == (4, 60, True)

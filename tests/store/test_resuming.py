@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -80,18 +79,6 @@ def test_an_edit_recomputes_what_it_touches_and_says_why(study, here, write, cap
     assert calls(here) == {"average": 40, "middle": 40}
 
 
-def test_a_file_that_a_parameter_names_is_watched(write, capsys):
-    def scenario(rng, path):
-        with open(path) as file:  # noqa: PTH123
-            return simstudy.Sample(float(file.read()), {"value": 0})
-
-    for value in (1, 2):
-        write("value.txt", str(value))
-        results = run(scenario, [lambda data: data], parameters={"path": "value.txt"}, output="out", progress=True)
-        assert set(results.estimates["estimate"]) == {value}
-    assert "the file value.txt changed" in capsys.readouterr().err
-
-
 def test_a_changed_library_version_is_reported(study, here, capsys):
     again(study)
     manifest = json.loads((here / "out/manifest.json").read_text())
@@ -99,6 +86,9 @@ def test_a_changed_library_version_is_reported(study, here, capsys):
     (here / "out/manifest.json").write_text(json.dumps(manifest))
     again(study)
     assert "Stored rows were made with 0.1" in capsys.readouterr().err
+    for replications in (30, 40):
+        assert again(study, f"replications={replications}").manifest.earlier_versions == {"numpy": ["0.1"]}
+    assert again(study, "seed=2").manifest.earlier_versions == {}
 
 
 def test_a_higher_timeout_retries_only_the_timed_out_fits(here):
@@ -240,21 +230,42 @@ def test_merging_folders_gives_the_tables_of_the_whole(study, cli):
     assert_same_rows(whole.estimates, simstudy.load("all").estimates)
 
 
-def test_rows_made_while_a_file_changed_are_not_reused(write):
-    def reading(data, path):
-        value = float(Path(path).read_text())
-        if Path("edit").exists():
-            Path(path).write_text("2")
-        return value
+def test_rows_made_while_a_file_changed_are_not_reused(study, write, here):
+    reading = "SHRINK * y.mean() + float(open('value.txt').read())"
+    write("methods.py", METHODS.replace("SHRINK * y.mean()", reading))
+    write("value.txt", "100")
+    words = ["replications=100", "estimators.average.pause=0.01"]
+    process = start(study, *words)
+    wait_for_calls(here, 80)
+    write("value.txt", "200")
+    assert "the file value.txt changed during the run" in process.communicate(timeout=100)[1]
+    write("value.txt", "100")
+    assert again(study, *words).estimates["estimate"].max() < 110
 
-    def attempt():
-        write("value.txt", "1")
-        return set(
-            run(estimators={"e": {"_target_": reading, "path": "value.txt"}}, output="out").estimates["estimate"]
-        )
 
-    write("edit", "")
-    with pytest.warns(UserWarning, match="changed during the run"):
-        assert attempt() == {1, 2}
-    Path("edit").unlink()
-    assert attempt() == {1}
+@posix_only
+def test_a_slow_fit_is_saved_as_it_ends_and_a_kill_leaves_nothing_behind(study, here, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("scratch")
+    words = ["replications=1", "scenario.mean=0", "estimators=[average]", "estimators.average.pause=0.3,0.31,0.32,60"]
+    process = start(study, *words, env={**os.environ, "TMPDIR": str(scratch)})
+    wait_for_calls(here, 4)
+    time.sleep(1)
+    os.killpg(process.pid, signal.SIGTERM)
+    process.communicate(timeout=30)
+    calls(here)
+    again(study, *words[:-1], "estimators.average.pause=0.3,0.31,0.32")
+    assert (calls(here), list(scratch.iterdir())) == ({}, [])
+    assert {path.suffix for path in (here / "out/work").iterdir()} == {".sqlite", ".lock", ".mutex", ".guard"}
+
+
+def test_retry_refits_the_failed_rows_and_no_others(study, write, here):
+    flaky = "tally('average'); assert data['y'][0] < 1 or os.path.exists('up')"
+    write("methods.py", METHODS.replace('tally("average")', flaky))
+    failures = again(study).summary()["failures"].sum()
+    write("up", "")
+    calls(here)
+    assert (again(study).summary()["failures"].sum(), calls(here)) == (failures, {})
+    mended = again(study, "retry=true").estimates
+    assert (failures > 0, calls(here)) == (True, {"average": failures})
+    assert_same_rows(mended, again(study, "output=null").estimates)
+    assert_same_rows(mended, again(study).estimates)

@@ -4,10 +4,13 @@ import importlib
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import run
+from hypothesis import given
+from hypothesis import strategies as st
 
-from simstudy.study.fingerprint import fingerprint
+from simstudy.study.fingerprint import Fingerprint
 
 SOURCE = """
 import dataclasses
@@ -76,7 +79,7 @@ def parts(write, here, monkeypatch):
             write(name, text.replace(old, new))
             monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
         importlib.invalidate_caches()
-        return fingerprint(importlib.import_module("subject").estimator).parts
+        return Fingerprint(importlib.import_module("subject").estimator).parts
 
     return parts
 
@@ -94,7 +97,7 @@ def test_comments_layout_and_neighbours_do_not(parts, old, new):
 
 
 def test_it_is_the_same_in_every_process(parts):
-    script = "import subject; from simstudy.study.fingerprint import *; print(fingerprint(subject.estimator).parts)"
+    script = "import subject; from simstudy.study.fingerprint import *; print(Fingerprint(subject.estimator).parts)"
     assert f"{parts()}\n" == subprocess.run([sys.executable, "-Bc", script], capture_output=True, text=True).stdout
 
 
@@ -133,3 +136,60 @@ def test_a_helper_that_is_reached_indirectly_is_sent_and_watched(route, write):
         study = write("s.yaml", f"scenario: m.scenario\nestimators: {{f: {{_target_: m.f, how: '{how}'}}}}")
         found.append(run(study, replications=1, output="out").estimates["estimate"][0])
     assert found in (pytest.approx([1, 2]), pytest.approx([1, 0.5]))
+
+
+EDITS = {
+    "a keyword": ("def estimator(rng): return rng.normal(loc=5)", "loc", "scale", True),
+    "a keyword in code with no source": ("exec('def estimator(rng): return rng.normal(loc=5)')", "loc", "scale", True),
+    "one of two lambdas on a line": ("f = [lambda: 1, lambda: 2]; estimator = lambda: f[0]()", "2", "3", True),
+    "a decorator's argument": (
+        "import functools\n@functools.lru_cache(typed=False)\ndef f(): pass\ndef estimator(): f()",
+        "False",
+        "True",
+        True,
+    ),
+    "a set-up call": ("import math\nmath.exp(1)\ndef estimator(): pass", "1", "2", True),
+    "one whose result is dropped": ("import math\n_ = math.exp(1)\ndef estimator(): pass", "1", "2", True),
+    "a function that the set-up calls": ("def go(): return 1\ngo()\ndef estimator(): pass", "1", "2", True),
+    "a constant that the set-up uses": ("K = 1\nprint(end='' * K)\ndef estimator(): pass", "1", "2", True),
+    "a constant in a formula": ("K, F = 1, 'y ~ I(x ** K)'\ndef estimator(): return F", "1", "2", True),
+    "a constant's eleventh digit": ("K = 1.00000000001\ndef estimator(): return K", "01", "02", True),
+    "a neighbour's computed constant": ("K = abs(1)\ndef other(): K\ndef estimator(): pass", "1", "2", False),
+    "a neighbour named like a local": ("def mean(): 1\ndef estimator(y): mean = y.mean()", "1", "2", False),
+    "a neighbour in a list": (
+        "def other(): 1\ndef estimator(): pass\nALL = dict(a=other, b=estimator)",
+        "1",
+        "2",
+        False,
+    ),
+    "the main block": ("def estimator(): pass\nif __name__ == '__main__': print(1)", "1", "2", False),
+    "a new import": ("import math\ndef estimator(): pass", "math", "math, json", False),
+}
+
+
+@pytest.mark.parametrize("kind", EDITS)
+def test_code_is_identified_by_its_definition(kind, write, here, monkeypatch):
+    source, old, new, counts = EDITS[kind]
+    monkeypatch.syspath_prepend(here)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    found = []
+    for text in (source, source.replace(old, new)):
+        write("edited.py", text)
+        monkeypatch.delitem(sys.modules, "edited", raising=False)
+        importlib.invalidate_caches()
+        found.append(Fingerprint(importlib.import_module("edited").estimator).parts)
+    assert (found[0] != found[1]) == counts
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 7, 100_000]))
+def test_the_last_bits_of_a_constant_do_not_count_and_one_changed_entry_does(seed, size):
+    rng = np.random.default_rng(seed)
+    array = rng.normal(size=size)
+
+    def parts(values):
+        return Fingerprint(lambda: values).parts
+
+    elsewhere, edited = np.nextafter(array, rng.choice([-9, 9], size)), array.copy()
+    edited[rng.integers(size)] += 1e-3
+    assert parts([array, array[0], float(array[0])]) == parts([elsewhere, elsewhere[0], float(elsewhere[0])])
+    assert parts(array) != parts(edited)

@@ -1,0 +1,117 @@
+"""Random generators that code can draw from without being given them.
+
+They are the global ones of NumPy, ``random`` and numba, and any that the user's code or values hold.
+Left alone, each worker would have its own copy, and would repeat the others' draws.
+"""
+
+import contextlib
+import pickle
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from simstudy.engine.streams import Seeds
+from simstudy.study.describing import Describer, global_generators
+from simstudy.study.reach import Reach
+
+Held = list[tuple[int, Any]]  # each generator, with the number that sets its stream apart from the others'
+
+_FIRST_HELD = len(global_generators())
+_FIRST_OF_NUMBA = 2**31
+
+
+def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> list[Any]:
+    """Those that the values hold or, if they are code, can reach."""
+    describer = Describer("ignored")
+    reach = Reach(describer)
+    for value in values:
+        describer.describe(value)
+        reach.follow(arguments)
+    return describer.generators
+
+
+def numbered(generators: list[Any], after: list[Any]) -> Held:
+    """Numbers that go on from those of the generators in ``after``."""
+    order = list({id(generator): None for generator in (*after, *generators)})
+    return [(_FIRST_HELD + order.index(id(generator)), generator) for generator in generators]
+
+
+class Seeder:
+    """Seeds them all for one call. That takes about 20 µs, so the engine does it only for code that needs it."""
+
+    def __init__(self) -> None:
+        self._waiting_for_numba: Seeds | None = None
+
+    def seed(self, words: Seeds, held: Held) -> None:
+        for number, generator in (*enumerate(global_generators()), *held):
+            key = _key(words, number)
+            if isinstance(generator, np.random.RandomState):
+                _seed_legacy(generator, key)
+            elif isinstance(generator, random.Random):
+                generator.seed(int.from_bytes(key.tobytes(), "little"))
+            else:  # built again in place, which also resets what spawn() gives
+                generator.__init__(np.random.SeedSequence(key))
+        self._waiting_for_numba = words
+        self._seed_numba()
+
+    def find_spec(self, *arguments: object) -> None:
+        """Python calls this at every import, if it is on ``sys.meta_path``: a fit may be importing numba."""
+        self._seed_numba()
+
+    def _seed_numba(self) -> None:
+        if self._waiting_for_numba is not None and (states := _numba_states()):
+            for number, (helpers, address) in enumerate(states):
+                helpers.rnd_seed(address, _key(self._waiting_for_numba, _FIRST_OF_NUMBA + number).tobytes())
+            self._waiting_for_numba = None
+
+
+def states(held: Held) -> list[Any]:
+    """Equal before and after a call that draws from none of them."""
+    own = [_state(generator) for _, generator in (*enumerate(global_generators()), *held)]
+    return own + [helpers.rnd_get_state(address) for helpers, address in _numba_states()]
+
+
+@contextlib.contextmanager
+def restoring_states(held: list[Any]) -> Iterator[None]:
+    """Leaves the calling process's generators as they were."""
+    generators = [*global_generators(), *held]
+    saved = [g.getstate() if isinstance(g, random.Random) else g.__getstate__() for g in generators]
+    of_numba = [(helpers, address, helpers.rnd_get_state(address)) for helpers, address in _numba_states()]
+    try:
+        yield
+    finally:
+        for generator, state in zip(generators, saved, strict=True):
+            (generator.setstate if isinstance(generator, random.Random) else generator.__setstate__)(state)
+        for helpers, address, state in of_numba:
+            helpers.rnd_set_state(address, state)
+
+
+def _numba_states() -> list[tuple[Any, int]]:
+    """numba's public way to seed these is to compile a function, which takes a second and only 32 bits."""
+    helpers = sys.modules.get("numba._helperlib")
+    if not hasattr(helpers, "rnd_seed"):
+        return []
+    assert helpers
+    return [(helpers, helpers.rnd_get_np_state_ptr()), (helpers, helpers.rnd_get_py_state_ptr())]
+
+
+def _key(words: Seeds, number: int) -> Any:
+    return np.append(words.view(np.uint32), np.uint32(number))
+
+
+def _seed_legacy(generator: np.random.RandomState, key: Any) -> None:
+    try:
+        generator.seed(key)
+    except TypeError:  # it wraps a newer bit generator, which is seeded in its own turn
+        generator.set_state({**generator.get_state(legacy=False), "has_gauss": 0})
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, np.random.RandomState):
+        return pickle.dumps(generator.get_state(legacy=False))
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return pickle.dumps(generator.state), getattr(generator.seed_seq, "n_children_spawned", 0)

@@ -1,0 +1,282 @@
+"""Inside a worker: the files, folders and environment variables that the user's code really uses."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import sys
+import time
+import types
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simstudy.engine.shipping import Shipment
+from simstudy.study.importing import drop_stale_bytecode
+from simstudy.study.inputs import Input, words_of
+from simstudy.study.ownership import is_own_file, is_own_module, is_own_namespace
+
+_SYSTEM_FOLDERS = (
+    "/usr/",
+    "/etc/",
+    "/bin/",
+    "/lib/",
+    "/run/",
+    "/System/",
+    sys.prefix + os.sep,
+    sys.base_prefix + os.sep,
+)
+_MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
+_CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
+
+
+@dataclass
+class Uses:
+    """What a worker has seen since its last report."""
+
+    inputs: dict[str, set[Input]] = field(default_factory=lambda: defaultdict(set))  # by label, or SCENARIO
+    outputs: set[str] = field(default_factory=set)  # absolute paths that looked like inputs, and were written
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.inputs or self.outputs or self.versions)
+
+
+class Watcher:
+    """Listens to Python's audit events. A hook cannot be removed, which is why only workers have one."""
+
+    def __init__(self, shipment: Shipment) -> None:
+        self.shipment = shipment
+        self.owner: str | None = None  # None while modules are imported and set up
+        self.uses = Uses()
+        self.started_processes = False
+        self._seen: set[tuple[object, Input]] = set()
+        self._watched = {_absolute(named) for inputs in shipment.inputs.values() for named in inputs}
+        self._written: set[str] = set()
+        self._stamps: dict[str, object] = {}  # of files that other programs may write during this call
+        self._owners: set[str] = set()
+        self._began = time.time()
+        self._modules_counted = 0
+        self._engines_libraries = set(_loaded_versions()) - {"numpy", "simstudy"}
+        self._listening = True
+        self._handlers: dict[str, Callable[..., object]] = {
+            "open": self._open,
+            "exec": self._exec,
+            "import": lambda name, file, *rest: self._file(file, importing=True),
+            "ctypes.dlopen": lambda name, *rest: self._existing([name]),
+            "sqlite3.connect": lambda name: self._existing([name]),
+            "subprocess.Popen": lambda program, words, folder, *rest: self._command(words, folder),
+            "os.system": self._command,
+            "os.posix_spawn": lambda program, words, *rest: self._command(words),
+            "os.spawn": lambda mode, program, words, *rest: self._command(words),
+            "os.fork": lambda: self._command([]),
+            "os.listdir": self._listing,
+            "os.scandir": self._listing,
+            "glob.glob": lambda pattern, recursive: self._note(Input("pattern", os.fsdecode(pattern))),
+            "pathlib.Path.glob": lambda folder, pattern: self._note(Input("pattern", str(folder / pattern))),
+            "pathlib.Path.rglob": lambda folder, pattern: self._note(Input("pattern", str(folder / "**" / pattern))),
+            "os.rename": lambda source, target, *rest: self._write(source, target),
+            "os.remove": lambda path, *rest: self._write(path),
+            "os.mkdir": lambda path, *rest: self._write(path),
+        }
+
+    def install(self) -> None:
+        sys.addaudithook(self._hear)
+        _watch_environment(self._hear_variable)
+
+    @contextlib.contextmanager
+    def watching(self, owner: str) -> Iterator[None]:
+        """What is used meanwhile belongs to this estimator, or to the scenario."""
+        self.owner, self._began = owner, time.time()
+        if owner not in self._owners:
+            self._owners.add(owner)
+            files = (named for named in self.shipment.inputs.get(owner, ()) if named.kind == "file")
+            self._stamps = {path: _stamp(path) for path in map(_absolute, files)}
+        try:
+            yield
+        finally:
+            # Another program, or compiled code, has written these for the fit.
+            self._write(*(path for path, stamp in self._stamps.items() if _stamp(path) != stamp))
+            self._stamps = {}
+
+    def report(self) -> Uses:
+        uses, self.uses = self.uses, Uses()
+        uses.inputs = dict(uses.inputs)
+        if len(sys.modules) != self._modules_counted:
+            self._modules_counted = len(sys.modules)
+            uses.versions = {
+                name: text for name, text in _loaded_versions().items() if name not in self._engines_libraries
+            }
+        return uses
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in self._handlers and self._listening:
+            self._listening = False
+            try:
+                self._handlers[event](*arguments)
+            except (OSError, TypeError, ValueError):  # an argument that is no path, which the call itself will refuse
+                pass
+            finally:
+                self._listening = True
+
+    def _hear_variable(self, name: str) -> None:
+        self._note(Input("variable", name))
+
+    def _open(self, path: Any, mode: object, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        name = os.fsdecode(path)
+        if name.endswith(".pyc"):
+            if is_own_file(name):
+                drop_stale_bytecode(Path(importlib.util.source_from_cache(name)))
+        elif flags & (os.O_WRONLY | os.O_RDWR):
+            self._write(name)
+        elif not name.endswith(".py") or _absolute(Input("file", name)) not in self.shipment.snapshot.texts:
+            self._file(name)  # tracebacks and compilers read the user's modules, which count by their definitions
+
+    def _exec(self, code: object) -> None:
+        """A module or script that is run. Those imported before any fit count by their definitions."""
+        file = code.co_filename if isinstance(code, types.CodeType) else "<"
+        known = self.owner is None and file in self.shipment.snapshot.texts
+        if not known and not file.startswith("<") and is_own_file(file):
+            self._existing([file], importing=True)
+
+    def _command(self, command: Any, folder: Any = None) -> None:
+        self.started_processes = True
+        parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
+        words = [*parts, *(word for part in parts for word in words_of(part))]
+        programs = [shutil.which(word) for word in (words_of(parts[0])[:1] if parts else ())]
+        self._existing([*programs, *(Path(folder or "", word) for word in words)])
+
+    def _existing(self, names: Iterable[Any], importing: bool = False) -> None:
+        """Files that may be read or written in a way that raises no event."""
+        for name in filter(None, names):
+            if os.path.isfile(name) and self._file(name, importing):  # noqa: PTH113 (it accepts any text)
+                self._stamps[_absolute(Input("file", os.fsdecode(name)))] = _stamp(name)
+
+    def _file(self, name: Any, importing: bool = False) -> bool:
+        return name is not None and self._note(Input("file", os.fsdecode(name)), importing)
+
+    def _listing(self, folder: Any) -> None:
+        caller = sys._getframe(2)
+        if (
+            caller.f_globals.get("__name__") in ("os", "pathlib", "pathlib._local")
+            and caller.f_code.co_name != "_scandir"
+        ):
+            caller = caller.f_back or caller
+        if not isinstance(folder, int) and is_own_namespace(caller.f_globals):
+            self._note(Input("folder", os.fsdecode(folder or ".")))
+
+    def _write(self, *paths: Any) -> None:
+        for path in (_absolute(Input("file", os.fsdecode(path))) for path in paths):
+            if len(self._written) > _MOST_PATHS:
+                self._written.clear()
+            if path not in self._written:
+                self._written.add(path)
+                self.uses.outputs |= {path, str(Path(path).parent)} & self._watched
+
+    def _note(self, used: Input, importing: bool = False) -> bool:
+        """True if it is news."""
+        if (self.owner, used) in self._seen or len(self._seen) > _MOST_PATHS:
+            return False
+        if used.kind != "variable" and not self._may_be_an_input(used):
+            return False
+        owners = self._users(importing)
+        for owner in owners:
+            self.uses.inputs[owner].add(used)
+        if owners:
+            self._watched.add(_absolute(used))
+        if owners and self.owner is not None:
+            self._seen.add((self.owner, used))
+        return bool(owners)
+
+    def _may_be_an_input(self, used: Input) -> bool:
+        path = _absolute(used)
+        if path in self._written or "__pycache__" in path or path.startswith(("/proc/", "/sys/")):
+            return False
+        if not is_own_file(path) or Path(path).is_char_device():
+            return False
+        near = path.startswith(
+            tuple(folder + os.sep for folder in (self.shipment.folder, self.shipment.home) if folder)
+        )
+        in_the_system = path.startswith((*_SYSTEM_FOLDERS, os.path.expanduser(f"~{os.sep}.")))  # noqa: PTH111
+        if path.startswith(sys.prefix + os.sep) and "site-packages" in path:  # the user's own installed package
+            return True
+        if in_the_system and (not near or path.startswith(sys.prefix + os.sep)):
+            return False
+        made_by_this_call = self.owner is not None and self._began - _CLOCK_TICK < _modified(path) < time.time() + 1
+        return not made_by_this_call
+
+    def _users(self, importing: bool) -> list[str]:
+        """Whose rows depend on what is being used now. Nobody's, if a library uses it while it is imported."""
+        frame: types.FrameType | None = sys._getframe(1)
+        while frame:
+            file = frame.f_code.co_filename
+            if file.startswith("<frozen importlib") and not importing:
+                return []
+            if frame.f_code.co_name == "<module>" and is_own_namespace(frame.f_globals):
+                if self.owner is None and file in self.shipment.snapshot.texts:
+                    return self._depending_on(file, frame.f_lineno)
+                break
+            frame = frame.f_back
+        return list(self.shipment.lines) if self.owner is None else [self.owner]
+
+    def _depending_on(self, file: str, line: int) -> list[str]:
+        return [
+            owner
+            for owner, spans in self.shipment.lines.items()
+            if any(name == file and first <= line <= last for name, first, last in spans)
+        ]
+
+
+def _watch_environment(hear: Callable[[str], None]) -> None:
+    """Reading a variable raises no audit event. Only the user's own reads count: libraries read dozens."""
+    unread: set[str] = set()  # since the environment was last listed, which reads them all to copy it
+    plain: Any = type(os.environ)
+
+    def read(environment: Any, name: str) -> Any:
+        frame: Any = sys._getframe(1)
+        while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc", "posixpath", "ntpath"):
+            frame = frame.f_back
+        if name in unread:
+            unread.remove(name)
+        elif isinstance(name, str) and is_own_namespace(frame.f_globals):
+            hear(name)
+        return plain.__getitem__(environment, name)
+
+    def listed(environment: Any) -> Any:
+        unread.update(plain.__iter__(environment))
+        return plain.__iter__(environment)
+
+    os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": read, "__iter__": listed})
+
+
+def _loaded_versions() -> dict[str, str]:
+    modules = ((name, module) for name, module in list(sys.modules.items()) if "." not in name)
+    return {
+        name: version
+        for name, module in modules
+        if isinstance(version := getattr(module, "__dict__", {}).get("__version__"), str)
+        if name not in sys.stdlib_module_names and not name.startswith("_") and not is_own_module(module)
+    }
+
+
+def _absolute(used: Input) -> str:
+    return os.path.abspath(os.path.expanduser(used.name))  # noqa: PTH100, PTH111 (ten times as quick as Path)
+
+
+def _modified(path: str) -> float:
+    try:
+        return Path(path).stat().st_mtime
+    except OSError:
+        return 0.0
+
+
+def _stamp(path: Any) -> object:
+    try:
+        found = Path(path).stat()
+    except OSError:
+        return None
+    return found.st_mtime_ns, found.st_size
