@@ -23,7 +23,7 @@ _SHARE_OF_THE_RUN = 0.03
 _FEWEST_SECONDS = 0.8
 _SECONDS_TO_START_A_REPLAY = 0.001
 _QUICK_SECONDS, _QUICK_FIRST_CALL_SECONDS = 0.25, 5.0  # for a fit in the calling process
-_REPEATS_AGAINST_CHANCE = 16
+_REPEATS_AGAINST_CHANCE = 100  # for a count or a decision, which unseeded code may repeat
 _OTHER_HASH_SEEDS = range(1, 7)
 
 Item = TypeVar("Item")
@@ -193,19 +193,15 @@ class Auditor:
 
     def _confirm(self, case: Case, first: BlockResult) -> Finding | None:
         """Make the fit again in a worker that has run nothing else."""
-        rows = [_row(case, first)]
-        repeats = _REPEATS_AGAINST_CHANCE if rows[0].could_match_by_chance(case.row.differences(rows[0])) else 1
-        repeats = repeats if case.row.differences(rows[0]) else 1
+        repeats = _repeats(case, _row(case, first))
         results = self._replays([case] * repeats, required=1, seconds=_FEWEST_SECONDS)
         if not results:
             return None
-        if not _steady(case, [first, *results]) and _steady(case, results):
+        if _steady(case, results) and not _steady(case, [first, *results]):
             if _agrees(case, results[0]):
                 return None  # an earlier replay had disturbed the first
             # The first may have been disturbed, or else no two agree.
             results += self._replays([case], required=1, seconds=0)
-        elif not _steady(case, results):
-            results = [first, *results]
         row, data = _row(case, results[0]), results[0].data
         differences = set(case.row.differences(row))
         unsteady = {key for result in results[1:] for key in row.differences(_row(case, result))}
@@ -228,11 +224,14 @@ class Auditor:
         elif case.row.differences(row):
             from threadpoolctl import threadpool_limits
 
+            repeats = min(_repeats(case, row), 1 + int(_FEWEST_SECONDS / (case.seconds + _SECONDS_TO_START_A_REPLAY)))
             with threadpool_limits(self.study.settings.blas_threads):
-                again = _row(case, run(case.block))
-            if case.row.differences(again) and not self._depends_on_hashes(case):
-                kind: Literal["unsteady", "caller"] = "unsteady" if row.differences(again) else "caller"
-                found.findings.append(Finding(kind, case, case.row.contrast(again)))
+                again = [_row(case, run(case.block)) for _ in range(repeats)]
+            if not any(map(case.row.differences, again)) or self._depends_on_hashes(case):
+                return
+            steady = not any(map(again[0].differences, again)) and (repeats > 1 or not row.differences(again[0]))
+            contrast = case.row.contrast(again[0]) if steady else ""
+            found.findings.append(Finding("caller" if steady else "unsteady", case, contrast))
 
     def _depends_on_hashes(self, case: Case) -> bool:
         """The order of a set of texts is fixed in workers, and random in the caller. Either is as good."""
@@ -270,6 +269,11 @@ def explain(finding: Finding, study: Study) -> str:
 
 def _row(case: Case, result: BlockResult) -> Row:
     return replace(row_of(result.delivery.fits[case.label], 0, case.estimands), scales=case.row.scales)
+
+
+def _repeats(case: Case, replayed: Row) -> int:
+    differences = case.row.differences(replayed)
+    return _REPEATS_AGAINST_CHANCE if differences and replayed.could_match_by_chance(differences) else 1
 
 
 def _agrees(case: Case, result: BlockResult) -> bool:

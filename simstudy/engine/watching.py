@@ -28,6 +28,7 @@ _SYSTEM_FOLDERS = (
     sys.prefix + os.sep,
     sys.base_prefix + os.sep,
 )
+_LISTING_MODULES = ("os", "pathlib", "pathlib._local")
 _MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
 _CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
 
@@ -161,11 +162,11 @@ class Watcher:
 
     def _listing(self, folder: Any) -> None:
         caller = sys._getframe(2)
-        if (
-            caller.f_globals.get("__name__") in ("os", "pathlib", "pathlib._local")
-            and caller.f_code.co_name != "_scandir"
-        ):
-            caller = caller.f_back or caller
+        # A glob lists folders too, but only its matches count.
+        while caller.f_back and caller.f_globals.get("__name__") in _LISTING_MODULES:
+            if caller.f_code.co_name == "_scandir":
+                return
+            caller = caller.f_back
         if not isinstance(folder, int) and is_own_namespace(caller.f_globals):
             self._note(Input("folder", os.fsdecode(folder or ".")))
 

@@ -6,9 +6,11 @@ import importlib.util
 import sys
 import types
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from simstudy.study.ownership import is_own_file, is_own_module
+from simstudy.study.syntax import Sources
 
 # The modules that simstudy imported, and not the user, each with its source at the time.
 _imported: dict[str, tuple[types.ModuleType, bytes]] = {}
@@ -33,6 +35,23 @@ def import_own(name: str) -> types.ModuleType | None:
             return importlib.import_module(name)
     except Exception:  # the code may be ready for that. If it is not, its fits fail with the cause
         return None
+
+
+def names_own_code(text: str) -> bool:
+    """Whether text such as "helper.function" leads to something. It imports nothing, since "run.log" may be a file."""
+    name, *parts = text.split(".")
+    try:
+        spec = None if name.startswith("__") else importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    while spec and parts and (inner := PathFinder.find_spec(parts[0], spec.submodule_search_locations or [])):
+        spec, parts = inner, parts[1:]
+    if not spec or not spec.has_location or not is_own_file(file := spec.origin or ""):
+        return False
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and Path(script).resolve() == Path(file).resolve():
+        return False
+    return not parts or parts[0] in Sources()[file].bindings
 
 
 @contextlib.contextmanager

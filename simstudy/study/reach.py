@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.study.describing import Describer
-from simstudy.study.importing import import_own
+from simstudy.study.importing import import_own, names_own_code
 from simstudy.study.ownership import is_own_module
 from simstudy.study.syntax import nested_code
 
@@ -147,7 +147,7 @@ class Reach:
 
     def _follow_path(self, text: str) -> None:
         """Text such as "helper" or "helper.function" that names a module of the user's, or something in one."""
-        if not re.fullmatch(r"[^\W\d]\w*(\.\w+)*", text) or text.startswith("__"):
+        if not re.fullmatch(r"[^\W\d]\w*(\.\w+)*", text) or not names_own_code(text):
             return
         name, _, attribute = text.rpartition(".")
         if module := import_own(text):

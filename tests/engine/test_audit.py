@@ -223,3 +223,9 @@ def test_a_scripts_setting_stops_the_run_until_setup_gives_it_to_the_workers(wri
     assert "pass it as setup=" in subprocess.run(command, capture_output=True, text=True).stderr
     done = subprocess.run([*command, "with setup"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_an_unseeded_decision_stops_nothing(run):
+    """Its replays can agree with each other by chance, and with the stored row too."""
+    for _ in range(3):
+        assert run("def first(y): return float(np.random.default_rng().random() < 0.3)", replications=8).complete

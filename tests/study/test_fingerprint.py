@@ -193,3 +193,10 @@ def test_the_last_bits_of_a_constant_do_not_count_and_one_changed_entry_does(see
     edited[rng.integers(size)] += 1e-3
     assert parts([array, array[0], float(array[0])]) == parts([elsewhere, elsewhere[0], float(elsewhere[0])])
     assert parts(array) != parts(edited)
+
+
+def test_a_file_name_that_looks_like_a_module_imports_nothing(write, here, monkeypatch):
+    write("analysis.py", "open('ran', 'w').close()")
+    monkeypatch.syspath_prepend(here)
+    Fingerprint(lambda data, log: 0, ["analysis.log"])
+    assert not (here / "ran").exists()
