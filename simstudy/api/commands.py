@@ -151,6 +151,7 @@ def incident_lines(results: Results, folder: str) -> list[str]:
             lines.append(f"{'':>9}  and more causes, in the message column of estimates.parquet")
     if len(failures := results.failures):
         lines.append(f"To see the first of these again: {replay_command(folder, failures.iloc[0])}")
+        lines.append("To fit them all again, add retry=true.")
     return lines
 
 

@@ -1,6 +1,5 @@
 """A run checks itself: a fresh worker makes a few of its fits again, each alone, and must get the same rows."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -148,8 +147,7 @@ class Auditor:
         if not quick:
             return
         try:
-            with output_to_stderr(), runner_in_caller(self.study) as runner:
-                warnings.showwarning = lambda *arguments, **keywords: None  # the rows have them
+            with output_to_stderr(), runner_in_caller(self.study, show_warnings=False) as runner:
                 uncopied = uncopied_variables(runner)
                 for case in quick:
                     if uncopied & self._variables(case.label):

@@ -14,6 +14,7 @@ from simstudy.engine import returns
 from simstudy.engine.copies import IMMUTABLE, private_copy
 from simstudy.engine.fits import OK, SCENARIO_ERROR, WHOLE_FIT, Column, Fits, Outcome
 from simstudy.engine.generators import Held, Seeder, generators_in, numbered, states
+from simstudy.engine.process_settings import ProcessSettings
 from simstudy.engine.streams import generator, is_unused, seeds
 from simstudy.engine.watchdog import FitTimeout, Watchdog
 from simstudy.engine.watching import Watcher
@@ -36,6 +37,7 @@ class Guards:
     seeder: Seeder | None = None
     watcher: Watcher | None = None
     watchdog: Watchdog | None = None
+    settings: ProcessSettings | None = None
     warnings: list[str] = field(default_factory=list)  # those raised since they were last taken
     draws_globally: set[str] = field(default_factory=set)
     generators: dict[str, list[Any]] = field(default_factory=dict)  # that each function holds, by label or SCENARIO
@@ -103,7 +105,7 @@ class CellCalls:
         if self.guards.seeder:
             words = seeds(stream, "global state of prepare", 0, 1)[0]
             self.guards.seeder.seed(words, numbered([*self.guards.generators[SCENARIO], *held], []))
-        with self._watching(SCENARIO):
+        with self._on_behalf_of(SCENARIO):
             rng = generator(seeds(stream, "prepare", 0, 1)[0])
             return self.program.prepare.function(rng, **private_copy(values, generators=held))
 
@@ -113,7 +115,7 @@ class CellCalls:
 
     def draw(self, start: int, stop: int) -> Draws:
         held = self._held(None)
-        with self._watching(SCENARIO):
+        with self._on_behalf_of(SCENARIO):
             if block_form(self.program.scenario.function) and not held:
                 attempt = functools.partial(self._draw_block, start, stop)
                 if draws := self._as_block("scenario", start, stop, attempt):
@@ -123,7 +125,7 @@ class CellCalls:
     def fit(self, estimator: Estimator, draws: Draws) -> Fits:
         began, purpose, held = time.perf_counter(), f"estimator {estimator.name}", self._held(estimator)
         fits = None
-        with self._watching(estimator.label):
+        with self._on_behalf_of(estimator.label):
             if block_form(estimator.function) and not draws.failures and not held:
                 attempt = functools.partial(self._fit_block, estimator, draws)
                 fits = self._as_block(purpose, draws.start, draws.stop, attempt)
@@ -162,7 +164,7 @@ class CellCalls:
         for position in range(start, start + _MOST_PROBES):
             self._seeder("scenario", position, position + 1, held)(0)
             before = states(held) if self.guards.seeder else []
-            with self._watching(SCENARIO):
+            with self._on_behalf_of(SCENARIO):
                 draws = self._draw_each(position, position + 1, None)
             data = next(draws.copies())
             if not draws.ignored_stream or generators_in([data]):
@@ -290,8 +292,14 @@ class CellCalls:
     def _timed(self, function: Any) -> Callable[..., Any]:
         return functools.partial(self.guards.watchdog.call, function) if self.guards.watchdog else function
 
-    def _watching(self, owner: str) -> contextlib.AbstractContextManager[None]:
-        return self.guards.watcher.watching(owner) if self.guards.watcher else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _on_behalf_of(self, owner: str) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.guards.settings:
+                stack.enter_context(self.guards.settings.of(owner))
+            if self.guards.watcher:
+                stack.enter_context(self.guards.watcher.watching(owner))
+            yield
 
     def _seeds(self, purpose: str, start: int, stop: int) -> Any:
         return seeds(self.cell.stream, purpose, start, stop)

@@ -25,10 +25,12 @@ def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[An
     """
     kind = type(value)
     if kind is dict:  # with the arrays done here, since a dict of them is copied for every fit
-        copied = value.copy()
+        copied, copies = value.copy(), {}  # one object under two keys stays one
         for key, item in value.items():
-            plain = type(item) is np.ndarray and not (share_arrays or item.dtype.hasobject)
-            copied[key] = item.copy("K") if plain else private_copy(item, share_arrays, generators)
+            if (identity := id(item)) not in copies:
+                plain = type(item) is np.ndarray and not (share_arrays or item.dtype.hasobject)
+                copies[identity] = item.copy("K") if plain else private_copy(item, share_arrays, generators)
+            copied[key] = copies[identity]
         return copied
     if kind is np.ndarray and not value.dtype.hasobject:
         if not share_arrays:

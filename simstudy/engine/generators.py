@@ -19,7 +19,6 @@ from simstudy.study.reach import Reach
 
 Held = list[tuple[int, Any]]  # each generator, with the number that sets its stream apart from the others'
 
-_FIRST_HELD = len(global_generators())
 _FIRST_OF_NUMBA = 2**31
 
 
@@ -30,13 +29,15 @@ def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> li
     for value in values:
         describer.describe(value)
         reach.follow(arguments)
+    if reach.attributes & {"set_state", "setstate"}:  # its draws from a global generator may leave no trace
+        return [*describer.generators, *global_generators()]
     return describer.generators
 
 
 def numbered(generators: list[Any], after: list[Any]) -> Held:
     """Numbers that go on from those of the generators in ``after``."""
-    order = list({id(generator): None for generator in (*after, *generators)})
-    return [(_FIRST_HELD + order.index(id(generator)), generator) for generator in generators]
+    order = list({id(generator): None for generator in (*global_generators(), *after, *generators)})
+    return [(order.index(id(generator)), generator) for generator in generators]
 
 
 class Seeder:

@@ -18,6 +18,7 @@ from simstudy.engine.calls import CellCalls, Guards
 from simstudy.engine.copies import IMMUTABLE
 from simstudy.engine.fits import Fits
 from simstudy.engine.generators import Seeder, generators_in, restoring_states
+from simstudy.engine.process_settings import ProcessSettings
 from simstudy.engine.shipping import Key, Shipment, variables_of
 from simstudy.engine.workspace import Workspace
 from simstudy.study.describing import is_handle
@@ -43,7 +44,7 @@ class _CallersWorkspace(Workspace):
 
 
 @contextlib.contextmanager
-def runner_in_caller(study: Study) -> Iterator[BlockRunner]:
+def runner_in_caller(study: Study, show_warnings: bool = True) -> Iterator[BlockRunner]:
     """Afterwards the caller's variables, random states, environment and working folder are as they were."""
     shipment, holders = shipping.pack(study)
     fingerprints = study.dependencies.fingerprints()
@@ -52,7 +53,7 @@ def runner_in_caller(study: Study) -> Iterator[BlockRunner]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(restoring_states([g for found in fingerprints for g in found.describer.generators]))
         stack.enter_context(importing_for_the_user())
-        stack.enter_context(warnings.catch_warnings())
+        stack.enter_context(warnings.catch_warnings(record=not show_warnings))
         stack.enter_context(np.errstate(**np.geterr()))
         stack.callback(os.chdir, Path.cwd())
         for holder in (*holders, os.environ):
@@ -63,6 +64,7 @@ def runner_in_caller(study: Study) -> Iterator[BlockRunner]:
         program = workspace.load()
         if program.setup:
             program.setup()
+        guards.settings = ProcessSettings()
         yield BlockRunner(program, guards, workspace)
 
 

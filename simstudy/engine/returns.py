@@ -134,7 +134,7 @@ def users_traceback(error: BaseException) -> str:
     """The traceback without simstudy's own frames. Empty if no other code had a part in it."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not Path(frame.filename).is_relative_to(_PACKAGE)]
-    return "".join(report.format()) if report.stack else ""
+    return "".join(report.format()).encode(errors="replace").decode() if report.stack else ""
 
 
 def _record(

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import itertools
 import os
 import shutil
 import sys
@@ -61,6 +62,7 @@ class Watcher:
         self._began = time.time()
         self._modules_counted = 0
         self._engines_libraries = set(_loaded_versions()) - {"numpy", "simstudy"}
+        self._folder = str(Path.cwd())
         self._listening = True
         self._handlers: dict[str, Callable[..., object]] = {
             "open": self._open,
@@ -132,8 +134,10 @@ class Watcher:
         if name.endswith(".pyc"):
             if is_own_file(name):
                 drop_stale_bytecode(Path(importlib.util.source_from_cache(name)))
-        elif flags & (os.O_WRONLY | os.O_RDWR):
+        elif flags & (os.O_WRONLY | os.O_CREAT):
             self._write(name)
+        elif flags & os.O_RDWR:  # as np.memmap opens a file that it only reads
+            self._existing([name])
         elif not name.endswith(".py") or _absolute(Input("file", name)) not in self.shipment.snapshot.texts:
             self._file(name)  # tracebacks and compilers read the user's modules, which count by their definitions
 
@@ -149,7 +153,10 @@ class Watcher:
         parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
         words = [*parts, *(word for part in parts for word in words_of(part))]
         programs = [shutil.which(word) for word in (words_of(parts[0])[:1] if parts else ())]
-        self._existing([*programs, *(Path(folder or "", word) for word in words)])
+        modules = [word.replace(".", os.sep) for flag, word in itertools.pairwise(words) if flag == "-m"]
+        words += [module + ending for module in modules for ending in (".py", f"{os.sep}__main__.py")]
+        folders = {"", *(word for command, word in itertools.pairwise(words) if command == "cd")}
+        self._existing([*programs, *(Path(folder or "", inner, word) for inner in folders for word in words)])
 
     def _existing(self, names: Iterable[Any], importing: bool = False) -> None:
         """Files that may be read or written in a way that raises no event."""
@@ -185,8 +192,9 @@ class Watcher:
         if used.kind != "variable" and not self._may_be_an_input(used):
             return False
         owners = self._users(importing)
+        moved = used.kind != "variable" and str(Path.cwd()) != self._folder
         for owner in owners:
-            self.uses.inputs[owner].add(used)
+            self.uses.inputs[owner].add(used._replace(name=_absolute(used)) if moved else used)
         if owners:
             self._watched.add(_absolute(used))
         if owners and self.owner is not None:

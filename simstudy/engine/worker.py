@@ -18,6 +18,7 @@ from simstudy.engine.blocks import Block, BlockRunner, OutOfMemory
 from simstudy.engine.calls import Guards
 from simstudy.engine.channel import Channel
 from simstudy.engine.generators import Seeder
+from simstudy.engine.process_settings import ProcessSettings
 from simstudy.engine.processes import flush_output, kill_children
 from simstudy.engine.returns import describe, users_traceback
 from simstudy.engine.shipping import Shipment
@@ -93,6 +94,7 @@ def _load(shipment: Shipment, watcher: Watcher, channel: Channel) -> BlockRunner
         raise InputError(f"A worker could not load the study: {cause}\n\n{users_traceback(error)}".rstrip()) from None
     workspace.refuse_missing()
     _collect_warnings(guards)
+    guards.settings = ProcessSettings()
     guards.watchdog = Watchdog(shipment.timeout, channel) if shipment.timeout else None
     gc.freeze()
     gc.set_threshold(10_000)  # a chunk's results are alive until it ends, and need no looking at

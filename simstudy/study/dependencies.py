@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simstudy.study.fingerprint import BUNDLED_METHODS, Fingerprint, module_file
-from simstudy.study.inputs import Input, named_by_value, named_in_code
+from simstudy.study.inputs import Input, matching, named_by_value, named_in_code
 from simstudy.study.ownership import own_modules
 from simstudy.study.syntax import Sources
 
@@ -82,6 +82,7 @@ def find_dependencies(
 def _named_by_code(fingerprints: list[Fingerprint], found: Dependencies) -> set[Input]:
     reaches = [fingerprint.reach for fingerprint in fingerprints]
     named = named_in_code({text for reach in reaches for text in reach.texts}, found.home)
+    named |= matching({pattern for fingerprint in fingerprints for pattern in fingerprint.file_patterns}, found.home)
     # The user's modules and script count by their definitions, and not as files.
     code_files = {Path(file).resolve() for file in found.sources.texts if Path(file).suffix == ".py"}
     named = {file for file in named if file.path(found.home).resolve() not in code_files}

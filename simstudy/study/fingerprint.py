@@ -2,10 +2,13 @@
 
 import ast
 import functools
+import glob
 import importlib.util
+import inspect
+import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,8 @@ from simstudy.study.reach import Namespace, Reach
 from simstudy.study.syntax import Sources, bytecode_text, called_names, first_line, free_names
 
 BUNDLED_METHODS = "simstudy.methods"
+_REGISTERING = re.compile(r"register|overload|lower_|implements")
+_COMPILED_READER = re.compile(r"(read|scan|open)_\w+|\w*(File|[Dd]ataset)")
 
 
 class Fingerprint:
@@ -36,6 +41,7 @@ class Fingerprint:
         self.parts = self.describer.parts
         self.lines: set[tuple[str, int, int]] = set()  # of the top-level statements that count: file, first, last
         self.edited: set[str] = set()  # files that have changed since they were imported
+        self.file_patterns: set[str] = set()
         self._defined: set[tuple[int, object]] = set()
         self._subject(subject)
         self.reach.follow(arguments)
@@ -49,6 +55,7 @@ class Fingerprint:
     def _identify(self, function: types.FunctionType) -> str:
         code, namespace = function.__code__, function.__globals__
         if node := self.sources[code.co_filename].definition(code):
+            self.file_patterns.update(_file_patterns(node))
             return ast.unparse(node)
         if code.co_filename == module_file(namespace) and type(namespace.get("__loader__")) is SourceFileLoader:
             self.edited.add(code.co_filename)
@@ -112,6 +119,9 @@ class Fingerprint:
             # A statement that only lists an estimator does not make it part of the others.
             data = {name for name in free_names(statement) if not callable(namespace.get(name))}
             self._count(namespace, f"the set-up in {Path(file).name}", statement, data | called_names(statement))
+        for statement in source.statements:
+            if _is_registered(statement, namespace):
+                self._define_whole(namespace, statement.name, set())  # type: ignore[attr-defined]
         imported = [module for statement in source.imports() for module in _imported(statement, namespace)]
         for module in filter(None, [sys.modules.get(namespace["__name__"].rpartition(".")[0]), *imported]):
             self._set_up(vars(module))
@@ -170,10 +180,35 @@ def module_variable(value: object) -> tuple[Namespace, str] | None:
 
 
 def _heading(statement: ast.stmt) -> ast.AST:
-    """A definition's decorators and bases. Any other statement is its own heading."""
-    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        return ast.Tuple([*statement.decorator_list, *getattr(statement, "bases", ())], ast.Load())
+    """A definition without its functions' bodies. Any other statement is its own heading."""
+    if isinstance(statement, ast.ClassDef):
+        attributes = [inner for inner in statement.body if _heading(inner) is inner]
+        return ast.Module([*map(ast.Expr, (*statement.decorator_list, *statement.bases)), *attributes], [])
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
+        return ast.Tuple(statement.decorator_list, ast.Load())
     return statement
+
+
+def _is_registered(statement: ast.stmt, namespace: Namespace) -> bool:
+    """Whether a decorator hands this definition to a library, through which any function may come to use it."""
+    for decorator in getattr(statement, "decorator_list", ()):
+        called = decorator.func if isinstance(decorator, ast.Call) else decorator
+        roots = [namespace.get(name) for name in free_names(called)]
+        homes = [root if inspect.ismodule(root) else inspect.getmodule(root) for root in roots]
+        if _REGISTERING.search(ast.unparse(called)) and all(home and not is_own_module(home) for home in homes):
+            return True
+    return False
+
+
+def _file_patterns(definition: ast.AST) -> Iterator[str]:
+    """A pattern for each f-string that may name a data file, in a function that reads some."""
+    nodes = list(ast.walk(definition))
+    called = (ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call))
+    if any(map(_COMPILED_READER.fullmatch, called)):
+        for node in (node for node in nodes if isinstance(node, ast.JoinedStr)):
+            pieces = [glob.escape(str(part.value)) if isinstance(part, ast.Constant) else "*" for part in node.values]
+            if re.search(r"\w.*\.\w+$", pattern := "".join(pieces)):
+                yield pattern
 
 
 def _imported(statement: ast.Import | ast.ImportFrom, namespace: Namespace) -> list[Any]:

@@ -94,6 +94,16 @@ def named_in_code(texts: Iterable[str], home: str) -> set[Input]:
     return found
 
 
+def matching(patterns: Iterable[str], home: str) -> set[Input]:
+    """The files that a name with computed parts may stand for. A leading ``*/`` may be any folder, or none."""
+    found = set()
+    for pattern in patterns:
+        for folder, rest in itertools.product({"", home}, {pattern, pattern.removeprefix("*/")}):
+            names = glob.iglob(os.path.join(glob.escape(folder), rest))  # noqa: PTH118, PTH207
+            found |= {Input("file", name) for name in itertools.islice(names, _MOST_FILES_IN_A_FOLDER)}
+    return {named for named in found if named.path(home).is_file()}
+
+
 def words_of(command: str) -> list[str]:
     """The parts of a command, or of a line of R, that may be paths."""
     quoted = re.findall(r"""["']([^"']+)["']""", command)

@@ -51,6 +51,7 @@ class Reach:
         self.namespaces: dict[int, Namespace] = {}
         self.modules: dict[int, types.ModuleType] = {}  # the user's own, by the id of their namespace
         self.texts: set[str] = set()
+        self.attributes: set[str] = set()  # that the code mentions
         self.environment: set[str] = set()  # texts of code that reads environment variables
         self._functions_done = self._modules_done = 0
 
@@ -70,6 +71,8 @@ class Reach:
                 self._modules_done += 1
                 namespace = self._enter(describer.modules[self._modules_done - 1])
                 self._add_all(namespace, _public_names(namespace), needed=False)
+            for cls in describer.classes if "__subclasses__" in self.attributes else ():  # grows as it goes
+                describer.describe(type.__subclasses__(cls))
             self.texts |= describer.texts
             words = sorted({word for text in self.texts for word in _words_that_are_code(text)})
             for namespace in list(self.namespaces.values()):
@@ -115,6 +118,7 @@ class Reach:
         namespace, names = function.__globals__, _names_in(function.__code__)
         self.namespaces[id(namespace)] = namespace
         self.texts |= names.texts
+        self.attributes |= names.attributes
         self.describer.has_sets |= names.has_sets
         mentioned = names.attributes | names.globals.keys()
         if mentioned & {"environ", "getenv"}:
@@ -143,6 +147,8 @@ class Reach:
     def _enter(self, module: types.ModuleType) -> Namespace:
         self.modules[id(vars(module))] = module
         self.namespaces[id(vars(module))] = vars(module)
+        if "__getattr__" in vars(module):
+            self.add(vars(module), "__getattr__")
         return vars(module)
 
     def _follow_path(self, text: str) -> None:

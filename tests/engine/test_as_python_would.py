@@ -266,3 +266,43 @@ def test_a_memory_error_counts_only_in_a_fresh_worker(module):
     expected = (rows.query("estimator == 'first'")["estimate"] > 1).tolist()
     assert any(expected)
     assert rows.query("estimator == 'greedy'")["message"].str.startswith("MemoryError").tolist() == expected
+
+
+def test_an_estimators_process_settings_reach_no_other(module):
+    m = module("""
+        import warnings
+        def meddler(y):
+            warnings.filterwarnings("ignore")
+            np.seterr(all="raise")
+            os.chdir("..")
+            return 0.0
+        def other(y):
+            warnings.warn("careful")
+            return np.exp(-1000 - y[0] ** 2) + os.path.exists("m.py")
+    """)
+    rows = run(m.scenario, [m.meddler, m.other], replications=50).estimates.query("estimator == 'other'")
+    assert set(map(tuple, rows[["estimate", "message"]].to_numpy())) == {(1.0, "UserWarning: careful")}
+
+
+def test_a_global_draw_whose_state_is_put_back_is_seeded(module):
+    m = module("""
+        def estimator(y):
+            state, draw = np.random.get_state(), np.random.normal()
+            np.random.set_state(state)
+            return draw
+    """)
+    assert run(m.scenario, [m.estimator], replications=200).estimates["estimate"].is_unique
+
+
+def test_an_array_under_two_names_stays_one_and_any_text_may_be_in_an_error(module):
+    m = module("""
+        def scenario(rng): return Sample(dict.fromkeys("ab", rng.normal(size=3)), {"value": 0})
+        def estimator(data):
+            if data["a"][0] > 1:
+                raise ValueError("donn\\udce9es.csv")
+            data["a"][:] = 7
+            return data["b"][0]
+    """)
+    results = run(m.scenario, [m.estimator], replications=30, output="out")
+    assert set(results.estimates["estimate"].dropna()) == {7}
+    assert "donn?es.csv" in results.failures["traceback"][0]

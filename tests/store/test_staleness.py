@@ -95,6 +95,12 @@ WATCHED = {
         text("tool1.py", "print({})"),
     ),
     "a file given to runpy": ("return data + runpy.run_path(f'tool{1}.py')['x']", text("tool1.py", "x = {}")),
+    "a module that is run": (
+        "return data + float(subprocess.check_output(f'cd . && {sys.executable} -BS -m tool{1}', shell=True))",
+        text("tool1.py", "print({})"),
+    ),
+    "a mapped file": ("return data + np.memmap(f's{1}', 'u1')[0] - 48", text("s1")),
+    "one that pyarrow reads by an f-string": (READ.format("f'x_{1}.parquet'"), parquet("x_1.parquet")),
     "an environment variable": ("return data + float(os.getenv('SHIFT_' + str(1)))", variable),
     "a helper imported inside": ("from helper import x\nreturn data + x()", text("helper.py", "def x(): return {}")),
     "a module whose name is computed": ("return data + importlib.import_module(f'h{1}').x", text("h1.py", "x = {}")),

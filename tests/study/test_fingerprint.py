@@ -152,6 +152,31 @@ EDITS = {
     "one whose result is dropped": ("import math\n_ = math.exp(1)\ndef estimator(): pass", "1", "2", True),
     "a function that the set-up calls": ("def go(): return 1\ngo()\ndef estimator(): pass", "1", "2", True),
     "a constant that the set-up uses": ("K = 1\nprint(end='' * K)\ndef estimator(): pass", "1", "2", True),
+    "a registered accessor": (
+        "import pandas as pd\n@pd.api.extensions.register_series_accessor('a1')\nclass A: k = 7\ndef estimator(): 0",
+        "7",
+        "8",
+        True,
+    ),
+    "a subclass": ("class A: pass\nclass B(A): k = 1\ndef estimator(): A.__subclasses__()", "1", "2", True),
+    "a field's metadata": (
+        "from dataclasses import *\n@dataclass\nclass A: k: int = field(metadata={0: 1})\ndef estimator(): A",
+        "1",
+        "2",
+        True,
+    ),
+    "a module's __getattr__": (
+        "import edited\ndef __getattr__(name): return {'k': 1}.get(name)\ndef estimator(): edited.k",
+        "1",
+        "2",
+        True,
+    ),
+    "a neighbour in a registry": (
+        "def register(f): return f\n@register\ndef other(): 1\ndef estimator(): 0",
+        "1",
+        "2",
+        False,
+    ),
     "a constant in a formula": ("K, F = 1, 'y ~ I(x ** K)'\ndef estimator(): return F", "1", "2", True),
     "a constant's eleventh digit": ("K = 1.00000000001\ndef estimator(): return K", "01", "02", True),
     "a neighbour's computed constant": ("K = abs(1)\ndef other(): K\ndef estimator(): pass", "1", "2", False),
@@ -167,6 +192,7 @@ EDITS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:registration of accessor")
 @pytest.mark.parametrize("kind", EDITS)
 def test_code_is_identified_by_its_definition(kind, write, here, monkeypatch):
     source, old, new, counts = EDITS[kind]
