@@ -61,6 +61,7 @@ class Fit(dict[str, Any]):
 
     sections: Any = None  # a subclass may make it a method
     not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
+    needs_bootstrap: str | None = None  # why its own intervals fall short on this data, so that fit resamples
     baselines: Any = None  # what its coefficients are measured against; a resample with others is left out
 
     def __init__(

@@ -137,6 +137,7 @@ class Variables:
     notes: tuple[str, ...] = ()
     index: Any = None  # the data frame's
     arms: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # the labels that a column's 0 and 1 stand for
+    logical: frozenset[str] = frozenset()  # the columns whose 0 and 1 were false and true
 
     def __getitem__(self, name: str) -> Any:
         return self.columns[name]
@@ -225,9 +226,10 @@ def read_variables(
         columns[key] = numbers = _read_arm(given, key, arm[1])
         pairs = [coded[name] for name in alike(list(coded), key)]
         arms[key] = tuple(pairs[0] if pairs else (_plain(given.item((numbers == k).argmax())) for k in (0, 1)))
+    logical = frozenset(name for name in columns if pd.api.types.is_bool_dtype(column_of(data, name)))
     for name in filter(None, labels):
         columns[group_key(name)] = Category(*as_groups(column_of(data, name), name))
-    variables = Variables(columns, np.arange(_length(columns)), (), getattr(data, "index", None), arms)
+    variables = Variables(columns, np.arange(_length(columns)), (), getattr(data, "index", None), arms, logical)
     missing = {
         name.removeprefix(group_key("")): gaps
         for name, column in columns.items()
