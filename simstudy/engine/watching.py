@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import sys
+import threading
 import time
 import types
 from collections import defaultdict
@@ -30,6 +31,7 @@ _SYSTEM_FOLDERS = (
     sys.base_prefix + os.sep,
 )
 _LISTING_MODULES = ("os", "pathlib", "pathlib._local")
+_READS_A_VARIABLE = "simstudy.getenv"
 _MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
 _CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
 
@@ -63,8 +65,9 @@ class Watcher:
         self._modules_counted = 0
         self._engines_libraries = set(_loaded_versions()) - {"numpy", "simstudy"}
         self._folder = str(Path.cwd())
-        self._listening = True
+        self._busy: set[int] = set()  # the threads that are inside a handler, whose own reads are no news
         self._handlers: dict[str, Callable[..., object]] = {
+            _READS_A_VARIABLE: self._variable,
             "open": self._open,
             "exec": self._exec,
             "import": lambda name, file, *rest: self._file(file, importing=True),
@@ -86,8 +89,9 @@ class Watcher:
         }
 
     def install(self) -> None:
+        is_own_file(os.__file__)  # which sets up sysconfig, before a hook can come in the middle of that
         sys.addaudithook(self._hear)
-        _watch_environment(self._hear_variable)
+        _watch_environment(self._hear)
 
     @contextlib.contextmanager
     def watching(self, owner: str) -> Iterator[None]:
@@ -115,17 +119,19 @@ class Watcher:
         return uses
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in self._handlers and self._listening:
-            self._listening = False
+        if event in self._handlers and (thread := threading.get_ident()) not in self._busy:
+            self._busy.add(thread)
             try:
                 self._handlers[event](*arguments)
             except (OSError, TypeError, ValueError):  # an argument that is no path, which the call itself will refuse
                 pass
             finally:
-                self._listening = True
+                self._busy.discard(thread)
 
-    def _hear_variable(self, name: str) -> None:
-        self._note(Input("variable", name))
+    def _variable(self, name: str, reader: dict[str, Any]) -> None:
+        """Only the user's own reads count: libraries read dozens."""
+        if is_own_namespace(reader):
+            self._note(Input("variable", name))
 
     def _open(self, path: Any, mode: object, flags: int) -> None:
         if isinstance(path, int):
@@ -240,8 +246,8 @@ class Watcher:
         ]
 
 
-def _watch_environment(hear: Callable[[str], None]) -> None:
-    """Reading a variable raises no audit event. Only the user's own reads count: libraries read dozens."""
+def _watch_environment(hear: Callable[[str, tuple[Any, ...]], None]) -> None:
+    """Reading a variable raises no audit event."""
     unread: set[str] = set()  # since the environment was last listed, which reads them all to copy it
     plain: Any = type(os.environ)
 
@@ -251,8 +257,8 @@ def _watch_environment(hear: Callable[[str], None]) -> None:
             frame = frame.f_back
         if name in unread:
             unread.remove(name)
-        elif isinstance(name, str) and is_own_namespace(frame.f_globals):
-            hear(name)
+        elif isinstance(name, str):
+            hear(_READS_A_VARIABLE, (name, frame.f_globals))
         return plain.__getitem__(environment, name)
 
     def listed(environment: Any) -> Any:
