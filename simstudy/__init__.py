@@ -23,11 +23,13 @@ if TYPE_CHECKING:
     from simstudy.contract import FitError as FitError
     from simstudy.contract import InputError as InputError
     from simstudy.contract import NotConverged as NotConverged
+    from simstudy.contract import Role as Role
     from simstudy.contract import Sample as Sample
     from simstudy.contract import Section as Section
     from simstudy.contract import block_estimator as block_estimator
     from simstudy.contract import block_scenario as block_scenario
     from simstudy.measures.catalogue import replications_needed as replications_needed
+    from simstudy.tables import read_columns as read_columns
 
 __version__ = "0.1.0"
 
@@ -48,11 +50,13 @@ _EXPORTS = {
         "FitError",
         "InputError",
         "NotConverged",
+        "Role",
         "Sample",
         "block_estimator",
         "block_scenario",
     ),
     "measures.catalogue": ("replications_needed",),
+    "tables": ("read_columns",),
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import enum
 import functools
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,23 @@ import numpy as np
 ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value")
 # In an option's ``Annotated`` type: ``fit`` also passes this estimator the rows that lack only that column.
 MAY_BE_MISSING = "may be missing"
+
+
+class Role(enum.Enum):
+    """What an estimator's option names, as in ``outcome: Annotated[str, Role.NUMBER]``.
+
+    ``fit`` then checks and reads those columns, and drops the rows in which one is missing.
+    """
+
+    NUMBER = "numbers, with yes and no as 1 and 0"
+    ARM = "0 and 1, from any two labels; or a dose"
+    PREDICTOR = "numbers, or a category"
+    CATEGORY = "labels, even if they are numbers"
+    IDENTIFIER = "labels of groups, never rounded"
+    COUNTS = "how many people each row stands for"
+    FORMULA = "text whose words are predictors"
+    ANY = "whatever the column holds"
+    ORDER = "no column, but the order of some categories' levels"
 
 
 @dataclass(slots=True)
@@ -201,6 +219,11 @@ def stack_data_sets(data_sets: list[Any]) -> Any:
 def block_of_one(data: Any) -> Any:
     """One data set as a block. Only the columns that are asked for are converted, and none is copied."""
     return _BlockOfOne(data) if hasattr(data, "keys") else np.array([data])
+
+
+def sole_data_set(block: Any) -> Any:
+    """The data set that :func:`block_of_one` was given, as it was. None for any other block."""
+    return block.data if isinstance(block, _BlockOfOne) else None
 
 
 def is_category(block: Any, name: Any) -> bool:

@@ -11,8 +11,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from benchmarks.fits import duration, in_python, in_r, race, warm
 from benchmarks.timing import show
 from simstudy.methods import regression as r
-from simstudy.methods.formulas.variables import read_column
 from simstudy.methods.regression.partition import Grower
+from simstudy.tables import read_column
 
 WRAPPER = 1 / 1.2  # it may add a fifth to its library's time
 _CONFOUNDERS = ["grade", "gender", "ethnicity", "ell", "sped", "homeless"]

@@ -1,9 +1,10 @@
 """Measures, tables, figures and a report, for estimates from a run or from anywhere else."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,12 +17,14 @@ from simstudy.measures.summary import summarize_groups
 from simstudy.report.factors import select
 from simstudy.report.layout import overview, usual_measures
 from simstudy.report.pivot import Tables, pivot, table_html
-from simstudy.tables import read_table
+from simstudy.tables import ColumnReader, Table, read_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from simstudy.report.page import Provenance
+
+FILE_OPTIONS = ("sheet", "study_level", "case", "missing", "encoding", "sep", "decimal")
 
 
 class Analysis:
@@ -137,18 +140,27 @@ def from_estimates(
     *,
     sheet: str | None = None,
     study_level: float = 0.95,
+    case: Literal["merge", "keep"] | None = None,
+    missing: Any = None,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
     **roles: Any,
 ) -> Analysis:
-    """Estimates made elsewhere, as a data frame or a file. The keywords are those of :class:`Roles`.
+    """Estimates made elsewhere, as a data frame or a file. The other keywords are those of :class:`Roles`.
 
-    ``study_level`` is the level at which the table's own limits hold.
+    ``study_level`` is the level at which the table's own limits hold. ``sheet``, ``case``, ``missing``,
+    ``encoding``, ``sep`` and ``decimal`` are as for :func:`simstudy.read_columns`.
     """
     for name in roles.keys() - ROLE_NAMES:
-        raise InputError(
-            f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, 'sheet', 'study_level'])}"
-        )
-    frame = read_table(source, sheet) if isinstance(source, str | os.PathLike) else pd.DataFrame(source)
-    return _Imported(frame, Roles(**roles), study_level)
+        raise InputError(f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, *FILE_OPTIONS])}")
+    is_file = isinstance(source, str | os.PathLike)
+    table = read_file(source, sheet, encoding, sep, decimal) if is_file else Table(pd.DataFrame(source))
+    for note in table.notes:
+        warnings.warn(note, stacklevel=2)
+    # Estimates may be any number at all, so none is taken for a code unless ``missing`` says so.
+    reader = ColumnReader(table, asks=is_file, case=case, missing=missing, asks_about_codes=False)
+    return _Imported(reader, Roles(**roles), study_level)
 
 
 def summarize(source: pd.DataFrame | str | os.PathLike[str], **keywords: Any) -> pd.DataFrame:
@@ -172,10 +184,10 @@ def open_source(source: Any, roles: Mapping[str, Any]) -> Analysis:
 
 
 class _Imported(Analysis):
-    def __init__(self, frame: pd.DataFrame, roles: Roles, level: float) -> None:
-        grouped = group_frame(frame, roles)
+    def __init__(self, reader: ColumnReader, roles: Roles, level: float) -> None:
+        grouped = group_frame(reader, roles)
         super().__init__(lambda: iter([grouped]), level)
-        self._frame, self._roles = frame, roles
+        self._frame, self._roles = reader.table.frame, roles
 
     def summary(self, **options: Any) -> pd.DataFrame:
         try:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
-from simstudy.api.analysis import Analysis, open_source
+from simstudy.api.analysis import FILE_OPTIONS, Analysis, open_source
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
@@ -19,8 +19,20 @@ from simstudy.study.targets import Importer
 
 _NUMBERS = {"level", "study_level", "null", "digits", "width", "height", "dpi"}
 _FLAGS = {"drop_outliers", "two_rays"}
-_COLUMN_LISTS = {"estimate", "se", "df", "lower", "upper", "p_value", "truth", "estimator", "by"}
-_LISTS = {"rows", "columns", "facet"}
+_COLUMN_LISTS = {
+    "estimate",
+    "se",
+    "variance",
+    "df",
+    "lower",
+    "upper",
+    "p_value",
+    "truth",
+    "estimator",
+    "estimand",
+    "by",
+}
+_LISTS = {"rows", "columns", "facet", "missing"}
 _SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
 _FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
@@ -67,7 +79,7 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
         if key in _SELECTIONS or key.startswith("scenario."):
             values = split_list(text) if key in _SELECTIONS else split_commas(text)
             options.setdefault("where", {})[_SELECTIONS.get(key, key)] = values
-        elif key not in (known := (*OPTION_NAMES, *own, *ROLE_NAMES, "sheet", "study_level")):
+        elif key not in (known := (*OPTION_NAMES, *own, *ROLE_NAMES, *FILE_OPTIONS)):
             hint = f"To select by a parameter, write scenario.{key}={text}."
             raise InputError(f"Unknown option '{key}'. {nearest(key, [*known, *_SELECTIONS])} {hint}")
         else:
@@ -82,7 +94,7 @@ def _value(key: str, text: str) -> Any:
         return read_flags({"true": True, "false": False}.get(text.lower(), text), bool)
     if key == "outlier_limits":
         return [_number(piece) for piece in split_list(text)]
-    if key == "truth" and text.startswith("{"):
+    if key in ("truth", "missing") and text.startswith("{"):
         return parse_value(text)
     if key in _COLUMN_LISTS | _LISTS:
         pieces = [_number(piece) if key in ("truth", "df") else piece for piece in split_list(text)]

@@ -2,10 +2,10 @@
 
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from simstudy.contract import MAY_BE_MISSING, InputError, nearest
+from simstudy.contract import MAY_BE_MISSING, InputError, Role, nearest
 from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import Signature, read_signature
@@ -13,8 +13,16 @@ from simstudy.study.targets import Importer
 
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
-# The roles of design.md: an option with one of these names must name columns.
-ROLES = ("outcome", "assigned", "received", "covariates")
+# And these, unless an estimator has an option of that name for a purpose of its own.
+READING_OPTIONS = ("order", "case", "missing", "encoding", "sep", "decimal")
+# What an option without an annotated role is taken for, by its name.
+_USUAL_ROLES = {
+    "outcome": Role.ANY,
+    "assigned": Role.ARM,
+    "received": Role.ARM,
+    "treatment": Role.ARM,
+    "covariates": Role.ANY,
+}
 
 
 @dataclass(frozen=True)
@@ -27,10 +35,31 @@ class Method:
     def takes(self, option: str) -> bool:
         return self.signature.takes(option)
 
+    def role(self, option: str) -> Role | None:
+        return self._annotated_role(option) or _USUAL_ROLES.get(option)
+
+    def is_annotated(self, option: str) -> bool:
+        return self._annotated_role(option) is not None
+
+    @property
+    def declares_roles(self) -> bool:
+        return any(map(self.is_annotated, self.signature.defaults))
+
+    @property
+    def codes_arms_itself(self) -> bool:
+        """Then it gets the arms' labels, for its report, and is told which means 1."""
+        return "treated" in self.signature.defaults and self.declares_roles
+
+    @property
+    def takes_weights_itself(self) -> bool:
+        """They may then be sampling weights. Counts of people are expanded for it."""
+        return "weights" in self.signature.defaults and self.role("weights") is not Role.COUNTS
+
+    def has_choices(self, option: str) -> bool:
+        return typing.get_origin(self._type(option)) is typing.Literal
+
     def is_textual(self, option: str) -> bool:
-        annotation = self.signature.annotations.get(option)
-        annotation = typing.get_args(annotation)[0] if typing.get_origin(annotation) is typing.Annotated else annotation
-        return annotation in (str, str | None) or type(self.signature.defaults.get(option)) is str
+        return self._type(option) in (str, str | None) or type(self.signature.defaults.get(option)) is str
 
     def tolerates_missing(self, options: Mapping[str, Any]) -> set[str]:
         """The columns in which it deals with missing values itself."""
@@ -38,7 +67,7 @@ class Method:
         return {options[key] for key in marked if key in options}
 
     def wants_list(self, option: str) -> bool:
-        annotation = self.signature.annotations.get(option)
+        annotation = self._type(option)
         kinds = [typing.get_origin(kind) or kind for kind in (annotation, *typing.get_args(annotation))]
         default = self.signature.defaults.get(option)
         return (
@@ -46,6 +75,23 @@ class Method:
             or isinstance(default, list | tuple)
             or any(kind in (list, Sequence) for kind in kinds)
         )
+
+    def _type(self, option: str) -> Any:
+        annotation = self.signature.annotations.get(option)
+        return typing.get_args(annotation)[0] if typing.get_origin(annotation) is typing.Annotated else annotation
+
+    def _annotated_role(self, option: str) -> Role | None:
+        parts = [self.signature.annotations.get(option)]
+        for part in parts:  # grows, for Annotated[str, Role.ARM] | None
+            if isinstance(part, Role):
+                return part
+            parts += typing.get_args(part)
+        return None
+
+
+def is_for_the_reader(option: str, methods: list[Method]) -> bool:
+    claimed = (option in method.signature.defaults and method.role(option) is not Role.ORDER for method in methods)
+    return option in READING_OPTIONS and not any(claimed)
 
 
 def read_methods(estimators: Any) -> list[Method]:
@@ -58,13 +104,14 @@ def read_methods(estimators: Any) -> list[Method]:
         estimators = dict(zip(names, listed, strict=True))
     methods, importer = [], Importer(None)
     for name, entry in estimators.items():
-        if isinstance(entry, str) and "." not in entry:
-            # A bundled config's roles are the bundled scenario's.
-            entry = {key: value for key, value in load_group("estimators", entry)[entry].items() if key not in ROLES}
-        function, options = importer.split(entry, name)
-        methods.append(
-            Method(name, function, read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS), options)
+        is_bundled = isinstance(entry, str) and "." not in entry
+        function, options = importer.split(load_group("estimators", entry)[entry] if is_bundled else entry, name)
+        method = Method(
+            name, function, read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS), options
         )
+        if is_bundled:  # the columns in its config are the bundled scenario's
+            method = replace(method, options={key: value for key, value in options.items() if not method.role(key)})
+        methods.append(method)
     return methods
 
 
@@ -85,6 +132,5 @@ def refuse_unknown(methods: list[Method], options: Mapping[str, Any]) -> None:
     for key in options:
         if not any(method.takes(key) for method in methods):
             known = [name for method in methods for name in method.signature.defaults]
-            raise InputError(
-                f"No estimator here has the option '{key}'. {nearest(key, dict.fromkeys([*known, *OWN_OPTIONS]))}"
-            )
+            hint = nearest(key, [*known, *OWN_OPTIONS, *READING_OPTIONS])
+            raise InputError(f"No estimator here has the option '{key}'. {hint}")

@@ -1,126 +1,212 @@
-"""The table that ``fit`` gives its estimators: complete rows, one a person, with two-valued labels as 0 and 1."""
+"""The table that ``fit`` gives each estimator: the same complete rows, in the form that its roles ask for."""
 
-import re
-import typing
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from simstudy.api.fit_request import ROLES, Method, options_for
-from simstudy.contract import InputError, listed, nearest
-from simstudy.study.signature import REQUIRED
-from simstudy.tables import CODED, alike, complete_rows, find_column, numbers, repeats, spelling, two_valued
+from simstudy.api.fit_columns import Use, columns_used, uses_of
+from simstudy.api.fit_request import Method
+from simstudy.contract import InputError, Role, nearest
+from simstudy.tables import (
+    Category,
+    ColumnReader,
+    Table,
+    Variables,
+    alike,
+    as_numbers,
+    column_of,
+    find_column,
+    read_file,
+    refuse_doubtful_text,
+    spelling,
+    without_row_names,
+)
 
-_ARMS = ("assigned", "received", "treatment")
-_DEFAULT_ROLES = {"outcome": "y", "assigned": "z", "received": "s", "treatment": None}
+_MOST_LABELS_OF_AN_OUTCOME = 4  # with more, text is a measurement with a typing error
+_NUMERIC_ROLES = (Role.NUMBER, Role.ARM, Role.COUNTS)
 
 
-def prepare_table(
-    table: pd.DataFrame, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
-) -> tuple[dict[str, pd.DataFrame], list[str]]:
+@dataclass(frozen=True)
+class Prepared:
+    table: pd.DataFrame
+    options: dict[str, Any]  # that follow from how the table was read
+
+
+def prepare_tables(
+    data: Any, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
+) -> tuple[dict[str, Prepared], list[str]]:
     """Each method's table, with no missing value in a column that any fit uses; and what was done to get that."""
     weights, cluster = own.get("weights"), own.get("cluster")
     if weights and any(value == weights for value in option_sets[0].values() if isinstance(value, str)):
         raise InputError(f"'{weights}' is given as weights and in another option too, which would count it twice.")
-    required, mentioned = _texts(list(table.columns), methods, option_sets)
-    required, labels = [*filter(None, [weights, cluster]), *required], dict(table.attrs.get("labels", {}))
-    for name in required:
-        column = find_column(table.columns, name)
-        table = table if column == name else table.assign(**{name: table[column]})
-        labels[name] = labels.get(column, {})
-    used = list(dict.fromkeys([*required, *_columns_named(mentioned, list(table.columns))]))
-    if not set(used) - {weights, cluster}:  # the estimators read what they like
-        used = list(table.columns)
+    uses = {method.name: list(uses_of(method, option_sets)) for method in methods}
+    groups = [use.text for listed in uses.values() for use in listed if use.role is Role.IDENTIFIER]
+    groups = list(dict.fromkeys([*filter(None, [cluster]), *groups]))
+    table = _open(data, own, groups)
+    reading = _Reading(table, {name: columns_used(listed, table.frame) for name, listed in uses.items()}, groups, own)
+    if not any(method.role("order") is Role.ORDER for method in methods):
+        reading.reader.orders.refuse_unused()
 
-    def complete(table: pd.DataFrame, tolerated: set[str]) -> pd.DataFrame:
-        return complete_rows(table, [name for name in used if name not in tolerated])[0] if dropped else table
-
-    dropped = complete_rows(table, used)[1]
-    tolerated = {method.name: method.tolerates_missing(option_sets[0]) for method in methods}
-    table = complete(table, set().union(*tolerated.values()))
-    taken = {key: default for key, default in _DEFAULT_ROLES.items() if any(method.takes(key) for method in methods)}
-    roles = {option_sets[0].get(key, default): key for key, default in taken.items()}
-    measured = [name for name in used if name not in (weights, cluster)]
-    table, coded = _code_arms(table, measured, roles, own.get("treated", []), labels)
-    for name in own.get("categorical", ()):
-        if not (same := [column for column in measured if spelling(column) == spelling(name)]):
-            raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, measured)}")
-        table = table.astype(dict.fromkeys(same, "category"))
-    if weights:
-        table = table.iloc[repeats(table[weights], weights)]
-    counted = complete(table, set())
-    size = f"{len(counted):,} {'people' if weights else 'rows'}"
-    size += f" in {counted[cluster].nunique():,} clusters." if cluster else "."
-    tables = {method: complete(table, names) if names else counted for method, names in tolerated.items()}
-    return tables, [size, *filter(None, [dropped]), *coded]
+    as_people = bool(weights) and not all(method.takes_weights_itself for method in methods)
+    counted, prepared = reading.complete(set(), as_people), {}
+    for method in methods:
+        tolerated, expanded = method.tolerates_missing(option_sets[0]), as_people and not method.takes_weights_itself
+        rows = reading.complete(tolerated, expanded) if tolerated or expanded != as_people else counted
+        prepared[method.name] = reading.prepared(method, rows)
+    size = f"{len(counted):,} {'people' if as_people else 'rows'}"
+    size += f" in {len(counted.groups[cluster].observed().levels):,} clusters." if cluster else "."
+    return prepared, [size, *counted.notes, *reading.notes]
 
 
-def _texts(columns: list[Any], methods: list[Method], option_sets: list[dict[str, Any]]) -> tuple[list[str], list[str]]:
-    """The options' texts that must be columns, and those that may name some."""
-    required: list[str] = []
-    mentioned: list[str] = []
-    for options in option_sets:
-        required += listed(options.get("treatment"))
-        for method in methods:
-            for key, value in (method.signature.defaults | options_for(method, options)).items():
-                items = value if isinstance(value, list | tuple) else [value]
-                texts = [text for text in items if isinstance(text, str)]
-                if key in ROLES and value is not REQUIRED and key not in options and not set(texts) <= set(columns):
-                    raise InputError(
-                        f"Say which column is {key}=. The columns are: {', '.join(map(str, columns[:30]))}."
-                    )
-                if typing.get_origin(method.signature.annotations.get(key)) is not typing.Literal:
-                    (required if key in ROLES else mentioned).extend(texts)
-    return required, mentioned
+def _open(data: Any, own: Mapping[str, Any], groups: list[str]) -> Table:
+    file_options = {key: own[key] for key in ("sheet", "encoding", "sep", "decimal") if key in own}
+    if isinstance(data, str | os.PathLike):
+        return read_file(data, identifiers=groups, **file_options)
+    if file_options:
+        raise InputError(f"{next(iter(file_options))} is for a file, and the data is already in memory.")
+    return Table(pd.DataFrame(data))
 
 
-def _columns_named(texts: list[str], columns: list[Any]) -> list[Any]:
-    """Those that options name, in any letter case. A formula names its columns too, and its dot names them all."""
-    words = set(texts)
-    for text in (text for text in texts if text not in columns and re.search(r"[~(:*+]", text)):
-        if re.search(r"[~+(]\s*\.(?![\w.])", text):
-            return columns
-        quoted = r"`(.+?)`|Q\(['\"](.+?)['\"]\)|'.*?'|\".*?\""
-        words |= {"".join(found) for found in re.findall(rf"{quoted}|\b([\w.]+)\b(?!\s*\()", text)}
-    named = {column for word in words for column in ([word] if word in columns else alike(columns, word))}
-    return [column for column in columns if column in named]
+class _Reading:
+    """Every column that is used, read once. ``uses`` has each method's columns."""
+
+    def __init__(
+        self, table: Table, uses: dict[str, dict[Any, Use]], groups: list[str], own: Mapping[str, Any]
+    ) -> None:
+        self.frame, self.uses, self.weights = table.frame, uses, own.get("weights")
+        self.weights_column = self.weights and find_column(self.frame.columns, self.weights)
+        names = [name for used in uses.values() for name, use in used.items() if use.role is not Role.IDENTIFIER]
+        if not any(uses.values()):  # the estimators read what they like
+            names = [name for name in without_row_names(self.frame) if name not in groups]
+        names = [name for name in dict.fromkeys(names) if name != self.weights_column]
+        for name in (name for name in own.get("categorical", ()) if not alike(names, name)):
+            raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, names)}")
+        answers = {key: own[key] for key in ("treated", "categorical", "order", "case", "missing") if key in own}
+        self.reader = ColumnReader(table, asks=True, **answers)
+        self.reader.refuse_unknown_columns([*names, *groups, *filter(None, [self.weights])])
+        self.columns = {name: self.reader.column(name, Role.ANY) for name in names}
+        self.groups = {name: self.reader.identifiers(name) for name in groups}
+        self.notes: list[str] = []
+        self.coded: dict[Any, tuple[Any, tuple[Any, ...]]] = {}  # as 0 and 1, with the two labels
+        self._code_two_valued()
+
+    def complete(self, incomplete: set[str], as_people: bool) -> Variables:
+        if as_people or not self.weights:
+            return self.reader.complete(self.columns, self.groups, self.weights, incomplete)
+        weights = {self.weights: self.reader.column(self.weights, Role.COUNTS)}
+        return self.reader.complete(self.columns | weights, self.groups, None, incomplete)
+
+    def prepared(self, method: Method, rows: Variables) -> Prepared:
+        uses, options = self.uses[method.name], {}
+        # Row names, and counts that have been applied, must not turn up among a formula's "all other columns".
+        kept = {*without_row_names(self.frame), *self.columns, *self.groups}
+        if self.weights and method.takes_weights_itself:
+            options["weights"] = self.weights_column
+        elif self.weights and method.declares_roles:
+            kept.discard(self.weights_column)
+        table = self.frame.loc[:, self.frame.columns.isin(kept)]
+        forms = {name: _as_identifiers(group) for name, group in self.groups.items()}
+        for name in self.columns:
+            use = uses.get(name) or next((uses[other] for other in alike(list(uses), name)), None)
+            forms[name] = self._form(name, use, method)
+        for name, form in forms.items():
+            table[name] = table[find_column(self.frame.columns, name)] = form
+        arms = [name for name, use in uses.items() if use.role is Role.ARM]
+        if method.codes_arms_itself and any(name in self.coded for name in arms):
+            options["treated"] = list(map(self._treated_label, arms))
+        return Prepared(table if len(rows) == len(table) and not self.weights else table.take(rows.rows), options)
+
+    def _form(self, name: Any, use: Use | None, method: Method) -> Any:
+        """An option with no annotated role gets two labels as 0 and 1, and other text as text."""
+        variable, column = self.columns[name], column_of(self.frame, name)
+        role = use.role if use and method.is_annotated(use.option) else None
+        wants_numbers = role is None or role in _NUMERIC_ROLES
+        if name in self.coded:
+            values, labels = self.coded[name]
+            if None in labels or (wants_numbers and not (role is Role.ARM and method.codes_arms_itself)):
+                return values
+            return Category(np.nan_to_num(values, nan=-1).astype(np.int64), labels, ordered=True).to_pandas()
+        if isinstance(variable, Category) and role in _NUMERIC_ROLES:
+            return self.reader.column(name, Role.NUMBER)
+        if isinstance(variable, Category):
+            is_outcome = use is not None and use.option == "outcome" and role is None
+            if is_outcome and column.dtype == "str" and len(variable.levels) > _MOST_LABELS_OF_AN_OUTCOME:
+                as_numbers(column, name, self.reader.table.decimal)  # names the row at fault
+            return self._as_labels(name, variable, role, method)
+        if name in self.reader.logical:
+            return variable if wants_numbers else column
+        unchanged = column.dtype.kind in "fiu" and np.count_nonzero(np.isnan(variable)) == column.isna().sum()
+        return column if unchanged else variable
+
+    def _as_labels(self, name: Any, category: Category, role: Role | None, method: Method) -> Any:
+        reader, column = self.reader, column_of(self.frame, name)
+        has_order = name in reader.orders.arranged or bool(getattr(column.dtype, "ordered", False))
+        is_text = column.dtype.kind in "OMm" and not isinstance(column.dtype, pd.CategoricalDtype)
+        if is_text and not has_order and not alike(reader.categorical, name):
+            if role is Role.PREDICTOR:
+                refuse_doubtful_text(category, name)
+            elif pd.api.types.infer_dtype(column) != "string":  # dates, or other objects
+                return column
+            elif role is not Role.CATEGORY:
+                return _as_text(category)
+        # A labelled column's codes set its baseline. They are a ranking only for an estimator that asks for one.
+        has_order |= bool(reader.value_labels(name)) and method.role("order") is Role.ORDER
+        return Category(category.codes, category.levels, has_order).to_pandas()
+
+    def _code_two_valued(self) -> None:
+        """Yes and no, and any two labels of which ``treated`` names one, with a note for each."""
+        reader = self.reader
+        positions: dict[Any, int] = {}  # of each arm, among its method's
+        for used in self.uses.values():
+            for place, name in enumerate(name for name, use in used.items() if use.role is Role.ARM):
+                positions.setdefault(name, place)
+        unused = {spelling(label): label for label in reader.treated}
+        for name, variable in self.columns.items():
+            coded = reader.two_valued(variable, name, name in positions, positions.get(name, 0))
+            if coded is None:
+                continue
+            values, (_, one) = coded
+            codes = [code for code, label in reader.value_labels(name).items() if label == one]
+            named = [unused.pop(spelling(label), None) for label in (one, *codes)]
+            is_labels = isinstance(variable, Category)
+            keeps_its_order = name in reader.orders.arranged and name not in positions and not any(named)
+            is_recoded = isinstance(variable, Category) or not np.array_equal(values, variable, equal_nan=True)
+            if is_recoded and not keeps_its_order:
+                self.coded[name] = coded
+                if one is not None:
+                    self.notes.append(f"In {name}, {one} is {'1' if is_labels else 'the treated code'}.")
+        if unused:
+            held = ", ".join(sorted({str(value) for name in positions for value in self._some_values(name)}))
+            hint = f"The arms hold: {held}." if held else "In a formula, C(column, baseline) chooses a baseline."
+            raise InputError(
+                f"treated={next(iter(unused.values()))} is not one of the two values of any column. {hint}"
+            )
+
+    def _some_values(self, name: Any) -> Any:
+        variable = self.columns[name]
+        return variable.levels[:4] if isinstance(variable, Category) else column_of(self.frame, name).unique()[:4]
+
+    def _treated_label(self, name: Any) -> str:
+        """A dose has none."""
+        variable = self.columns[name]
+        if name in self.coded and None not in self.coded[name][1]:
+            return str(self.coded[name][1][1])
+        is_indicator = name in self.coded or (
+            not isinstance(variable, Category) and set(pd.unique(variable[~np.isnan(variable)])) <= {0, 1}
+        )
+        return "1" if is_indicator else ""
 
 
-def _code_arms(
-    table: pd.DataFrame, names: list[str], roles: Mapping[Any, str], treated: list[str], labels: Mapping[str, Any]
-) -> tuple[pd.DataFrame, list[str]]:
-    """Two-valued labels as 0 and 1, and a note for each. ``labels`` are a Stata or SPSS file's value labels."""
-    notes, unused = [], {spelling(label): label for label in treated}
-    for name in names:
-        is_arm = roles.get(name) in _ARMS
-        column = _in_users_words(table[name], labels.get(name, {}), set(map(spelling, treated)), is_arm)
-        is_text = column.dtype.kind not in "fiu"
-        # Among numbers, treated= speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
-        coded = two_valued(column, treated, roles.get(name) == "received") if is_text or (is_arm and treated) else None
-        if coded is None:
-            if is_text and roles.get(name) == "outcome" and column.nunique() > 4:
-                numbers(table, name)  # names the row at fault
-            continue
-        table = table.assign(**{name: coded})
-        zero, one = (column[coded == code].mode().tolist()[:1] for code in (0, 1))
-        for label in one:
-            unused.pop(spelling(label), None)
-        if one and not (column.dtype.kind in "fiub" and (column == coded).all()):
-            notes.append(f"In {name}, {one[0]} is {'1' if is_text else 'the treated code'}.")
-            if zero:
-                table.attrs[CODED] = table.attrs.get(CODED, {}) | {name: zero + one}
-    for label in unused.values():
-        held = sorted({str(value) for name in names if roles.get(name) in _ARMS for value in table[name].unique()[:4]})
-        hint = f"The arms hold: {', '.join(held)}." if held else "In a formula, C(column, baseline) chooses a baseline."
-        raise InputError(f"treated={label} is not one of the two values of any column. {hint}")
-    return table, notes
+def _as_identifiers(groups: Category) -> Any:
+    """As numbers only where those lose nothing."""
+    if not all(isinstance(label, int | float) and abs(label) < 2**53 for label in groups.levels):
+        return _as_text(groups)
+    return np.array(groups.levels)[groups.codes] if (groups.codes >= 0).all() else groups.with_values(groups.levels)
 
 
-def _in_users_words(column: pd.Series, labels: Mapping[Any, Any], treated: set[str], is_arm: bool) -> pd.Series:
-    """A labelled column as its labels or as its codes, whichever ``treated`` names."""
-    if treated & set(map(spelling, labels.values())):
-        return column.replace(labels)
-    if is_arm and treated & set(map(spelling, labels)):
-        return column.replace({label: spelling(code) for code, label in labels.items()})
-    return column
+def _as_text(category: Category) -> Any:
+    return pd.array(list(map(str, category.levels)), "str").take(category.codes, allow_fill=True)

@@ -5,19 +5,27 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.api.fit_estimates import fit_one
-from simstudy.api.fit_request import OWN_OPTIONS, Method, options_for, read_methods, refuse_unknown
-from simstudy.api.fit_table import prepare_table
-from simstudy.contract import FitError, InputError
+from simstudy.api.fit_request import (
+    OWN_OPTIONS,
+    READING_OPTIONS,
+    Method,
+    is_for_the_reader,
+    options_for,
+    read_methods,
+    refuse_unknown,
+)
+from simstudy.api.fit_table import prepare_tables
+from simstudy.contract import FitError, InputError, Role
 from simstudy.report.fits import COLUMNS, fit_table, render_fits
 from simstudy.study.grammar import Sweep, parse_value, split_commas, split_list, split_words
 from simstudy.study.signature import conform
-from simstudy.tables import read_table, write_table
+from simstudy.tables import write_table
 
 _OWN_TYPES: dict[str, Any] = {
     "level": Annotated[float, Gt(0), Lt(1)],
@@ -27,6 +35,10 @@ _OWN_TYPES: dict[str, Any] = {
     "categorical": list[str],
     "weights": str,
     "cluster": str,
+    "case": Literal["merge", "keep"],
+    "encoding": str,
+    "sep": str,
+    "decimal": str,
 }
 
 
@@ -67,8 +79,9 @@ class Fitted:
 def fit(data: Any, estimators: Any, **options: Any) -> Fitted:
     """Fit estimators to a data frame or a file. Each takes the options that it knows.
 
-    ``weights``, ``cluster``, ``treated``, ``categorical``, ``bootstrap``, ``level``, ``seed``, ``workers`` and
-    ``sheet`` serve any estimator. ``covariates`` may be a list of lists, for several sets.
+    ``weights``, ``cluster``, ``bootstrap``, ``level``, ``seed`` and ``workers`` serve any estimator, and so do the
+    options of :func:`simstudy.read_columns` that say how to read the table. ``covariates`` may be a list of
+    lists, for several sets.
     """
     return _fit(data, read_methods(estimators), options)
 
@@ -85,7 +98,11 @@ def fit_command(file: str, words: Iterable[str]) -> Fitted:
 def _read_word(key: str, text: str, methods: list[Method]) -> Any:
     """Column names and formulas are literal text."""
     takers = [method for method in methods if method.takes(key)]
-    if key in ("treated", "categorical") or (any(m.wants_list(key) for m in takers) and not text.startswith("{")):
+    for_reader = is_for_the_reader(key, methods)
+    if for_reader and key not in ("order", "missing"):
+        return text
+    is_list = for_reader or any(method.wants_list(key) for method in takers)
+    if key in ("treated", "categorical") or (is_list and not text.startswith("{")):
         pieces = split_commas(text)
         if len(pieces) > 1 and all(piece.startswith("[") and piece.endswith("]") for piece in pieces):
             return [split_list(piece) for piece in pieces]
@@ -100,22 +117,25 @@ def _read_word(key: str, text: str, methods: list[Method]) -> Any:
 
 def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
     given = {key: options.pop(key) for key in OWN_OPTIONS if key in options}
+    for key in (key for key in READING_OPTIONS if key in options and is_for_the_reader(key, methods)):
+        # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.
+        is_wanted = any(method.role(key) is Role.ORDER for method in methods)
+        given[key] = options[key] if is_wanted else options.pop(key)
     own = {key: conform(value, _OWN_TYPES.get(key), key) for key, value in given.items() if value is not None}
     refuse_unknown(methods, options)
     sets = options.get("covariates")
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]
     is_file = isinstance(data, str | os.PathLike)
-    tables, notes = prepare_table(
-        read_table(data, own.get("sheet")) if is_file else pd.DataFrame(data), methods, option_sets, own
-    )
+    prepared, notes = prepare_tables(data, methods, option_sets, own)
     level, parts, fits, failures = own.get("level", 0.95), [], {}, []
     for options, method in itertools.product(option_sets, methods):
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
         who = f"{method.name} ({covariates})" if swept else method.name
         try:
+            table, implied = prepared[method.name].table, prepared[method.name].options
             rows, fits[method.name], remarks = fit_one(
-                tables[method.name], method, options_for(method, options), own, level
+                table, method, options_for(method, options) | implied, own, level
             )
         except FitError as error:
             failures.append(f"{who} failed: {error}.")

@@ -17,8 +17,9 @@ def summarize(source: str, words: tuple[str, ...], form: str) -> None:
     \b
     Options: measures, level, null, reference, failures=separate|common|miss,
              drop_outliers, outlier_limits, mcse=auto|normal|robust
-    Columns of a file: estimate, se, df, lower, upper, p_value, truth, estimator,
-             estimand, replication, by; and sheet, study_level, two_rays
+    Columns of a file: estimate, se, variance, df, lower, upper, p_value, truth, estimator,
+             estimand, replication, by; and study_level, two_rays
+    Reading it: sheet, encoding, sep, decimal, missing, case
     """
     from simstudy.api.analysis_commands import summarize_command
 

@@ -1,6 +1,7 @@
 """Any table of estimates, long or wide, sorted into groups."""
 
 import numbers as abstract
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,15 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, listed, nearest
+from simstudy.contract import InputError, Role, listed, nearest
 from simstudy.measures.groups import Grouped
 from simstudy.measures.summary import SUMMARY_COLUMNS
-from simstudy.tables import find_column, match_columns, numbers, spelling
+from simstudy.tables import Category, ColumnReader, alike, as_groups, find_column, match_columns
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
+_VARIANCE = re.compile(r"(?i)(.*[_. ])?var(iance)?([_. ].*)?")
 _LABELS = ("estimator", "estimand", "replication")
 _FAULTS: dict[str, tuple[Any, str]] = {
     "se": (lambda x: x < 0, "an SE cannot be negative"),
+    "variance": (lambda x: x < 0, "a variance cannot be negative"),
     "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
     "p_value": (lambda x: (x < 0) | (x > 1 + 1e-9), "a p-value must lie between 0 and 1"),
     "truth": (np.isinf, "a truth must be finite"),
@@ -29,8 +32,10 @@ class Roles:
     """Which column holds what. A role that is not given is looked for under its own name.
 
     For a wide table, ``estimate`` lists a column for each estimator, as do ``se`` and the rest, and
-    ``estimator`` may list their names. ``truth`` and ``df`` may be numbers, and ``truth`` may map
-    estimands to numbers. ``two_rays`` says that swapped limits stand for the set outside them.
+    ``estimator`` may list their names. If ``estimator`` is a column instead, or ``estimand`` lists names,
+    the columns are estimands. ``variance`` serves in place of ``se``. ``truth`` and ``df`` may be
+    numbers, and ``truth`` may map estimands to numbers. ``two_rays`` says that swapped limits stand for
+    the set outside them.
     """
 
     estimate: Any = None
@@ -45,36 +50,43 @@ class Roles:
     replication: Any = None
     by: Any = None
     two_rays: bool = False
+    variance: Any = None
 
 
 ROLE_NAMES = tuple(Roles.__dataclass_fields__)
 
 
-def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
+def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
+    frame = reader.table.frame
     if frame.empty:
         raise InputError("The table has no rows.")
     given = _fill_in(frame, roles)
     estimates = listed(given["estimate"])
     keys = {_key_name(name): frame[find_column(frame.columns, name)] for name in given["by"]}
-    if len(estimates) > 1:
-        names = [str(name) for name in listed(roles.estimator or estimates)]
+    across = _role_across(frame, roles, given) if len(estimates) > 1 else None
+    for role, otherwise in (("estimator", str(estimates[0]) if across is None else "estimate"), ("estimand", "")):
+        keys[role] = None if role == across else _labels(frame, given[role], otherwise)
+    if across:
+        names = [str(name) for name in listed(getattr(roles, across) or estimates)]
         if len(set(names)) != len(estimates):
-            raise InputError(f"estimate lists {len(estimates)} columns, so estimator must give as many distinct names.")
-        keys = {name: pd.concat([column] * len(names)) for name, column in keys.items()}
-        keys["estimator"] = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(names)), len(frame)), names))
-    else:
-        keys["estimator"] = _labels(frame, given["estimator"], str(estimates[0]))
-    estimand = _labels(frame, given["estimand"], "")
-    keys["estimand"] = pd.concat([estimand] * len(estimates)) if len(estimates) > 1 and given["estimand"] else estimand
+            raise InputError(f"estimate lists {len(estimates)} columns, so {across} must give as many distinct names.")
+        keys = {
+            name: pd.concat([key] * len(names)) if isinstance(key, pd.Series) else key for name, key in keys.items()
+        }
+        keys[across] = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(names)), len(frame)), names))
 
     columns = {}
-    for role in (*_RESULTS, "truth"):
-        if given[role] is not None:
+    for role in (*_RESULTS, "variance", "truth"):
+        if isinstance(given[role], Mapping):
+            columns[role] = _by_estimand(role, given[role], keys["estimand"])
+        elif given[role] is not None:
             sources = listed(given[role])
             if len(sources) not in (len(estimates), 1 if role in ("df", "truth") else -1):
                 raise InputError(f"{role} lists {len(sources)} column(s), and estimate {len(estimates)}.")
-            parts = [_values(frame, role, source, estimand) for source in sources] * (len(estimates) // len(sources))
+            parts = [_values(reader, role, source) for source in sources] * (len(estimates) // len(sources))
             columns[role] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if "variance" in columns:
+        columns["se"] = np.sqrt(columns.pop("variance"))
     if given["replication"] is not None:
         columns["replication"] = _replication_numbers(frame, given["replication"])
         if len(estimates) > 1:
@@ -87,7 +99,10 @@ def group_frame(frame: pd.DataFrame, roles: Roles) -> Grouped:
                 f"Row {frame.index[position % len(frame)]}: the lower limit is above the upper one. "
                 "If that stands for two rays, say two_rays=true."
             )
-    return _group(keys, columns)
+    grouped = _group(keys, columns)
+    # A run's own labels are code's, and never misspelt.
+    merged = {} if _is_a_run(frame) else _with_spellings_merged(keys, grouped.keys, reader)
+    return _group(keys | merged, columns) if merged else grouped
 
 
 def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
@@ -101,12 +116,29 @@ def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
 
 def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     given = vars(roles).copy()
+    if roles.se is not None and roles.variance is not None:
+        raise InputError("Give se or variance, not both.")
+    for name in (
+        name
+        for name in listed(roles.se)
+        if _VARIANCE.fullmatch(str(name)) and "se" not in re.split(r"[_. ]", str(name).lower())
+    ):
+        raise InputError(f"se={name} looks like a variance. Say variance={name}, or rename the column if it holds SEs.")
     spelt = match_columns(frame.head(0), [role for role in (*_RESULTS, "truth", *_LABELS) if given[role] is None])
     taken = {name for value in given.values() for name in listed(value) if isinstance(name, str)}
     wide = len(listed(roles.estimate)) > 1
     for original, role in zip(frame.columns, spelt.columns, strict=True):
-        if given.get(role, 0) is None and role != "by" and original not in taken and not (wide and role in _RESULTS):
+        if (
+            given.get(role, 0) is None
+            and role != "by"
+            and original not in taken
+            and not (wide and role in (*_RESULTS, "variance"))
+        ):
             given[role] = original
+    if roles.variance is not None:
+        given["se"] = None
+    elif given["se"] is not None:
+        given["variance"] = None
     if given["estimate"] is None:
         raise InputError(
             f"Say which column holds the estimates, with estimate=NAME. {nearest('estimate', frame.columns)}"
@@ -115,6 +147,12 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
         given["by"] = list(frame.columns[: frame.columns.get_loc("replication")])
     given["by"] = list(dict.fromkeys(listed(given["by"])))
     return given
+
+
+def _role_across(frame: pd.DataFrame, roles: Roles, given: dict[str, Any]) -> str:
+    """Whether a wide table's columns are estimators or estimands."""
+    estimators_down = len(listed(given["estimator"])) == 1 and alike(list(frame.columns), listed(given["estimator"])[0])
+    return "estimand" if estimators_down or len(listed(roles.estimand)) > 1 else "estimator"
 
 
 def _is_a_run(frame: pd.DataFrame) -> bool:
@@ -138,22 +176,29 @@ def _labels(frame: pd.DataFrame, name: Any, otherwise: str) -> Any:
     return column
 
 
-def _values(frame: pd.DataFrame, role: str, source: Any, estimand: Any) -> Any:
-    if isinstance(source, Mapping):
-        if isinstance(estimand, str):
-            raise InputError(f"{role} is given for each estimand, so name their column with estimand=NAME.")
-        codes, names = pd.factorize(estimand)
-        names, wanted = [str(name) for name in names], {str(name): value for name, value in source.items()}
-        for name, value in wanted.items():
-            if name not in names or not isinstance(value, abstract.Real):
-                raise InputError(
-                    f"{role} must map estimands to numbers, and has {name}: {value}. {nearest(name, names)}"
-                )
-        values = np.array([wanted.get(name, np.nan) for name in names], float)[codes]
-    elif isinstance(source, abstract.Real) and role in ("truth", "df"):
+def _by_estimand(role: str, numbers: Mapping[Any, Any], estimand: Any) -> Any:
+    if isinstance(estimand, str):
+        raise InputError(f"{role} is given for each estimand, so name their column with estimand=NAME.")
+    codes, found = pd.factorize(estimand)
+    names = [str(name) for name in found]
+    values = np.full(len(names), np.nan)
+    for name, value in numbers.items():
+        if not alike(names, name) or not isinstance(value, abstract.Real) or not np.isfinite(float(value)):
+            raise InputError(f"{role} must map estimands to numbers, and has {name}: {value}. {nearest(name, names)}")
+        # Another spelling of this estimand gets its number, unless it has one of its own.
+        values[
+            [names.index(other) for other in alike(names, name) if other == str(name) or other not in map(str, numbers)]
+        ] = value
+    return values[codes]
+
+
+def _values(reader: ColumnReader, role: str, source: Any) -> Any:
+    frame = reader.table.frame
+    values: Any
+    if isinstance(source, abstract.Real) and role in ("truth", "df"):
         values = np.broadcast_to(float(source), len(frame))
     else:
-        values = numbers(frame, source)
+        values = reader.column(source, Role.NUMBER)
     wrong, why = _FAULTS.get(role, (None, ""))
     if wrong and (faults := wrong(values[:1] if values.strides == (0,) else values)).any():
         raise InputError(f"{role}={source}, row {frame.index[faults.argmax()]}: {why}.")
@@ -164,7 +209,7 @@ def _replication_numbers(frame: pd.DataFrame, name: Any) -> Any:
     column = _labels(frame, name, "")
     if pd.api.types.is_numeric_dtype(column) and isinstance(column.dtype, np.dtype):
         return column.to_numpy()
-    return pd.factorize(column, sort=True)[0]
+    return as_groups(column, str(column.name)).codes
 
 
 def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
@@ -180,7 +225,6 @@ def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
     labels = labels.assign(**{name: key for name, key in keys.items() if isinstance(key, str)})[list(keys)]
     for name in ("estimator", "estimand"):
         labels[name] = pd.array([_text(value) for value in labels[name]], dtype="str")
-    _warn_of_near_twins(labels)
     lengths = None if heads is None else np.diff(heads, append=rows)
     if lengths is not None and len(codes) == len(example):
         return Grouped(labels, lengths[example], heads[example], columns)
@@ -237,16 +281,20 @@ def _run_heads(keys: list[pd.Series], rows: int) -> Any:
     return np.flatnonzero(changes)
 
 
-def _warn_of_near_twins(labels: pd.DataFrame) -> None:
-    """'Cox' in some rows and 'cox ' in others would split one method's replications in two."""
-    for name, column in labels.items():
-        if column.dtype != "str":
+def _with_spellings_merged(keys: dict[str, Any], labels: pd.DataFrame, reader: ColumnReader) -> dict[str, Any]:
+    """The keys that change. 'Weibull' in some rows and 'weibull ' in others would split one method in two."""
+    merged = {}
+    for name, key in keys.items():
+        if isinstance(key, str) or labels[name].dtype.kind != "O" or key.name is None:
             continue
-        seen: dict[str, str] = {}
-        for value in column.dropna().unique():
-            twin = seen.setdefault(spelling(value), value)
-            if twin != value and len(value.strip()) > 1:
-                warnings.warn(f"{name} has both '{twin}' and '{value}'. They are kept apart.", stacklevel=2)
+        texts = tuple(map(str, labels[name].dropna().unique()))
+        distinct = Category(np.arange(len(texts)), texts)
+        if distinct.with_spellings_merged(str(key.name), reader.case)[1]:
+            whole = Category(pd.Index(texts).get_indexer(key.astype("str")), texts)
+            category, notes = whole.with_spellings_merged(str(key.name), reader.case)
+            merged[name] = pd.Series(category.to_pandas()).astype("str")
+            warnings.warn(notes[0], stacklevel=2)
+    return merged
 
 
 def _text(value: Any) -> str:

@@ -27,6 +27,16 @@ def find_column(columns: Iterable[Any], name: Any) -> Any:
     return matches[0]
 
 
+def column_of(data: Any, name: Any) -> Any:
+    """From a data frame or a mapping, as :func:`find_column` finds it."""
+    if not hasattr(data, "keys"):
+        raise InputError(f"The data must be a data frame or a mapping of columns, not {type(data).__name__}.")
+    column = data[name if name in data else find_column(data.keys(), name)]
+    if isinstance(column, pd.DataFrame) and isinstance(data, pd.DataFrame):
+        raise InputError(f"Several columns are named '{name}'. Rename all but one.")
+    return column
+
+
 def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     """The table, with each column that is one of ``names`` spelt as that name."""
     names = list(names)
@@ -38,11 +48,11 @@ def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 
 def numbers(table: pd.DataFrame, name: Any) -> Any:
-    """A column as floats, with NaN where it is empty."""
+    """A column of one of our own kinds of table as floats, with NaN where it is empty."""
     column = table[find_column(table.columns, name)]
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
-    values, fault = parse_numbers(column, table.attrs.get("decimal"))
+    values, fault = parse_numbers(column, None)
     if fault:
         raise InputError(f"Column '{name}', row {fault}")
     return values.to_numpy(float, na_value=np.nan)

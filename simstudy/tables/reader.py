@@ -1,202 +1,314 @@
-"""Tables as people save them: delimited text, Excel, Stata, SPSS and parquet.
+"""The one reader: a file or a frame becomes typed columns, on the rows where none is missing."""
 
-Rows are labelled with their line in the file, so that an error can name one.
-"""
-
-import csv
-import gzip
-import io
-import itertools
 import os
-import zipfile
-from collections import Counter
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
-from simstudy.tables.columns import MISSING, decimal_mark, parse_numbers
+from simstudy.contract import FitError, InputError, Role, listed, nearest
+from simstudy.tables.categories import Category, Floats, Variable, as_category, find_level, is_missing, plain_level
+from simstudy.tables.columns import alike, column_of, find_column
+from simstudy.tables.files import Table, read_file
+from simstudy.tables.missing_codes import MissingCodes, question_codes, without_codes
+from simstudy.tables.orders import Orders
+from simstudy.tables.spellings import Case, spelling
+from simstudy.tables.values import as_groups, as_numbers, as_written, is_categorical, refuse_doubtful_text
+from simstudy.tables.variables import Variables, common_length
 
-MAX_FILE_BYTES = 8 << 30
-_SAMPLE_ROWS = 200
-_SEPARATORS = ("\t", ";", "|", ",")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+MAX_PEOPLE = 50_000_000
 
 
-def read_table(source: str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:
-    path = Path(source).expanduser()
-    if not path.is_file():
-        files = [file.name for file in path.parent.glob("*.*")]
-        raise InputError(f"There is no file '{source}'. {nearest(path.name, files) if files else ''}".strip())
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path.name} is larger than the limit of {MAX_FILE_BYTES >> 30} GB.")
-    suffix = path.suffix.lower()
-    if sheet is not None and suffix not in _WORKBOOKS:
-        raise InputError(f"{path.name} is not a workbook, so it has no sheets.")
-    try:
-        if suffix in (".parquet", ".pq", ".dta", ".sav", ".zsav"):
-            table = pd.read_parquet(path) if suffix in (".parquet", ".pq") else _read_labelled(path)
-            table = table.reset_index(drop=not any(table.index.names))
-            table = table.set_axis(pd.RangeIndex(1, len(table) + 1))
+def read_columns(
+    source: Any,
+    roles: Mapping[str, Role],
+    *,
+    groups: Iterable[str | None] = (),
+    weights: str | None = None,
+    incomplete: Collection[str] = (),
+    treated: Sequence[Any] = (),
+    categorical: Collection[str] = (),
+    order: Any = None,
+    case: Literal["merge", "keep"] | None = None,
+    missing: Any = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
+) -> Variables:
+    """Read some columns of a table by their roles, and drop the rows in which one is missing.
+
+    A file is real data, so what is ambiguous in it raises a question. Data in memory may be simulated,
+    and is never questioned.
+
+    Parameters
+    ----------
+    source
+        A file's path, a data frame, or a mapping of columns.
+    roles
+        The :class:`simstudy.Role` of each column to read. Names match in any letter case.
+    groups
+        Columns to read as identifiers, even if they have another role too.
+    weights
+        A column of counts of people. Each row is repeated that many times.
+    incomplete
+        Columns that keep their missing values.
+    treated
+        For two-valued labels, the one that means 1. With several arms, one for each, in their order.
+    categorical
+        Columns whose numbers are categories.
+    order
+        Levels from lowest to highest: a list, several lists, or a mapping of column to list.
+    case
+        Whether short labels that differ only in letter case, such as AA and Aa, are one level.
+    missing
+        Codes that mean a missing value: a list, or a mapping of column to list. An empty list keeps them all.
+    sheet, encoding, sep, decimal
+        For a file: its sheet or R object, and what to use in place of a guess.
+
+    Returns
+    -------
+    Variables
+        Each column as an array of floats or a ``Category``, with ``notes`` on what was dropped, merged or guessed.
+
+    Examples
+    --------
+    >>> data = {"y": [1.5, None, 2.0], "arm": ["drug", "drug", "placebo"]}
+    >>> read = read_columns(data, {"y": Role.NUMBER, "arm": Role.ARM}, treated=["drug"])
+    >>> read["arm"].tolist(), read.notes
+    ([1.0, 0.0], ('Dropped 1 of 3 rows for missing values (y: 1).',))
+    """
+    identifiers = list(filter(None, groups))
+    is_file = isinstance(source, str | os.PathLike)
+    if is_file:
+        as_text = [*identifiers, *(name for name, role in roles.items() if role is Role.IDENTIFIER)]
+        source = read_file(source, sheet, encoding, sep, decimal, as_text)
+    reader = ColumnReader(source, is_file, treated, categorical, order, case, missing)
+    variables = reader.read(roles, identifiers, weights, incomplete)
+    if missing:
+        reader.refuse_unknown_columns([*roles, *identifiers, *filter(None, [weights])])
+    if not isinstance(order, Orders):  # or the caller has more columns to order
+        reader.orders.refuse_unused()
+    return variables
+
+
+class ColumnReader:
+    """Holds the answers that apply to all the columns of one table. See :func:`read_columns`."""
+
+    def __init__(
+        self,
+        source: Any,
+        asks: bool,
+        treated: Sequence[Any] = (),
+        categorical: Collection[str] = (),
+        order: Any = None,
+        case: Literal["merge", "keep"] | None = None,
+        missing: Any = None,
+        asks_about_codes: bool = True,
+    ) -> None:
+        if case not in (None, "merge", "keep"):
+            raise InputError(f"case must be merge or keep, not {case}.")
+        self.table = source if isinstance(source, Table) else Table(source)
+        self.asks, self.asks_about_codes = asks, asks and asks_about_codes
+        self.treated, self.categorical = listed(treated), listed(categorical)
+        self.orders = order if isinstance(order, Orders) else Orders(order)
+        self.case: Case = case or ("ask" if asks else "keep")
+        self.missing = None if missing is None and not asks else MissingCodes(missing)
+        self.notes = list(self.table.notes)
+        self.arms: dict[str, tuple[Any, Any]] = {}
+        self.logical: set[str] = set()
+
+    def read(
+        self, roles: Mapping[str, Role], groups: Sequence[str], weights: str | None, incomplete: Collection[str]
+    ) -> Variables:
+        columns, arms = {}, 0
+        for name, role in roles.items():
+            if role is Role.IDENTIFIER:
+                groups = [*groups, name]
+            else:
+                columns[name] = self.column(name, role, arms)
+                arms += role is Role.ARM
+        return self.complete(columns, {name: self.identifiers(name) for name in groups}, weights, incomplete)
+
+    def complete(
+        self,
+        columns: dict[str, Variable],
+        groups: dict[str, Category],
+        weights: str | None,
+        incomplete: Collection[str],
+    ) -> Variables:
+        """These columns on the rows where none is missing, each repeated as ``weights`` says."""
+        counts = {} if weights is None else {weights: self.column(weights, Role.COUNTS)}
+        everything = groups | counts | columns
+        rows = np.arange(common_length(everything.values()))
+        kept, dropped = _complete_rows({name: column for name, column in everything.items() if name not in incomplete})
+        for name, people in counts.items():
+            kept = rows if kept is None else kept
+            kept = np.repeat(kept, _people(people[kept], name))
+        if not len(rows if kept is None else kept):
+            raise FitError("the data has no rows")
+        index, notes = getattr(self.table.frame, "index", None), (*dropped, *self.notes)
+        variables = Variables(columns, rows, notes, index, self.arms, frozenset(self.logical), groups)
+        return variables if kept is None else variables.take(kept)
+
+    def refuse_unknown_columns(self, used: Sequence[Any]) -> None:
+        """Those that ``missing`` names, in case one is misspelt."""
+        for name in self.missing.by_column if self.missing else ():
+            if not alike(list(used), name):
+                raise InputError(f"missing names '{name}', which is not a column that is used. {nearest(name, used)}")
+
+    def column(self, name: str, role: Role, position: int = 0) -> Variable:
+        """All the rows of one column. ``position`` is an arm's among the arms."""
+        column = column_of(self.table.frame, name)
+        value_labels = self.value_labels(name)
+        codes = self.missing.spellings(name, value_labels, named_only=role is Role.COUNTS) if self.missing else None
+        column = _without_labels(column, codes) if codes else column
+        variable = as_written(column, name, matrix=role is Role.PREDICTOR)
+        if isinstance(variable, Category):
+            is_text = not is_categorical(column)
         else:
-            table = _tidy(*(_read_workbook(path, sheet) if suffix in _WORKBOOKS else _read_text(path)))
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
-    except (ValueError, OSError, EOFError, csv.Error, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path.name}: {str(error).strip().splitlines()[0]}") from None
-    if table.empty:
-        raise InputError(f"{path.name} has no rows.")
-    return table
+            is_text, variable = False, self._with_codes_settled(variable, name, role, codes, value_labels)
+            if _is_logical(column):
+                self.logical.add(name)
+        if isinstance(variable, Category):
+            variable = self._with_spellings_merged(variable, name, role)
+        if role in (Role.NUMBER, Role.COUNTS, Role.ARM):
+            return self._as_numbers(variable, column, name, role, position)
+        if role is Role.CATEGORY or (self.categorical and alike(self.categorical, name)):
+            variable, is_text = as_category(variable), False
+        variable = self.orders.arrange(variable, name)
+        if is_text and role is not Role.ANY and isinstance(variable, Category) and not variable.ordered:
+            refuse_doubtful_text(variable, name)
+        return variable
+
+    def identifiers(self, name: str) -> Category:
+        column = column_of(self.table.frame, name)
+        codes = self.missing and self.missing.spellings(name, self.value_labels(name), named_only=True)
+        groups = as_groups(column, name)
+        if codes:
+            kept = [-1 if spelling(label) in codes else place for place, label in enumerate(groups.levels)]
+            groups = Category(np.array([*kept, -1])[groups.codes], groups.levels).observed()
+        if groups.levels and isinstance(groups.levels[-1], str):
+            groups = self._with_spellings_merged(groups, name, Role.IDENTIFIER)
+        return groups
+
+    def two_valued(
+        self, variable: Variable, name: str, is_arm: bool, position: int = 0
+    ) -> tuple[Floats, tuple[Any, ...]] | None:
+        """The column as 0 and 1, with their labels. None unless it is yes and no, or ``treated`` names one of two.
+
+        Among numbers, ``treated`` speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
+        """
+        treated = self.treated
+        if not isinstance(variable, Category):
+            if not (is_arm and treated) or len(pd.unique(variable[~np.isnan(variable)])) > 2:
+                return None
+        elif is_arm:  # a labelled column's code serves as well as its label
+            labels = {spelling(code): label for code, label in self.value_labels(name).items()}
+            treated = [
+                labels.get(spelling(code), code) if find_level(code, variable.levels) is None else code
+                for code in treated
+            ]
+        category = as_category(variable).observed()
+        if (ones := category.ones(treated, position)) is None:
+            return None
+        counts = category.counts().tolist()
+        commonest = {
+            one: level
+            for _, one, level in sorted(zip(counts, ones, category.levels, strict=True), key=lambda row: row[0])
+        }
+        return category.with_values(ones), tuple(commonest.get(one) for one in (False, True))
+
+    def value_labels(self, name: str) -> Mapping[Any, str]:
+        """Stata's or SPSS's, by code."""
+        known = self.table.value_labels
+        return known.get(find_column(self.table.frame.keys(), name), {}) if known else {}
+
+    def _with_codes_settled(
+        self, values: Floats, name: str, role: Role, codes: set[str] | None, value_labels: Mapping[Any, str]
+    ) -> Variable:
+        """A column whose values all have labels becomes those, unless it is 0 and 1 and ``treated`` names neither."""
+        values = without_codes(values, codes) if codes else values
+        if self.asks_about_codes and self.missing and not self.missing.is_settled(name) and role is not Role.COUNTS:
+            question_codes(values, name, value_labels)
+        if not value_labels or role is Role.COUNTS:
+            return values
+        present = set(pd.unique(values[~np.isnan(values)]).tolist())
+        named = set(map(spelling, self.treated)) & set(map(spelling, value_labels.values()))
+        if not present <= value_labels.keys() or (present <= {0, 1} and not named):
+            return values
+        category = as_category(values)
+        texts = [value_labels[code] for code in category.levels]
+        if not isinstance(numbers := as_written(np.array(texts, object), name), Category):
+            return category.with_values(numbers.tolist())  # the labels are numbers themselves
+        levels = tuple(dict.fromkeys(texts))
+        return Category(np.array([*map(levels.index, texts), -1])[category.codes], levels)
+
+    def _with_spellings_merged(self, category: Category, name: str, role: Role) -> Category:
+        # More than two labels cannot be an arm, so there is no doubt that its spellings are one.
+        is_misspelt = self.case == "keep" and role in (Role.ARM, Role.NUMBER) and len(category.levels) > 2
+        case = "merge" if is_misspelt else self.case
+        category, notes = category.with_spellings_merged(name, case, identifiers=role is Role.IDENTIFIER)
+        if not self.asks and len({str(level).casefold() for level in category.levels}) < len(category.levels):
+            notes.append(f"In {name}, labels that differ only in letter case are different levels.")
+        self.notes += [note for note in notes if note not in self.notes]
+        return category
+
+    def _as_numbers(self, variable: Variable, column: Any, name: str, role: Role, position: int) -> Floats:
+        if coded := self.two_valued(variable, name, role is Role.ARM, position):
+            values, labels = coded
+        elif isinstance(variable, Category):
+            column = variable.to_pandas() if self.value_labels(name) else column
+            values, labels = as_numbers(column, name, self.table.decimal), (0, 1)
+        else:
+            values, labels = variable, (False, True) if name in self.logical else (0, 1)
+        if role is Role.ARM:
+            self.arms[name] = plain_level(labels[0]), plain_level(labels[1])
+        return values
 
 
-def _read_text(path: Path) -> tuple[pd.DataFrame, list[Any], str | None]:
-    from bs4.dammit import UnicodeDammit
-
-    content = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
-        raise InputError("it is not text. A workbook, Stata, SPSS or parquet file needs its usual ending.")
-    lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=None), _SAMPLE_ROWS))
-    separator = max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
-    if not _regularity(lines, separator) and _regularity(lines, " ") > 0.9:
-        separator = " "
-    sample = _split(lines, separator)
-    top = _header_row(sample)
-    header, cells = (
-        sample[top],
-        pd.Series([cell.strip() for row in sample[top + 1 :] for cell in row], dtype="str"),
-    )
-    decimal = decimal_mark(cells)
-    # Where a point may mark thousands, pandas must not be the one to read it.
-    as_text = decimal == "," or (decimal is None and separator == ";")
-    width = max(map(len, sample[top:]))
-    table = pd.read_csv(
-        io.BytesIO(text.encode()),
-        sep=separator,
-        header=None,
-        names=range(width + 1),  # one to spare, which shows up a row with too many values
-        skiprows=top + 1,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        index_col=False,
-        keep_default_na=False,
-        na_values=MISSING,
-        dtype="str" if as_text else None,
-        low_memory=False,
-    )
-    table.index += top + 2
-    if (overlong := table.iloc[:, len(header) :].notna().any(axis="columns")).any():
-        if not all(len(row) == len(header) + 1 for row in sample[top + 1 :] if row):
-            raise InputError(f"row {overlong.idxmax()} has more values than the header has names.")
-        if separator == "," or table[0].duplicated().any():
-            raise InputError("every row has one more value than the header has names.")
-        header = ["", *header]  # R's write.table gives the row names no heading
-    return table.iloc[:, : len(header)], header, decimal
-
-
-def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[Any], str | None]:
-    from python_calamine import CalamineError
-
-    try:
-        sheets = pd.read_excel(path, None, header=None, engine="calamine", keep_default_na=False, na_values=MISSING)
-    except CalamineError as error:
-        raise ValueError(error) from None
-    filled = [name for name, cells in sheets.items() if cells.notna().sum(axis="columns").gt(1).sum() > 1]
-    if sheet is None and len(filled) > 1:
-        raise InputError(f"it has several sheets ({', '.join(filled)}). Choose one with sheet=NAME.")
-    if sheet is not None and sheet not in sheets:
-        raise InputError(f"there is no sheet '{sheet}'. {nearest(sheet, sheets)}")
-    cells = sheets[sheet or next(iter(filled or sheets))]
-    sample = [["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.head(_SAMPLE_ROWS).to_numpy()]
-    top = _header_row(sample)
-    return cells.iloc[top + 1 :].set_axis(cells.index[top + 1 :] + 1).infer_objects(), sample[top], None
-
-
-def _read_labelled(path: Path) -> pd.DataFrame:
-    """Stata or SPSS. A column is its labels if all its values have one, and else its numbers. So is a 0/1 column."""
-    import pyreadstat
-
-    try:
-        table, about = (pyreadstat.read_dta if path.suffix.lower() == ".dta" else pyreadstat.read_sav)(path)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise ValueError(error) from None
-    for name, labels in about.variable_value_labels.items():
-        values = set(table[name].dropna().unique())
-        if values <= labels.keys() and not values <= {0, 1}:
-            table[name] = table[name].map(labels)
-    table = pd.DataFrame(table).replace("", None)
-    table.attrs["labels"] = about.variable_value_labels
-    return table
-
-
-def _split(lines: list[str], separator: str) -> list[list[str]]:
-    return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-
-
-def _regularity(lines: list[str], separator: str) -> float:
-    """The share of lines that the separator cuts into the same number of values, if that is over half."""
-    widths = Counter(len(row) for row in _split(lines, separator) if any(cell.strip() for cell in row))
-    share = max((count for width, count in widths.items() if width > 1), default=0) / max(widths.total(), 1)
-    # Decimal commas can be as regular as the true separator, so the comma must be clearly better.
-    return 0.0 if share < 0.3 else share * (0.6 if separator == "," else 1.0)
-
-
-def _header_row(rows: list[list[str]]) -> int:
-    """The first row that is as full as most, and is not set apart from the rest like a title."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    if not any(filled):
-        raise InputError("it is empty.")
-    counts = Counter(count for count in filled if count)
-    usual = max(counts, key=lambda count: (counts[count] * count, count))
-    widest = max(filled)
-    for position, row in enumerate(rows):
-        # Row names have no heading, so the header may be one short.
-        unnamed = filled[position] == usual - 1 > 1 and (not row[0].strip() or filled[position + 1 :][:1] == [usual])
-        following = next((later for later in range(position + 1, len(rows)) if filled[later]), None)
-        title = (
-            following is not None
-            and filled[following] == widest
-            and _all_names(rows[following])
-            and (following > position + 1 or filled[position] < widest)
+def whole_counts(counts: Floats, option: str, name: str) -> Floats:
+    if (counts != np.round(counts)).any():
+        raise InputError(
+            f"{option}={name} must hold counts of people, and it has fractions such as {counts[counts % 1 != 0][0]:g}. "
+            "Sampling weights are not counts, and this estimator does not take them: rounded or scaled, they would "
+            "give SEs for people who were never observed."
         )
-        if (filled[position] >= usual or unnamed) and not title and not row[0].startswith("# "):
-            if not _all_names(row) and all(_is_number(cell) for cell in row if cell.strip()):
-                raise InputError(f"row {position + 1} holds numbers where the column names should be.")
-            return position
-    raise InputError("it has no row of column names.")
+    if not (np.isfinite(counts) & (counts >= 0)).all():
+        raise InputError(f"{option}={name} must hold counts of people, none of them negative or infinite.")
+    return counts
 
 
-def _all_names(row: list[str]) -> bool:
-    return not any(_is_number(cell) or cell.strip() in MISSING[1:] for cell in row)
+def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Any, list[str]]:
+    """Their positions, or None if that is all; and a note that counts the others."""
+    missing = {name: gaps for name, column in columns.items() if (gaps := is_missing(column)).any()}
+    if not missing:
+        return None, []
+    dropped = np.any(list(missing.values()), axis=0)
+    where = ", ".join(f"{name}: {gaps.sum():,}" for name, gaps in missing.items())
+    if dropped.all():
+        raise InputError(f"Every row has a missing value ({where}).")
+    return np.flatnonzero(~dropped), [
+        f"Dropped {dropped.sum():,} of {len(dropped):,} rows for missing values ({where})."
+    ]
 
 
-def _is_number(cell: str) -> bool:
-    return cell.strip().lstrip("-+−").replace(",", "").replace(".", "").replace("e-", "").isdigit()
+def _people(counts: Any, name: str) -> Any:
+    if whole_counts(counts, "weights", name).sum() > MAX_PEOPLE:
+        raise InputError(f"weights={name} counts {counts.sum():,.0f} people, and the limit is {MAX_PEOPLE:,}.")
+    return counts.astype(np.int64)
 
 
-def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None) -> pd.DataFrame:
-    """Name the columns, drop what is empty, and read as numbers the text that is all numbers."""
-    names = [" ".join(str(name).split()) for name in header]
-    textual = [position for position, kind in enumerate(table.dtypes) if kind in ("str", "object")]
-    table = table.set_axis(range(len(names)), axis="columns")
-    for position in textual:
-        if table[position].dtype == "str":
-            stripped = table[position].str.strip()
-            table[position] = stripped.mask(stripped.isin(MISSING))
-    repeats_header = pd.Series(len(textual) == len(names), table.index)  # in files that were joined end to end
-    for position in textual:
-        repeats_header &= table[position].fillna("") == names[position]
-    table = table[~repeats_header].dropna(how="all")
-    for position in textual:
-        first = table[position].dropna().head(1).astype("str")
-        if first.empty or _is_number(first.iloc[0]) or not parse_numbers(first, decimal)[1]:
-            table[position] = parse_numbers(table[position], decimal)[0]
-    for position in table.columns:
-        column = table[position]
-        if column.dtype == float and (column.abs() < 2**53).all() and (column == column.round()).all():
-            table[position] = column.astype("int64")
-    kept = [position for position, name in enumerate(names) if name or table[position].notna().any()]
-    table = table[kept].set_axis([names[position] or f"column {position + 1}" for position in kept], axis="columns")
-    table.attrs["decimal"] = decimal
-    return table.infer_objects()
+def _is_logical(column: Any) -> bool:
+    kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    return bool(kind == "b" or (kind == "O" and pd.api.types.infer_dtype(column) == "boolean"))
+
+
+def _without_labels(column: Any, spellings: set[str]) -> Any:
+    """Text or a category, less the labels that mean a missing value."""
+    if getattr(getattr(column, "dtype", None), "kind", "O") in "fiub":
+        return column
+    column = pd.Series(column)
+    labels = [label for label in column.dropna().unique() if spelling(label) in spellings]
+    return column.cat.remove_categories(labels) if is_categorical(column) else column.mask(column.isin(labels))

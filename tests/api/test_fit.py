@@ -131,7 +131,7 @@ def test_one_failed_estimator_does_not_cost_the_others(cli, frame):
         ({}, {"covariates": ["bse"]}, "Did you mean 'base'"),
         ({}, {"covariates": ["arm"]}, "another role"),
         ({}, {"outcome": None}, "Say which column is outcome="),
-        ({}, {"weights": "base"}, "whole numbers"),
+        ({}, {"weights": "base"}, "Sampling weights are not counts"),
         ({"w": 10**9}, {"weights": "w"}, "the limit is"),
         ({}, {"bootstrap": 1}, "at least 20"),
         ({}, {"family": "poisson"}, "Choose from"),

@@ -29,7 +29,9 @@ def test_a_block_estimator_sees_the_values_themselves(levels):
 @pytest.mark.parametrize("replications", [1, 6])
 def test_numeric_levels_stay_levels(estimator, replications):
     def as_text(data):
-        return estimator(data.assign(site="site " + data["site"].astype(str)), covariates=["x", "site"])
+        return estimator(
+            data.assign(site=data["site"].cat.rename_categories("site {}".format)), covariates=["x", "site"]
+        )
 
     data = trial(np.random.default_rng(0)).data
     found, as_number = (estimator(d, covariates=["x", "site"])["cace"] for d in (data, data.astype({"site": int})))

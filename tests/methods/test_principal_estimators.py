@@ -145,8 +145,7 @@ def test_fits_ignore_row_order_and_units_and_scale_with_the_outcome(estimator, s
         (lambda d: {"x2": 0 * d["x"] + 0.1}, FitError, "'x2' is constant, or collinear"),
         (lambda d: {"x2": 3 * d["x"] - 1}, FitError, "'x2' is constant, or collinear"),
         (lambda d: {"y": 0 * d["y"] + 0.3}, FitError, "outcome 'y' is constant"),
-        (lambda d: {"x": np.where(d["x"] > 2, np.nan, d["x"])}, FitError, "'x' has missing"),
-        (lambda d: {"y": np.where(d["x"] > 2, np.inf, d["y"])}, FitError, "'y' has missing or infinite"),
+        (lambda d: {"y": np.where(d["x"] > 2, np.inf, d["y"])}, FitError, "'y' has infinite"),
         (lambda d: {"z": d["z"] + 1}, FitError, "'z' must hold only 0 and 1"),
         (lambda d: {"s": 0 * d["s"]}, FitError, "no compliers"),
         (lambda d: {"z": 0 * d["z"] + 1}, FitError, "assigned to control"),
@@ -171,7 +170,7 @@ def test_a_stratum_that_can_be_fitted_exactly_has_no_maximum():
 @both
 def test_a_wrong_column_names_the_nearest(estimator):
     with pytest.raises(InputError, match="Did you mean 'x2'"):
-        estimator(trial(), covariates=["X2"])
+        estimator(trial(), covariates=["xx2"])
 
 
 @both

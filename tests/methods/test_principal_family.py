@@ -168,7 +168,6 @@ def test_full_compliance_gives_the_itt(estimator):
         ({"x2": lambda f: 2 * f.x + 1}, "'x2' is constant, or collinear"),
         ({"s": 0}, "no compliers|'s' is constant"),
         ({"z": lambda f: f.z + 1}, "treated="),
-        ({"x": lambda f: f.x.mask(f.x > 2)}, "'x' has missing"),
     ],
 )
 def test_data_with_no_estimate_names_the_cause(estimator, change, cause):

@@ -10,7 +10,7 @@ import simstudy
 from simstudy.methods import principal as p
 from simstudy.methods.principal import diagnostics
 from simstudy.methods.principal.scores import Scores
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.trial import Trials, column_roles
 
 STRATA = {"complier": "cace", "never_taker": "nace", "always_taker": "aace"}
 SANDWICHES = {"se_hc0": "hc0", "se_hc1": "hc1", "se_classical": "classical", "se_neyman": "hc2"}
@@ -144,8 +144,9 @@ def test_the_hard_cases_are_said_aloud(folder):
 
 def test_diagnostics(folder):
     flu = pd.read_csv(folder / "flu_shot.csv")
+    covariates, names = list(flu.columns[3:]), {"outcome": "outcome", "assigned": "assign", "received": "receive"}
     trial = Trials(
-        simstudy.contract.block_of_one(flu), "outcome", "assign", "receive", list(flu.columns[3:]), (), None, None
+        simstudy.read_columns(flu, column_roles(*names.values(), covariates)), names, covariates, None
     ).trial()
     assert diagnostics.counts(trial).iloc[:, 1:].to_numpy().tolist() == [[453, 1019], [263, 1126]]
     assert diagnostics.implications(trial)["implied share"].min() == pytest.approx(31 / 1472 - 30 / 1389)

@@ -118,7 +118,6 @@ def test_random_intercepts_reach_the_maximum_of_the_dense_likelihood(seed, varia
         (lambda f: f.assign(group=1), "y ~ x", "no more groups"),
         (lambda f: f.assign(group=f.index), "y ~ x", "too few rows"),
         (lambda f: f.assign(y=f.group + f.x), "y ~ x", "no variation left"),
-        (lambda f: f.assign(group=np.resize(["a", "b", "c", "A"], 200)), "y ~ x", "both 'A' and 'a'"),
     ],
 )
 def test_groups_that_tell_nothing_are_refused(change, formula, message):

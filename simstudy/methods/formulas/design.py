@@ -9,9 +9,8 @@ import numpy as np
 from simstudy.contract import FitError, InputError
 from simstudy.methods.formulas.factors import Factors, Monotonic
 from simstudy.methods.formulas.parsing import Factor, Term, codings
-from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.tables import spelling
+from simstudy.tables import Category, Variables, spelling
 
 INTERCEPT = "Intercept"
 MOST_COLUMNS = 1000

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import FitError, InputError
-from simstudy.methods.formulas.orders import Orders
 from simstudy.methods.formulas.parsing import Factor
-from simstudy.methods.formulas.variables import Category, Variables, as_category, read_column
+from simstudy.tables import Category, Orders, Variables, as_category, read_column
 
 # Those of formulaic's transforms that treat each row by itself, once they have seen the data.
 _TRANSFORMS = (

@@ -3,20 +3,18 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import Estimate, FitError, InputError, listed
+from simstudy.contract import Estimate, FitError, InputError, Role, listed
 from simstudy.methods.fits import ModelFit
 from simstudy.methods.formulas.design import INTERCEPT
-from simstudy.methods.formulas.orders import Orders
-from simstudy.methods.formulas.variables import Category, Variables, as_category, read_variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.loglinear import LogLinear
 from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
-from simstudy.tables import spelling, whole_counts
+from simstudy.tables import Category, Orders, Variables, as_category, read_columns, spelling, whole_counts
 
 Scores = Sequence[float | str]
 _RULES = ("auto", "integer", "midrank", "estimated")
@@ -25,9 +23,9 @@ _MOST_ODDS_RATIOS = 25
 
 def linear_by_linear(
     data: Any,
-    row: str,
-    column: str,
-    count: str | None = None,
+    row: Annotated[str, Role.CATEGORY],
+    column: Annotated[str, Role.CATEGORY],
+    count: Annotated[str | None, Role.NUMBER] = None,
     *,
     scores: Scores = ("auto",),
     row_scores: Scores = (),
@@ -47,9 +45,8 @@ def linear_by_linear(
     rules = [listed(own) or listed(scores) for own in (row_scores, column_scores)]
     named = [rule[0] for rule in rules if isinstance(rule[0], str) and rule[0] not in _RULES]
     orders = Orders(order)
-    variables = read_variables(
-        data, [row, column, *named, *listed(count)], categorical=[name for name in (row, column) if name not in named]
-    )
+    roles = dict.fromkeys([row, column], Role.CATEGORY) | dict.fromkeys([*named, *listed(count)], Role.FORMULA)
+    variables = read_columns(data, roles)
     people = np.ones(len(variables)) if count is None else whole_counts(_numbers(variables, count), "count", count)
     sides = [Side(variables, name, rule, orders, people) for name, rule in zip((row, column), rules, strict=True)]
     orders.refuse_unused()

@@ -9,12 +9,13 @@ from simstudy.methods.ordinal.association import linear_by_linear
 from simstudy.methods.ordinal.bayes import cumulative_link_bayes
 from simstudy.methods.ordinal.maximum_likelihood import cumulative_link
 from simstudy.methods.ordinal.scenarios import survey_population
+from simstudy.methods.parameters import Formula
 from simstudy.methods.regression.linear import ols
 
 _LEVELS = range(2, 9)
 
 
-def least_squares(data: Any, formula: str) -> dict[str, Estimate]:
+def least_squares(data: Any, formula: Formula) -> dict[str, Estimate]:
     """The ratings taken as numbers. With no covariate, this is Student's t test."""
     return {"mean_score_ate": ols(data, formula)["treated"]}
 

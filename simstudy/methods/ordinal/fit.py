@@ -10,11 +10,11 @@ import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
 from simstudy.methods.fits import ModelFit
-from simstudy.methods.formulas.variables import Variables
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.ordinal.model import Model
+from simstudy.methods.ordinal.model import Model, distinct_variables
 from simstudy.methods.ordinal.population import population
 from simstudy.methods.ordinal.uncertainty import DeltaMethod, Posterior
+from simstudy.tables import Variables
 
 _VALUES_AT_ONCE = 4_000_000
 
@@ -122,7 +122,7 @@ class OrdinalFit(ModelFit):
         """The rows' labels, the estimands, and for each pair its estimate, SE and limits."""
         model = self.model
         variables = model.variables if data is None else model.variables.read_alike(data, names)
-        first, numbers = variables.distinct(names)
+        first, numbers = distinct_variables(variables, names)
         size = max(1, _VALUES_AT_ONCE // (len(self.uncertainty.parameters()) * 3 * (len(model.categories) + 2)))
         parts = []
         for start in range(0, len(first), size):

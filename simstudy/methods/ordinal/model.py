@@ -1,23 +1,24 @@
 """A cumulative link model's data and options, read and checked. Both ways of fitting start from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from simstudy.contract import FitError, InputError, listed
+from simstudy.contract import FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import Design
 from simstudy.methods.formulas.factors import Factors
-from simstudy.methods.formulas.orders import Orders
 from simstudy.methods.formulas.parsing import Factor, read_formula, read_terms, variables_of
-from simstudy.methods.formulas.variables import Variables, group_key, read_variables
 from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.distinct import distinct_rows
 from simstudy.methods.numerics.regression import check_clusters, full_rank_gram, standardised
+from simstudy.methods.parameters import Counts, Formula, Identifier, Terms
+from simstudy.tables import Orders, Variables, read_columns
 
 MOST_CATEGORIES = 101
-Order = Sequence[Any] | Mapping[str, Sequence[Any]]
+Order = Annotated[Sequence[Any] | Mapping[str, Sequence[Any]], Role.ORDER]
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,20 @@ class Model:
     def __init__(
         self,
         data: Any,
-        formula: str,
-        treatment: str | None = None,
+        formula: Formula,
+        treatment: Annotated[str | None, Role.ARM] = None,
         link: Literal["logit", "probit"] = "logit",
         *,
         order: Order = (),
         scores: Sequence[float] = (),
-        category_specific: Sequence[str] = (),
-        scale: Sequence[str] = (),
+        category_specific: Terms = (),
+        scale: Terms = (),
         at: Mapping[str, Any] | None = None,
         target: Any = None,
         target_weight: str | None = None,
         treated: Sequence[str] = (),
-        weights: str | None = None,
-        cluster: str | None = None,
+        weights: Counts = None,
+        cluster: Identifier = None,
         level: float = 0.95,
         keep_empty: bool = False,
     ) -> None:
@@ -70,14 +71,14 @@ class Model:
         self.predictors, self.outcome = variables_of(*location, *specific, *spread), parsed.outcome.text
         self.treatment = treatment and _among(self.predictors, treatment)
         self.treatment_shifts = self.treatment not in variables_of(*specific)
-        self.variables = read_variables(
-            data,
-            [*parsed.outcome.variables, *self.predictors],
-            categorical=[self.outcome] if orders.unused else [],
-            labels=[cluster],
-            arm=(self.treatment, treated),
-            weights=weights,
-        )
+        roles = dict.fromkeys([*parsed.outcome.variables, *self.predictors], Role.FORMULA)
+        if self.treatment:
+            roles[self.treatment] = Role.ARM
+        if orders.unused and self.outcome in roles:
+            roles[self.outcome] = Role.CATEGORY
+        self.variables = read_columns(data, roles, groups=[cluster], weights=weights, treated=treated, order=orders)
+        if self.treatment:
+            self.variables.indicator(self.treatment)
         self.notes, factors = list(self.variables.notes), Factors(self.variables, orders)
         category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
         self.designs = [Design(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
@@ -88,12 +89,12 @@ class Model:
         sizes = len(self.categories) - 1, 1 + len(self.specific), len(self.location), len(self.scale)
         self.shape = np.array([*sizes, link == "probit"], np.int64)
 
-        first, self.distinct_of = self.variables.distinct(self.variables.columns)
+        first, self.distinct_of = distinct_variables(self.variables, self.variables.columns, self.variables.groups)
         self.distinct, self.weight = self.variables.take(first), np.bincount(self.distinct_of).astype(float)
         self.category, self.columns = category[first], _joined([design.matrix(first) for design in self.designs])
         self.cluster = np.zeros(0, np.int64)
         if cluster is not None:
-            self.cluster = self.distinct[group_key(cluster)].observed().codes
+            self.cluster = self.distinct.groups[cluster].observed().codes
             self.notes += check_clusters(self.cluster, cluster, self.treatment and self.distinct[self.treatment])
 
     def _read_outcome(self, outcome: Any, scores: list[float], keep_empty: bool) -> Integers:
@@ -163,6 +164,14 @@ class Model:
 def _joined(matrices: list[Floats]) -> Floats:
     """Each has an intercept, and only w keeps its own."""
     return np.stack([*matrices[0], *matrices[1][1:], *matrices[2][1:]], axis=1)
+
+
+def distinct_variables(
+    variables: Variables, names: Iterable[str], groups: Iterable[str] = ()
+) -> tuple[Integers, Integers]:
+    """See :func:`distinct_rows`."""
+    columns = [*map(variables.numbers, names), *(variables.groups[name].codes for name in groups)]
+    return distinct_rows(columns or [0 * variables.rows])
 
 
 def _among(predictors: list[str], treatment: str) -> str:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import FitError, InputError
-from simstudy.methods.formulas.variables import Category, Variables, column_of
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.distinct import distinct_rows
-from simstudy.methods.ordinal.model import Model
-from simstudy.tables import as_numbers, match_columns, read_table
+from simstudy.methods.ordinal.model import Model, distinct_variables
+from simstudy.tables import Category, Variables, as_numbers, column_of, match_columns, read_table
 
 
 def population(model: Model, target: Any = None) -> tuple[Variables, Floats, list[str]]:
@@ -22,7 +21,7 @@ def population(model: Model, target: Any = None) -> tuple[Variables, Floats, lis
     """
     covariates = [name for name in model.predictors if name != model.treatment]
     if target is None:
-        first, numbers = model.distinct.distinct(covariates)
+        first, numbers = distinct_variables(model.distinct, covariates)
         return model.distinct.take(first), np.bincount(numbers, model.weight) / model.weight.sum(), []
     table = _as_table(target, [*covariates, model.target_weight])
     given = [name for name in covariates if name in table]

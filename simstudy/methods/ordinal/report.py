@@ -8,10 +8,10 @@ import pandas as pd
 
 from simstudy import style
 from simstudy.contract import FitError, Section, listed
-from simstudy.methods.formulas.variables import Category
 from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.population import population
 from simstudy.methods.ordinal.uncertainty import category_averages
+from simstudy.tables import Category
 
 _ARMS = {"control": {"color": style.COLOURS[0], "marker": "o"}, "treated": {"color": style.COLOURS[1], "marker": "s"}}
 _CONTRAST = {"color": "black", "marker": "o"}

@@ -1,17 +1,18 @@
 """A scenario that imitates a real trial, and then violates its assumptions by known amounts."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from simstudy.contract import InputError, Sample, block_of_one
+from simstudy.contract import InputError, Sample
 from simstudy.methods.numerics.regression import LeastSquares, expit, fitted_means
 from simstudy.methods.parameters import Finite
 from simstudy.methods.principal.cells import ALWAYS_TAKER, COMPLIER, NEVER_TAKER
 from simstudy.methods.principal.instrument import Comparison
 from simstudy.methods.principal.scores import Scores
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.trial import Trials, column_roles
+from simstudy.tables import read_columns
 
 
 def calibrate(
@@ -27,6 +28,11 @@ def calibrate(
     cace: Finite | None = None,
     nace: Finite = 0.0,
     pi_deviation: Finite = 0.0,
+    case: Literal["merge", "keep"] | None = None,
+    missing: Any = None,
+    encoding: str | None = None,
+    sep: str | None = None,
+    decimal: str | None = None,
 ) -> dict[str, Any]:
     """Fit the trial in the file ``data``, and give each person's mean outcome in each stratum and arm.
 
@@ -34,17 +40,23 @@ def calibrate(
     of the logistic variable behind it. ``cace`` is in the outcome's units, and by default is the
     trial's per-protocol estimate.
     """
-    from simstudy.tables import complete_rows, find_column, read_table
-
-    table = read_table(data)
-    names = [outcome, assigned, received, *covariates, *filter(None, [weights])]
-    table = complete_rows(
-        table[[find_column(table.columns, name) for name in names]].set_axis(names, axis="columns"), names
-    )[0]
-    for name in set(categorical) - set(covariates):
+    for name in (name for name in categorical if name not in covariates):
         raise InputError(f"categorical names '{name}', which is not among the covariates.")
-    table = table.astype(dict.fromkeys(categorical, "category"))
-    trial = Trials(block_of_one(table), outcome, assigned, received, covariates, treated, weights, None).trial()
+    roles = column_roles(outcome, assigned, received, list(covariates))
+    variables = read_columns(
+        data,
+        roles,
+        weights=weights,
+        treated=treated,
+        categorical=categorical,
+        case=case,
+        missing=missing,
+        encoding=encoding,
+        sep=sep,
+        decimal=decimal,
+    )
+    names = {"outcome": outcome, "assigned": assigned, "received": received}
+    trial = Trials(variables, names, list(covariates), None).trial()
     scores, low, high = Scores(trial), float(trial.y.min()), float(trial.y.max())
     # Where both assumptions hold, the adherent cells differ by the CACE, so this keeps both at their real means.
     adherent = Comparison(trial, trial.s, received, weight=1.0 * (trial.s == trial.z))

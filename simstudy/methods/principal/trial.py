@@ -5,13 +5,16 @@ import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 
-from simstudy.contract import Fit, FitError, InputError, Section, block_of_one, is_category, nearest
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.contract import Fit, FitError, InputError, Role, Section, block_of_one, is_category, listed, sole_data_set
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.regression import check_clusters, standardised
+from simstudy.methods.parameters import Arm, Counts, Identifier, Number, Predictors
+from simstudy.tables import Category, Variable, Variables, column_of, read_columns
 
 _MOST_CATEGORIES = 100
 ALL_TOOK = "everyone assigned to treatment received it, so there are no never-takers to model; use wald"
@@ -19,103 +22,76 @@ NO_COMPLIERS = "assignment did not raise the share who received the treatment, s
 
 
 class Trials:
-    """A block of trials: each array has one replication in a row."""
+    """A block of trials as arrays, each with one replication in a row."""
 
     def __init__(
-        self,
-        data: Mapping[str, Any],
-        outcome: str,
-        assigned: str,
-        received: str,
-        covariates: Sequence[str],
-        treated: Any,
-        weights: str | None,
-        cluster: str | None,
+        self, variables: Variables, roles: dict[str, str], covariates: list[str], cluster: str | None, count: int = 1
     ) -> None:
-        self.data, self.repeats = data, None
-        self.roles = {"outcome": outcome, "assigned": assigned, "received": received}
-        self.covariate_roles = [covariates] if isinstance(covariates, str) else list(covariates)
-        for name in set(self.covariate_roles) & set(self.roles.values()):
-            raise InputError(f"'{name}' is a covariate and has another role too.")
-        if weights is not None:
-            from simstudy.tables import repeats
-
-            self.repeats = repeats(self._alone(self._column(weights)), weights)
-        self.outcome = self._numbers(outcome, ())
-        self.assigned, self.received = self._numbers(assigned, treated), self._numbers(received, treated, 1)
-        count, rows = self.outcome.shape
-        if rows == 0:
-            raise FitError("the data has no rows")
-        terms = {term: values for name in self.covariate_roles for term, values in self._terms(name).items()}
-        if any(values.shape != (count, rows) for values in (self.assigned, self.received, *terms.values())):
-            raise InputError("The columns differ in length.")
+        """``variables`` hold the rows of ``count`` trials of one size, one trial after another."""
+        self.roles, self.notes = roles, variables.notes
+        self.arms = {role: variables.arms[roles[role]] for role in ("assigned", "received")}
+        self.outcome, self.assigned, self.received = (_by_trial(variables[name], count) for name in roles.values())
+        terms = {term: values for name in covariates for term, values in _terms(variables[name], name).items()}
         self.names = ["the constant", *terms]
-        self.covariates = np.empty((count, len(terms), rows))
+        self.covariates = np.empty((count, len(terms), self.outcome.shape[1]))
         for j, values in enumerate(terms.values()):
-            self.covariates[:, j] = values
-        self.cluster = np.zeros((count, 0), np.int64)  # numbered from 0, if there are any
+            self.covariates[:, j] = values.reshape(count, -1)
+        self.cluster: Integers = np.zeros((count, 0), np.int64)  # numbered from 0, if there are any
         if cluster is not None:
-            self.cluster = np.array([_numbered(row, cluster) for row in self._column(cluster)])
+            groups = variables.groups[cluster].codes.reshape(count, -1)
+            self.cluster = np.array([np.unique(codes, return_inverse=True)[1] for codes in groups])
             for codes, arms in zip(self.cluster, self.assigned, strict=True):
                 check_clusters(codes, cluster, arms)
 
     def trial(self, position: int = 0) -> "Trial":
         return Trial(self, position)
 
-    def _column(self, name: str) -> Any:
-        if name not in self.data:
-            raise InputError(f"The data has no column '{name}'. {nearest(name, self.data)}")
-        # As objects, so that a category's levels are never taken for measurements.
-        column = np.asarray(self.data[name], object if is_category(self.data, name) else None)
-        return column if self.repeats is None else self._alone(column)[self.repeats][None]
 
-    def _alone(self, column: Any) -> Any:
-        """Counts and categories give each replication its own shape. The engine then calls for each."""
-        if len(column) > 1:
-            raise FitError("trials with counts or categories are fitted one at a time")
-        return column[0]
-
-    def _numbers(self, name: str, treated: Any, position: int = 0) -> Floats:
-        column = self._column(name)
-        if column.ndim != 2:
-            raise InputError(f"Column '{name}' must hold one value for each person.")
-        if column.dtype.kind not in "fiub" or treated:
-            from simstudy.tables import as_numbers, two_valued
-
-            if is_category(self.data, name) and two_valued(column.ravel(), treated, position) is None:
-                raise InputError(
-                    f"Column '{name}' is a category. Make it numeric, or for two labels, "
-                    "name the one that means 1 with treated=."
-                )
-            column = as_numbers(column.ravel(), name, treated, position).reshape(column.shape)
-        column = np.ascontiguousarray(column, np.float64).view()
-        column.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
-        return column
-
-    def _terms(self, name: str) -> dict[str, Any]:
-        """A number as it is, a matrix by its columns, and a category by indicators of all levels but one."""
-        column = self._column(name)
-        if column.ndim == 3:
-            return {f"{name}[{j + 1}]": column[..., j] for j in range(column.shape[2])}
-        if column.dtype.kind in "fiub":
-            return {name: column}
-        from simstudy.tables import as_categories, as_levels, spelling
-
-        values = self._alone(column)
-        codes, levels = as_levels(values) if is_category(self.data, name) else as_categories(values, name)
-        if levels and (codes < 0).any():
-            raise FitError(f"column '{name}' has missing values")
-        if len(levels) > _MOST_CATEGORIES:
-            raise InputError(f"Covariate '{name}' is text with {len(levels)} values; the limit is {_MOST_CATEGORIES}.")
-        if len(levels) < 2:  # it was numbers after all, or is constant, which the rank check names
-            return {name: codes[None]}
-        return {f"{name}[{spelling(level)}]": (codes == code)[None] for code, level in enumerate(levels) if code}
+def column_roles(outcome: str, assigned: str, received: str, covariates: list[str]) -> dict[str, Role]:
+    for name in (name for name in covariates if name in (outcome, assigned, received)):
+        raise InputError(f"'{name}' is a covariate and has another role too.")
+    return {outcome: Role.NUMBER, assigned: Role.ARM, received: Role.ARM} | dict.fromkeys(covariates, Role.PREDICTOR)
 
 
-def _numbered(labels: Any, name: str) -> Any:
-    if (labels != labels).any() or (labels.dtype == object and None in labels):
-        raise FitError(f"column '{name}' has missing values")
-    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[1]
+def _trials_of(
+    block: Any, names: dict[str, str], covariates: list[str], treated: Any, weights: str | None, cluster: str | None
+) -> Trials:
+    roles = column_roles(names["outcome"], names["assigned"], names["received"], covariates)
+    data, count = sole_data_set(block), 1
+    if is_stacked := data is None:
+        data = {name: _end_to_end(block, name) for name in (*roles, weights, cluster) if name is not None}
+        count = len(column_of(block, names["outcome"]))
+    variables = read_columns(data, roles, groups=[cluster], weights=weights, treated=treated)
+    has_categories = any(isinstance(variables[name], Category) for name in covariates)
+    if is_stacked and (weights or has_categories or len(variables) < len(data[names["outcome"]])):
+        # Each trial then has a shape of its own, and the engine calls for each.
+        raise FitError("trials with counts, categories or missing values are fitted one at a time")
+    return Trials(variables, names, covariates, cluster, count)
+
+
+def _end_to_end(block: Any, name: str) -> Any:
+    """A block's column as that of one long data set."""
+    column = np.asarray(column_of(block, name))
+    column = column.reshape(-1, *column.shape[2:])
+    return pd.Categorical(column) if is_category(block, name) else column
+
+
+def _by_trial(values: Floats, count: int) -> Floats:
+    rows = np.ascontiguousarray(values).reshape(count, -1)
+    rows.flags.writeable = False  # numba compiles anew for each kind of array, so all are one kind
+    return rows
+
+
+def _terms(variable: Variable, name: str) -> dict[str, Any]:
+    """A number as it is, a matrix by its columns, and a category by indicators of all levels but one."""
+    if not isinstance(variable, Category):
+        return {name: variable} if variable.ndim == 1 else {f"{name}[{j + 1}]": x for j, x in enumerate(variable.T)}
+    category = variable.observed()
+    if (count := len(category.levels)) > _MOST_CATEGORIES:
+        raise InputError(f"Covariate '{name}' is text with {count} values; the limit is {_MOST_CATEGORIES}.")
+    if count < 2:  # constant, which the rank check names
+        return {name: category.codes}
+    return {f"{name}[{level}]": category.codes == code for code, level in enumerate(category.levels) if code}
 
 
 class Trial:
@@ -123,6 +99,7 @@ class Trial:
 
     def __init__(self, trials: Trials, position: int) -> None:
         self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
+        self.arms = trials.arms  # for assigned and received, the labels of 0 and 1
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
         self.cluster = trials.cluster[position] if trials.cluster.size else None
         columns = zip(
@@ -130,7 +107,7 @@ class Trial:
         )
         for name, column in columns:
             if not np.isfinite(column.sum()):
-                raise FitError(f"column '{name}' has missing or infinite values")
+                raise FitError(f"column '{name}' has infinite values")
         self.treated = self._indicator(self.z, "assigned")
         if self.treated.all() or not self.treated.any():
             raise FitError(f"nobody was assigned to {'control' if self.treated.all() else 'treatment'}")
@@ -194,28 +171,30 @@ def on_arms(function: Callable[..., Fit]) -> Any:
 def _with_roles(function: Callable[..., Fit], single: bool, needs_received: bool = True) -> Any:
     def estimator(
         data: Mapping[str, Any],
-        outcome: str = "y",
-        assigned: str = "z",
-        received: str = "s",
-        covariates: Sequence[str] = (),
+        outcome: Number = "y",
+        assigned: Arm = "z",
+        received: Arm = "s",
+        covariates: Predictors = (),
         *,
         treated: Sequence[str] = (),
-        weights: str | None = None,
-        cluster: str | None = None,
+        weights: Counts = None,
+        cluster: Identifier = None,
         **options: Any,
     ) -> Fit:
         offer_only = not needs_received and (received is None or (received == "s" and "s" not in data))
         received = assigned if offer_only else received
-        roles = outcome, assigned, received, covariates, treated, weights, cluster
-        read = functools.partial(Trials, block_of_one(data) if single else data, *roles)
+        names = {"outcome": outcome, "assigned": assigned, "received": received}
+        block = block_of_one(data) if single else data
+        read = functools.partial(_trials_of, block, names, listed(covariates), treated, weights, cluster)
         trials = read()
         fit = function(trials.trial() if single else trials, **options)
+        fit.notes += trials.notes
         fit.sections = None if offer_only else functools.partial(_sections, read, function.__name__)
         return fit
 
     *roles, _ = inspect.signature(estimator).parameters.values()
     if not needs_received:
-        roles[3] = roles[3].replace(default=None, annotation=str | None)
+        roles[3] = roles[3].replace(default=None, annotation=Annotated[str | None, Role.ARM])
     _, *own = inspect.signature(function).parameters.values()
     wrapper: Any = functools.wraps(function)(estimator)
     wrapper.__signature__ = inspect.Signature([*roles, *(p.replace(kind=p.KEYWORD_ONLY) for p in own)])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import Estimate
-from simstudy.methods.parameters import Positive
+from simstudy.methods.parameters import Formula, Positive
 from simstudy.methods.regression.linear import ols
 from simstudy.methods.regression.logit import LogitFit, logistic
 from simstudy.methods.regression.model import Model
@@ -18,7 +18,7 @@ def separate_logit(data: Any) -> dict[str, Estimate]:
     return {f"C:{term}": fit[term] for term in ("Intercept", "x", "d")}
 
 
-def ridge(data: Any, formula: str, train: str | None = None, penalty: Positive = 1.0) -> LogitFit:
+def ridge(data: Any, formula: Formula, train: str | None = None, penalty: Positive = 1.0) -> LogitFit:
     """scikit-learn's multinomial logit, less penalty/2 times the sum of squared slopes. It has no SEs."""
     from sklearn.linear_model import LogisticRegression
 
@@ -35,6 +35,6 @@ def ridge(data: Any, formula: str, train: str | None = None, penalty: Positive =
     return fit
 
 
-def regression_effect(data: Any, formula: str) -> dict[str, Estimate]:
+def regression_effect(data: Any, formula: Formula) -> dict[str, Estimate]:
     """The coefficient of treatment, standing in for the effect on the treated."""
     return {"att": ols(data, formula)["treated"]}

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from simstudy.contract import Estimate, FitError, InputError
-from simstudy.methods.formulas.variables import Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import LeastSquares, check_clusters
+from simstudy.methods.parameters import Formula, Identifier
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import NumberFit
+from simstudy.tables import Variables
 
 StandardError = Literal["classical", "robust", "hc0", "hc1", "hc2", "hc3"]
 
@@ -26,9 +27,9 @@ class LinearFit(NumberFit):
 
 def ols(
     data: Any,
-    formula: str,
+    formula: Formula,
     standard_error: StandardError = "classical",
-    cluster: str | None = None,
+    cluster: Identifier = None,
     *,
     categorical: Sequence[str] = (),
     train: Train = None,

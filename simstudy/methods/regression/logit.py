@@ -8,15 +8,15 @@ from typing import Any, Literal
 import numpy as np
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
-from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.newton import whitening
 from simstudy.methods.numerics.regression import covariance, full_rank_gram
+from simstudy.methods.parameters import Formula, Identifier
 from simstudy.methods.regression.linear import sandwich_options
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import ClassFit
-from simstudy.tables import spelling
+from simstudy.tables import Category, Variables, spelling
 
 StandardError = Literal["classical", "robust"]
 _LARGEST_SE = 1e3  # of a standardised coefficient. Beyond it the likelihood is flat to rounding.
@@ -117,9 +117,9 @@ def _softmax(log_odds: Floats) -> Floats:
 
 def logistic(
     data: Any,
-    formula: str,
+    formula: Formula,
     standard_error: StandardError = "classical",
-    cluster: str | None = None,
+    cluster: Identifier = None,
     *,
     baseline: str | None = None,
     categorical: Sequence[str] = (),
@@ -148,10 +148,10 @@ def logistic(
 
 def multinomial(
     data: Any,
-    formula: str,
+    formula: Formula,
     baseline: str | None = None,
     standard_error: StandardError = "classical",
-    cluster: str | None = None,
+    cluster: Identifier = None,
     *,
     categorical: Sequence[str] = (),
     train: Train = None,

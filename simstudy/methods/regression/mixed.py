@@ -7,18 +7,18 @@ squares and the group means, which weigh n/(1 + λn).
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import Estimate, FitError, InputError
-from simstudy.methods.formulas.variables import Category, column_of
+from simstudy.contract import Estimate, FitError, InputError, Role
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import full_rank_gram
+from simstudy.methods.parameters import Formula
 from simstudy.methods.regression.linear import LinearFit
 from simstudy.methods.regression.model import Model
-from simstudy.tables import as_groups, spelling
+from simstudy.tables import Category, as_groups, column_of, spelling
 
 # Where the slope is looked at, as multiples of 1/(mean group size). The likelihood can have several maxima.
 _GRID = (0.0, *np.geomspace(0.03, 3e3, 11).tolist(), 1e6, 1e9, 1e12)
@@ -44,7 +44,8 @@ class RandomInterceptFit(LinearFit):
             return fixed
         codes = groups.codes
         if data is not None:
-            codes, labels = as_groups(np.atleast_1d(column_of(data, self.group)), self.group)
+            groups = as_groups(np.atleast_1d(column_of(data, self.group)), self.group)
+            codes, labels = groups.codes, groups.levels
             known = {label: place for place, level in enumerate(groups.levels) for label in (spelling(level), level)}
             codes = np.array([*(known.get(label, known.get(spelling(label), -1)) for label in labels), -1])[codes]
         return fixed + np.append(self.effects, 0)[codes]
@@ -95,8 +96,8 @@ class _Profile:
 
 def random_intercept(
     data: Any,
-    formula: str,
-    group: str,
+    formula: Formula,
+    group: Annotated[str, Role.IDENTIFIER],
     method: Literal["reml", "ml"] = "reml",
     intervals: Literal["t", "z"] = "t",
     *,

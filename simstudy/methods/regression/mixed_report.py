@@ -7,10 +7,9 @@ import numpy as np
 
 from simstudy import style
 from simstudy.contract import FitError, Section
-from simstudy.methods.formulas.variables import Category
 from simstudy.methods.regression.mixed import RandomInterceptFit
 from simstudy.methods.regression.report import residuals
-from simstudy.tables import find_column
+from simstudy.tables import Category, find_column
 
 _MOST_LINES = 300
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contract import FitError, InputError, listed
+from simstudy.contract import FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import INTERCEPT, Design
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import read_formula, variables_of
-from simstudy.methods.formulas.variables import Category, Variables, as_category, group_key, read_variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import Scaling
+from simstudy.tables import Category, Variables, as_category, read_columns
 
 Train = str | float | None
 _MOST_CLASSES = 50
@@ -36,16 +36,17 @@ class Model:
         self.predictors, self.outcome_name = variables_of(*self.formula.terms), self.formula.outcome.text
         names = [*self.formula.outcome.variables, *self.predictors]
         self.categorical = listed(categorical)
-        variables = read_variables(data, names, categorical=self.categorical, labels=[groups], arm=(marker, ()))
+        roles = dict.fromkeys(names, Role.FORMULA) | ({marker: Role.ARM} if marker else {})
+        variables = read_columns(data, roles, groups=[groups], categorical=self.categorical)
         self.notes, self.held_out = list(variables.notes), None
         if train is not None:
-            fitted = variables[marker] == 1 if marker else _drawn(len(variables), float(train), rng)
+            fitted = variables.indicator(marker) if marker else _drawn(len(variables), float(train), rng)
             if fitted.all() or not fitted.any():
                 raise FitError(f"train={train} leaves no rows to {'test on' if fitted.all() else 'fit'}")
             variables, self.held_out = variables.take(fitted), variables.take(~fitted)
             self.notes.append(f"Fitted to {len(variables):,} rows, and tested on the other {len(self.held_out):,}.")
         self.variables, self.factors = variables, Factors(variables)
-        self.groups = None if groups is None else variables[group_key(groups)].observed()
+        self.groups = None if groups is None else variables.groups[groups].observed()
 
     @cached_property
     def design(self) -> Design:

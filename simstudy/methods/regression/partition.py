@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import InputError
-from simstudy.methods.formulas.variables import Category
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.tables import Category
 
 MOST_LEVELS = 12
 _MOST_VALUES = 1_000_000_000

@@ -8,10 +8,10 @@ import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
 from simstudy.methods.fits import ModelFit
-from simstudy.methods.formulas.variables import Category, Variables, as_category
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.ranks import outranking, ranked
 from simstudy.methods.regression.model import Model
+from simstudy.tables import Category, Variables, as_category
 
 
 class Predictor(ModelFit):

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import Estimate, FitError, InputError, listed
+from simstudy.contract import Estimate, FitError, InputError, Role, listed
 from simstudy.methods.fits import ModelFit
 from simstudy.methods.formulas.design import Design
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import column_factor
-from simstudy.methods.formulas.variables import Category, read_variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.regression import Logit, Scaling, full_rank_gram
+from simstudy.tables import Category, read_columns
 
 IMBALANCE = 0.1
 _CERTAIN = 1e-6
@@ -36,14 +36,11 @@ class Scored:
         self.outcome, self.treatment, self.covariates = outcome, treatment, list(dict.fromkeys(listed(covariates)))
         if not self.covariates or {outcome, treatment} & set(self.covariates):
             raise InputError("covariates must name the confounders, and neither the outcome nor the treatment.")
-        self.variables = variables = read_variables(
-            data,
-            [outcome, *self.covariates],
-            categorical=listed(categorical),
-            arm=(treatment, treated),
-            incomplete=[outcome] * keep_missing,
+        roles = dict.fromkeys([outcome, *self.covariates], Role.FORMULA) | {treatment: Role.ARM}
+        self.variables = variables = read_columns(
+            data, roles, incomplete=[outcome] if keep_missing else [], treated=treated, categorical=categorical
         )
-        self.y, self.treated, self.notes = variables[outcome], variables[treatment] == 1, list(variables.notes)
+        self.y, self.treated, self.notes = variables[outcome], variables.indicator(treatment), list(variables.notes)
         if isinstance(self.y, Category):
             self.y = self.y.as_numbers(outcome)
         if self.treated.all() or not self.treated.any():

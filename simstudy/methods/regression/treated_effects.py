@@ -6,18 +6,19 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from simstudy.contract import MAY_BE_MISSING, Estimate, FitError, InputError
+from simstudy.contract import MAY_BE_MISSING, Estimate, FitError, InputError, Role
 from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.matching import Neighbours, greedy_pairs
 from simstudy.methods.numerics.regression import LeastSquares, estimate
+from simstudy.methods.parameters import Arm, Number, Predictors
 from simstudy.methods.regression.propensity import PropensityFit, Scored
 
 
 def ps_matching(
     data: Any,
-    outcome: Annotated[str, MAY_BE_MISSING],
-    treatment: str,
-    covariates: Sequence[str],
+    outcome: Annotated[str, Role.NUMBER, MAY_BE_MISSING],
+    treatment: Arm,
+    covariates: Predictors,
     rule: Literal["average", "matchit", "random"] = "average",
     standard_error: Literal["auto", "ols"] = "auto",
     *,
@@ -110,9 +111,9 @@ def _paired(
 
 def ps_weighting(
     data: Any,
-    outcome: str,
-    treatment: str,
-    covariates: Sequence[str],
+    outcome: Number,
+    treatment: Arm,
+    covariates: Predictors,
     known_weights: bool = False,
     *,
     treated: Sequence[str] = (),

@@ -10,11 +10,12 @@ import pandas as pd
 from annotated_types import Ge, Le
 
 from simstudy.contract import Estimate, InputError
-from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.parameters import Formula
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.partition import Grower, Node
 from simstudy.methods.regression.prediction import ClassFit, NumberFit, Predictor
+from simstudy.tables import Category, Variables
 
 _COMPLEXITIES = 25
 _MOST_LISTED = 63
@@ -105,7 +106,7 @@ def _with_new_levels(values: Category, fitted: Category) -> Any:
 
 def tree(
     data: Any,
-    formula: str,
+    formula: Formula,
     kind: Literal["auto", "regression", "classification"] = "auto",
     *,
     cp: Annotated[float, Ge(0), Le(1)] = 0.01,

@@ -1,0 +1,302 @@
+"""Files as applied statisticians have them. The right values of the cases are R's."""
+
+import doctest
+import io
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import simstudy
+from simstudy import InputError, Role, read_columns
+from simstudy.api.analysis_commands import summarize_command
+from simstudy.api.fitting import fit_command
+from simstudy.methods import ordinal, principal, regression
+from simstudy.tables import read_table
+
+DATA = Path(__file__).parents[1] / "data"
+CASES = DATA / "cases"
+
+
+def fit(file, *words):
+    fitted = fit_command(str(CASES / file), words)
+    return fitted.estimates.set_index("estimand"), " ".join(fitted.notes)
+
+
+def table_given(data, **options):
+    """What a user's estimator gets."""
+    seen = []
+    simstudy.fit(data, lambda table, **keywords: seen.append(table) or 0.0, **options)
+    return seen[0]
+
+
+@pytest.mark.parametrize("heading", ['""', "Unnamed: 0", "rownames"])
+def test_row_names_are_no_predictor(heading, write):
+    file = write("t.csv", (CASES / "row_names.csv").read_text().replace('""', heading, 1))
+    rows = fit(file, "ols", "formula=y ~ .")[0]
+    assert rows.loc["x", ["estimate", "se"]].tolist() == pytest.approx([6.0872015, 0.0961617])
+    assert regression.ols(pd.read_csv(file), "y ~ .")["x"].value == pytest.approx(6.0872015)
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "xlsx", "frame"])
+def test_long_identifiers_stay_apart(kind, here):
+    frame = pd.read_csv(CASES / "long_ids.csv", dtype={"id": "Int64"})
+    source = {"csv": CASES / "long_ids.csv", "frame": frame}.get(kind, here / f"t.{kind}")
+    frame.to_parquet("t.parquet")
+    frame.astype({"id": "str"}).to_excel("t.xlsx", index=False)
+    fitted = simstudy.fit(source, "random_intercept", formula="y ~ x", group="id")
+    rows = fitted.estimates.set_index("estimand")
+    assert rows.loc["x", ["estimate", "se"]].tolist() == pytest.approx([0.4580958, 0.2474444], rel=1e-5)
+    assert len(simstudy.fit(source, "ols", formula="y ~ 0 + C(id)").estimates) == 20 + 2
+    assert "in 20 clusters" in simstudy.fit(source, "ols", formula="y ~ x", cluster="id").notes[0]
+
+
+def test_identifiers_that_were_rounded_are_refused_and_those_that_look_alike_are_not_merged(write):
+    with pytest.raises(InputError, match="Store them as text"):
+        regression.random_intercept(pd.read_csv(CASES / "long_ids.csv"), "y ~ x", "id")
+    file = write("t.csv", "id,y\n1.1,1\n1.10,2\n007,3\n7,4\n1e3,5\n1000,6\n1_000,7")
+    assert len(read_columns(file, {"id": Role.IDENTIFIER})["id"].levels) == 7
+
+
+def test_short_labels_that_differ_in_case_are_a_question():
+    with pytest.raises(InputError, match=r"'AA', 'Aa' and 'aa'.*case=keep"):
+        fit("genotypes.csv", "ols", "formula=y ~ geno")
+    means = pytest.approx([-0.008196721, 1.768863636, 4.058444444])
+    assert sorted(fit("genotypes.csv", "ols", "formula=y ~ 0 + geno", "case=keep")[0]["estimate"][:3]) == means
+    direct = regression.ols(pd.read_csv(CASES / "genotypes.csv"), "y ~ 0 + geno")
+    assert sorted(direct[f"geno[{level}]"].value for level in ("AA", "Aa", "aa")) == means
+    assert table_given(CASES / "genotypes.csv", case="merge")["geno"].nunique() == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "levels"),
+    [
+        (["North", "north", "NORTH", "North\u00a0", "New\u00a0York", "new  york"], 2),
+        (["Yes", "yes", "NO", "no", "unsure"], 3),
+        (["Y", "y", "N", "n"], 2),
+        (["1_10", "11_0", "a"], 3),
+        (["AABB", "AaBb", "AaBB", "aabb"], None),
+        (["M", "m", "F"], None),
+    ],
+)
+def test_spellings(labels, levels):
+    frame = pd.DataFrame({"g": labels})
+    if levels is None:
+        with pytest.raises(InputError, match="case=keep"):
+            table_given(frame)
+    else:
+        assert table_given(frame)["g"].nunique() == table_given(frame.astype("category"))["g"].nunique() == levels
+
+
+def test_groups_that_differ_in_case_are_a_question_in_fit_and_a_note_in_a_simulation():
+    frame = pd.DataFrame({"y": np.random.default_rng(0).normal(size=40), "g": np.resize(["a", "b", "c", "A"], 40)})
+    with pytest.raises(InputError, match="'A' and 'a'"):
+        simstudy.fit(frame, "random_intercept", formula="y ~ 1", group="g")
+    assert "only in letter case are different" in " ".join(regression.random_intercept(frame, "y ~ 1", "g").notes)
+
+
+def test_merged_spellings_are_noted():
+    frame = pd.DataFrame({"y": [1, 2, 4, 3, 5], "g": ["North", "north", "North", "South", "South"]})
+    assert "'north' as 'North'" in simstudy.fit(frame, "ols", formula="y ~ g").notes[1]
+
+
+def test_encodings(write, here):
+    with pytest.raises(InputError, match="encoding="):
+        fit("shift_jis.csv", "ols", "formula=y ~ g")
+    assert table_given(CASES / "shift_jis.csv", encoding="shift_jis")["g"].nunique() == 7
+    (here / "t.csv").write_bytes("y;g\n1,5;été\n2;Köln\n4;Köln".encode("cp1252"))
+    rows, notes = fit(here / "t.csv", "ols", "formula=y ~ g")
+    assert (rows.loc["g[été]", "estimate"], "read as windows-1252" in notes) == (pytest.approx(-1.5), True)
+    # These decode as Western signs that differ only in case.
+    (here / "t.csv").write_bytes("y,g\n1,アイアイ\n2,ヂイアイ".encode("shift_jis"))
+    with pytest.raises(InputError, match="letter case"):
+        table_given(here / "t.csv")
+
+
+def test_sep_and_decimal_overrule_the_guess(write):
+    file = write("t.txt", "a:b\n1,234:2\n5,678:3")
+    assert table_given(file, sep=":", decimal=",")["a"].tolist() == [1.234, 5.678]
+    assert table_given(file, sep=":", decimal=".")["a"].tolist() == [1234, 5678]
+
+
+def test_labels_keep_their_codes_order_and_a_labelled_code_is_a_question():
+    words = ("labelled.dta", "ols", "formula=y ~ z + educ")
+    with pytest.raises(InputError, match=r"-99 \('Refused'\).*missing=-99"):
+        fit(*words)
+    for answer in ("missing=-99", "missing=Refused", "missing={y: [-99]}"):
+        rows, notes = fit(*words, answer)
+        assert rows.loc["z", ["estimate", "se"]].tolist() == pytest.approx([0.3803432, 0.1924052])
+        assert (rows.loc["educ[top]", "estimate"], "112 rows" in notes) == (pytest.approx(1.0194280), True)
+    assert "educ[low]" not in rows.index
+    assert "Dropped" not in fit(*words, "missing=[]")[1]
+    assert "low (1) <" in fit("labelled.dta", "cumulative_link", "formula=educ ~ z")[1]
+
+
+def test_a_tree_does_not_take_labelled_codes_for_a_ranking(here):
+    import pyreadstat
+
+    frame = pd.DataFrame({"region": [1.0, 2.0, 3.0] * 20, "y": [0.0, 10.0, 0.0] * 20})
+    pyreadstat.write_sav(frame, "t.sav", variable_value_labels={"region": {1: "west", 2: "east", 3: "mid"}})
+    rows = fit(here / "t.sav", "tree", "formula=y ~ region", "max_depth=1")[0]
+    assert rows.loc["rmse", "estimate"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize(
+    ("others", "code", "asked"),
+    [
+        (range(20, 80), 999, True),
+        (range(0, 100_000, 999), -99, True),
+        ([1, 2, 3, 4, 98], 99, True),
+        ([0.5, 1.5, 2.5], 99.9, True),
+        ([1, 2, 3, 4], 9, True),
+        (range(18, 90), 99, False),
+        (range(-200, 200), -99, False),
+        (range(1, 9), 9, False),
+    ],
+)
+def test_a_repeated_code_of_nines_is_a_question(others, code, asked):
+    frame = pd.DataFrame({"y": [*others, code, code], "unused": [1] * len(others) + [-999, -999]})
+    if asked:
+        with pytest.raises(InputError, match=f"missing={code}"):
+            table_given(frame, outcome="y")
+    assert len(table_given(frame, outcome="y", missing=[] if asked else None)) == len(frame)
+    assert code not in table_given(frame, outcome="y", missing=code)["y"].tolist()
+    assert len(read_columns(frame, {"y": Role.NUMBER})) == len(frame)  # as simulated data
+
+
+@given(st.permutations(["none", "some", "much"]))
+def test_order_is_obeyed_for_any_category(order):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"dose": rng.choice(sorted(order), 200), "y": rng.integers(1, 4, 200)})
+    for estimator in ("ols", "cumulative_link"):
+        names = simstudy.fit(frame, estimator, formula="y ~ dose", order=list(order)).estimates["estimand"]
+        assert [name for name in names if name.startswith("dose[")] == [f"dose[{level}]" for level in order[1:]]
+    assert f"dose[{order[0]}]" not in ordinal.cumulative_link(frame, "y ~ dose", order={"dose": order})
+
+
+def test_order_sets_the_baseline_of_yes_and_no_and_a_mistake_in_it_is_named():
+    frame = pd.DataFrame({"y": [1, 2, 4, 6.0], "a": ["yes", "yes", "no", "no"]})
+    assert "a[no]" in simstudy.fit(frame, "ols", formula="y ~ a", order=["yes", "no"]).estimates["estimand"].tolist()
+    with pytest.raises(InputError, match="order leaves out 'no'"):
+        simstudy.fit(frame, "ols", formula="y ~ a", order=["yes", "nope"])
+
+
+def test_a_repeated_name_is_an_error_only_where_it_is_used():
+    for formula in ("y ~ x", "y ~ ."):
+        with pytest.raises(InputError, match="Several columns are named 'x'"):
+            fit("repeated_name.csv", "ols", f"formula={formula}")
+    assert "Intercept" in fit("repeated_name.csv", "ols", "formula=y ~ 1")[0].index
+
+
+def test_r_files(here):
+    frame = read_table(DATA / "trial.rds")
+    assert frame["town"].dropna().unique().tolist() == ["Zürich", "Köln"]
+    assert (frame["seen"].iloc[1], frame.isna().sum().sum()) == (pd.Timestamp("2020-01-02"), 5)
+    roles = dict.fromkeys(["y", "dose", "grade", "visits", "smoker", "answer"], Role.PREDICTOR)
+    read = read_columns(DATA / "two.RData", roles, sheet="trial", missing="refused")
+    assert (read["y"].tolist(), read.logical) == ([1.5, 2.5, 7.5, 9], {"smoker"})
+    assert [read[name].levels for name in ("dose", "answer")] == [("low", "high"), ("agree", "disagree")]
+    assert (read["grade"].levels, read["grade"].ordered) == (("poor", "fair", "good"), True)
+    with pytest.raises(InputError, match="several data frames"):
+        read_table(DATA / "two.RData")
+    assert not (here / "ran").exists()
+    (here / "cut.rds").write_bytes((DATA / "trial.rds").read_bytes()[:200])
+    with pytest.raises(InputError, match=r"Cannot read cut\.rds"):
+        read_table("cut.rds")
+
+
+@pytest.mark.parametrize("estimator", [principal.er_joint, principal.pi_weighting, principal.wald])
+def test_a_missing_covariate_drops_its_row_and_is_counted(estimator):
+    def scenario(rng, blank):
+        data = dict(principal.principal(rng, n=200).data)
+        complete = data["x"] < 1.5
+        data = (
+            data | {"x": np.where(complete, data["x"], np.nan)} if blank else {k: v[complete] for k, v in data.items()}
+        )
+        return simstudy.Sample(data, {"cace": 0})
+
+    assert "Dropped" in estimator(scenario(np.random.default_rng(0), True).data, covariates=["x"]).notes[-1]
+    entry = {"e": {"_target_": estimator, "covariates": ["x"]}}
+    rows = simstudy.run(
+        scenario, entry, grid={"blank": [0, 1]}, common_random_numbers=["blank"], replications=20
+    ).estimates
+    dropped, blanked = rows["estimate"].to_numpy().reshape(2, -1)
+    assert (set(rows["status"]), dropped.tolist()) == ({"ok"}, blanked.tolist())
+
+
+def test_an_estimator_declares_its_roles_under_any_names():
+    frame = pd.DataFrame(
+        {
+            "t": ["1,5", "2,5", "3,5", None],
+            "arm": ["A", "B", "A", "B"],
+            "site": ["u", "v", "w", "u"],
+            "w": [0.5, 1, 2, 1],
+        }
+    )
+
+    def estimator(
+        data,
+        time: Annotated[str, Role.NUMBER],
+        exposure: Annotated[str, Role.ARM],
+        strata: Annotated[list[str], Role.PREDICTOR] = (),
+        weights=None,
+        order=1,
+    ):
+        assert (data[time].tolist(), data[exposure].tolist()) == ([1.5, 2.5, 3.5], [0, 1, 0])
+        assert (data[strata[0]].dtype, data[weights].tolist(), order) == ("category", [0.5, 1, 2], 3)
+        return 0.0
+
+    options = {"time": "T", "exposure": "arm", "strata": "site", "treated": "B", "weights": "w", "order": 3}
+    assert "Dropped 1 of 4" in simstudy.fit(frame, estimator, **options).notes[1]
+    with pytest.raises(InputError, match="no column 'days'"):
+        simstudy.fit(frame, estimator, **options | {"time": "days"})
+
+
+def test_counts_are_not_among_a_formulas_other_columns():
+    frame = pd.DataFrame({"y": [1, 2, 4, 3.5], "x": [1, 2, 3, 5], "n": [1, 3, 2, 2]})
+    assert "n" not in simstudy.fit(frame, "ols", formula="y ~ .", weights="n").estimates["estimand"].tolist()
+
+
+def summary(file, *words):
+    return pd.read_csv(io.StringIO(summarize_command(str(CASES / file), words, "csv")))
+
+
+@pytest.mark.parametrize("file", ["estimates.rds", "estimates.RData"])
+def test_summarize_reads_r_files(file):
+    assert summary(file, "truth=0.5")["bias"].tolist() == pytest.approx([0.1])
+
+
+def test_summarize_takes_a_variance():
+    row = summary("variances.csv", "estimate=b", "variance=var", "truth=0.5").iloc[0]
+    assert (row["model_se"], row["coverage"]) == (pytest.approx(0.2), 1)
+    with pytest.raises(InputError, match="variance=var"):
+        summary("variances.csv", "estimate=b", "se=var")
+
+
+@pytest.mark.parametrize("truth", ["truth=1,2", "truth={slope: 1, level: 2}"])
+def test_summarize_takes_estimands_across(truth):
+    rows = summary("estimands_across.csv", "estimate=slope,level", "estimator=method", "replication=i", truth)
+    assert rows[["estimator", "estimand"]].agg(" ".join, axis=1).tolist() == [
+        "A slope",
+        "A level",
+        "B slope",
+        "B level",
+    ]
+    assert rows["bias"].tolist() == pytest.approx([0, 0, 0.1, 0.1])
+
+
+def test_summarize_merges_spellings_and_drops_stated_codes(write):
+    file = write("t.csv", "estimator,estimate\nWeibull,1\nweibull ,2\nWeibull,-999\nCox,3\ncox,5")
+    with pytest.raises(InputError, match="case=keep"):
+        simstudy.summarize(file)
+    with pytest.warns(UserWarning, match="one level"):
+        rows = simstudy.summarize(file, case="merge", missing=-999)
+    assert sorted(zip(rows["mean_estimate"], rows["failures"], strict=True)) == [(1.5, 1), (4, 0)]
+
+
+def test_the_readers_example():
+    assert doctest.testmod(simstudy.tables.reader) == (0, 3)
