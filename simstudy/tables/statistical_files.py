@@ -1,5 +1,6 @@
 """Stata's, SPSS's and R's own files. Each gives a data frame, and the labels of its columns' codes."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Any
@@ -34,27 +35,76 @@ def read_r(path: Path, name: str | None, encoding: str | None) -> tuple[pd.DataF
     """
     import rdata
 
-    labelled: list[tuple[Any, dict[Any, str]]] = []
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of each class that it reads as its parent, such as a tibble
+            parsed = rdata.parser.parse_file(path)
+            # A workspace also holds functions and models, which are left as they are.
+            objects = _named_items(parsed.object) or {path.stem: parsed.object}
+            frames = {key: value for key, value in objects.items() if "data.frame" in _classes(value)}
+            return _convert(dataclasses.replace(parsed, object=_chosen(frames, name)), encoding)
+    except InputError:
+        raise
+    except Exception as error:  # the library has no class of its own for a file that it cannot parse
+        raise ValueError(str(error) or type(error).__name__) from None
+
+
+def _named_items(pairs: Any) -> dict[str, Any]:
+    """Of one of R's pair lists, in which a workspace keeps its objects and an object its attributes."""
+    import rdata
+
+    items = {}
+    while pairs is not None and pairs.info.type is rdata.parser.RObjectType.LIST:
+        items[str(rdata.conversion.convert(pairs.tag))], pairs = pairs.value
+    return items
+
+
+def _classes(value: Any) -> list[str]:
+    import rdata
+
+    classes = _named_items(value.attributes).get("class")
+    return [] if classes is None else list(rdata.conversion.convert(classes))
+
+
+def _chosen(frames: dict[str, Any], name: str | None) -> Any:
+    if not frames:
+        raise InputError("it holds no data frame.")
+    if name is None and len(frames) > 1:
+        raise InputError(f"it has several data frames ({', '.join(frames)}). Choose one with sheet=NAME.")
+    if name is not None and name not in frames:
+        raise InputError(f"there is no data frame '{name}'. {nearest(name, frames)}")
+    return frames[name or next(iter(frames))]
+
+
+def _convert(parsed: Any, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
+    import rdata
+
+    labelled: dict[int, dict[Any, str]] = {}  # by the id of a column's values
+    value_labels: ValueLabels = {}
 
     def with_labels(values: Any, attributes: dict[str, Any]) -> Any:
         """As the haven package keeps a Stata or SPSS column."""
         labels: Any = attributes.get("labels")
-        if hasattr(labels, "coords"):
-            names = labels.coords[labels.dims[0]].values.tolist()
-            labelled.append((values, dict(zip(labels.values.tolist(), names, strict=True))))
+        if hasattr(labels, "coords") and labels.dtype.kind in "fi":
+            texts = labels.coords[labels.dims[0]].values.tolist()
+            labelled[id(values)] = dict(zip(labels.values.tolist(), texts, strict=True))
         return values
 
-    def data_frame(columns: Any, attributes: dict[str, Any]) -> pd.DataFrame:
-        names = attributes.get("names", ())
-        if len(set(names)) < len(names):
-            raise InputError(f"several of its columns are named '{pd.Series(names).mode()[0]}'. Rename all but one.")
-        frame: pd.DataFrame = rdata.conversion.dataframe_constructor(columns, attributes)
-        labels_by_frame[id(frame)] = {
-            str(key): labels for key, column in columns.items() for values, labels in labelled if values is column
-        }
-        return frame
+    def data_frame(columns: dict[str, Any], attributes: dict[str, Any]) -> Any:
+        names = pd.Series(attributes["names"])
+        if names.duplicated().any():
+            raise InputError(f"several of its columns are named '{names.mode()[0]}'. Rename all but one.")
+        value_labels.update(
+            {str(key): labelled[id(values)] for key, values in columns.items() if id(values) in labelled}
+        )
+        flat = {}
+        for key, values in columns.items():
+            if getattr(values, "ndim", 1) == 2:  # a matrix, as scale() and poly() give
+                parts = np.asarray(values).T
+                flat |= {str(key) if len(parts) == 1 else f"{key}.{j + 1}": part for j, part in enumerate(parts)}
+            else:
+                flat[str(key)] = getattr(values, "values", values) if hasattr(values, "coords") else values
+        return rdata.conversion.dataframe_constructor(flat, attributes)
 
-    labels_by_frame: dict[int, ValueLabels] = {}
     constructors: Any = {
         **rdata.conversion.DEFAULT_CLASS_MAP,
         "data.frame": data_frame,
@@ -62,24 +112,8 @@ def read_r(path: Path, name: str | None, encoding: str | None) -> tuple[pd.DataF
         "Date": lambda days, attributes: _times(days, "D"),
         "POSIXct": lambda seconds, attributes: _times(seconds, "s"),
     }
-    try:
-        with warnings.catch_warnings(action="ignore"):  # of each class that it reads as its parent, such as a tibble
-            parsed = rdata.parser.parse_file(path)
-            content = rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
-    except InputError:
-        raise
-    except Exception as error:  # the library has no class of its own for a file that it cannot parse
-        raise ValueError(str(error) or type(error).__name__) from None
-    objects = content if isinstance(content, dict) else {path.stem: content}
-    frames = {str(key): value for key, value in objects.items() if isinstance(value, pd.DataFrame)}
-    if not frames:
-        raise InputError("it holds no data frame.")
-    if name is None and len(frames) > 1:
-        raise InputError(f"it has several data frames ({', '.join(frames)}). Choose one with sheet=NAME.")
-    if name is not None and name not in frames:
-        raise InputError(f"there is no data frame '{name}'. {nearest(name, frames)}")
-    frame = frames[name or next(iter(frames))]
-    return frame.rename(columns=str).reset_index(drop=True), labels_by_frame.get(id(frame), {})
+    frame: Any = rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
+    return frame.reset_index(drop=True), value_labels
 
 
 def _times(values: Any, unit: Any) -> Any:

@@ -84,7 +84,7 @@ def as_numbers(column: Any, name: str, decimal: str | None = None) -> Floats:
         return np.asarray(numbers.to_numpy(float, na_value=np.nan))
     hint = ""
     if len(levels) <= 4 and not any(NUMBER.fullmatch(text) or _NEARLY_NUMBER.fullmatch(text) for text in levels):
-        hint = f" It holds {', '.join(map(repr, levels))}. For two labels, fit takes the one that means 1 as treated=."
+        hint = f" It holds {', '.join(map(repr, levels))}. For two labels, name the one that means 1 with treated=."
     raise InputError(f"Column '{name}' is not numeric: row {fault}{hint}")
 
 
