@@ -96,7 +96,7 @@ def _convert(parsed: Any, encoding: str | None) -> tuple[pd.DataFrame, ValueLabe
         value_labels.update(
             {str(key): labelled[id(values)] for key, values in columns.items() if id(values) in labelled}
         )
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, values in columns.items():
             if getattr(values, "ndim", 1) == 2:  # a matrix, as scale() and poly() give
                 parts = np.asarray(values).T
