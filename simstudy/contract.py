@@ -63,6 +63,7 @@ class Fit(dict[str, Any]):
     not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
     needs_bootstrap: str | None = None  # why its own intervals fall short on this data, so that fit resamples
     baselines: Any = None  # what its coefficients are measured against; a resample with others is left out
+    check: Callable[[], Iterable[str]] | None = None  # gives the warnings; set it last, as reading notes runs it
 
     def __init__(
         self,
@@ -72,10 +73,29 @@ class Fit(dict[str, Any]):
     ) -> None:
         """``sections`` takes the confidence level."""
         super().__init__(estimates)
-        self.notes = list(notes)
+        self._notes = list(notes)
+        self._warnings: list[str] = []
         if sections:
             self.sections = sections
         self.settled: dict[str, Any] = {}  # options chosen from the data, which a bootstrap should hold fixed
+
+    @property
+    def warnings(self) -> list[str]:
+        """What ``check`` found against the fit's assumptions. It runs when first asked, so a study never pays."""
+        if self.check:
+            self._warnings, self.check = list(self.check()), None
+            self._notes = [*self._warnings, *self._notes]
+        return list(self._warnings)
+
+    @property
+    def notes(self) -> list[str]:
+        """The warnings, and then the other remarks."""
+        _ = self.warnings
+        return self._notes
+
+    @notes.setter
+    def notes(self, notes: list[str]) -> None:
+        self._notes = notes
 
 
 class InputError(ValueError):
@@ -146,7 +166,11 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
         fit = {estimand: _only_estimate(estimate) for estimand, estimate in block.items()}
         if fit and all(estimate.failure for estimate in fit.values()):
             raise next(iter(fit.values())).failure
-        return Fit(fit, block.notes, block.sections) if isinstance(block, Fit) else fit
+        if not isinstance(block, Fit):
+            return fit
+        single = Fit(fit, (), block.sections)
+        vars(single).update(vars(block))  # reading the notes would run the check
+        return single
 
     return _with_block(fit_one, function, threads)
 

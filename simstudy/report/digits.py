@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 _MOST_DECIMALS = 8
+_LARGEST_IN_FULL = 1e15  # Sums of money stay below this, and beyond it a float has no whole digits to spare.
 
 
 def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
@@ -19,7 +20,7 @@ def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
 def rounded(value: float, decimals: int) -> str:
     if math.isnan(value):
         return ""
-    if decimals > _MOST_DECIMALS or abs(value) >= 1e9:
+    if decimals > _MOST_DECIMALS or abs(value) >= _LARGEST_IN_FULL:
         return f"{value:.2e}"
     return f"{round(value, decimals):z.{max(decimals, 0)}f}"
 

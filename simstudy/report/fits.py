@@ -22,8 +22,7 @@ def fit_table(rows: pd.DataFrame, notes: Sequence[str]) -> Table:
     texts = {name: [rounded(x, d) for x, d in zip(rows[name], decimals, strict=True)] for name in COLUMNS[2:6]}
     swept = [name for name in rows if name not in COLUMNS]
     if not swept:
-        p_values = ["" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in rows["p_value"]]
-        return Table(rows.assign(**texts, p_value=p_values), notes=list(notes))
+        return Table(rows.assign(**texts, p_value=_column_text(rows["p_value"].astype(float))), notes=list(notes))
     shown = rows.assign(
         text=[f"{value} ({se})" if se else value for value, se in zip(texts["estimate"], texts["se"], strict=True)]
     )
@@ -67,16 +66,27 @@ def _block(part: Any) -> dict[str, Any]:
     from simstudy.report.html import embedded
 
     if isinstance(part, pd.DataFrame):
-        columns = [_column_text(column) for _, column in part.items()]
+        columns = [_column_text(column) for _, column in _rounded_by_row(part).items()]
         headings = [" ".join(filter(None, name)) if isinstance(name, tuple) else name for name in part.columns]
         right = [all(text[:1] in "-<0123456789" or text == "inf" for text in column) for column in columns]
         return {"kind": "table", "headings": headings, "rows": list(zip(*columns, strict=True)), "right": right}
     return {"kind": "figure", **embedded(part)} if hasattr(part, "savefig") else {"kind": "text", "text": str(part)}
 
 
+def _rounded_by_row(table: pd.DataFrame) -> pd.DataFrame:
+    """Each estimate has units of its own, so its SE sets its digits: a slope per dollar must not print as 0.000."""
+    numeric = [name for name, column in table.items() if name in COLUMNS[2:6] and column.dtype.kind == "f"]
+    if not {"estimate", "se"} <= set(numeric) or not table.columns.is_unique:
+        return table
+    decimals = list(map(_decimals, table["estimate"], table["se"]))
+    return table.assign(**{str(name): list(map(rounded, table[name], decimals)) for name in numeric})
+
+
 def _column_text(column: pd.Series) -> list[str]:
     if column.dtype.kind != "f":
         return [cell_text(value) for value in column]
+    if column.name == "p_value":
+        return ["" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}" for p in column]
     decimals = _decimals(float(column[np.isfinite(column)].abs().max()), math.nan) if np.isfinite(column).any() else 0
     return [rounded(value, decimals) for value in column]
 

@@ -105,7 +105,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float):
-        return f"{value:.10g}"
+        return f"{value:.0f}" if 1e9 <= abs(value) < 1e15 else f"{value:.10g}"
     return " ".join(str(value).splitlines())
 
 

@@ -16,6 +16,7 @@ from simstudy.methods.formulas.variables import Category, Variables, as_category
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.loglinear import LogLinear
 from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
+from simstudy.methods.wording import significant
 from simstudy.tables import spelling, whole_counts
 
 Scores = Sequence[float | str]
@@ -45,6 +46,10 @@ def linear_by_linear(
     if row == column:
         raise InputError("row and column must be different columns.")
     rules = [listed(own) or listed(scores) for own in (row_scores, column_scores)]
+    if listed(row_scores) and listed(column_scores) and listed(scores) != ["auto"]:
+        raise InputError("With both row_scores and column_scores, leave out scores.")
+    if any(isinstance(rule[0], str) and len(rule) > 1 for rule in rules):
+        raise InputError("Scores are one word or a list of numbers. For two rules, use row_scores and column_scores.")
     named = [rule[0] for rule in rules if isinstance(rule[0], str) and rule[0] not in _RULES]
     orders = Orders(order)
     variables = read_variables(
@@ -105,7 +110,8 @@ class Side:
             raise FitError(f"'{name}' has one category, or one score for all")
         # The association is a combination of these, crossed with the other side's.
         self.basis = np.eye(len(self.levels))[:-1] if self.estimated else self.scores[None]
-        listing = ", ".join(f"{level} ({score:.4g})" for level, score in zip(self.levels, self.scores, strict=True))
+        scored = zip(self.levels, self.scores, strict=True)
+        listing = ", ".join(f"{level} ({significant(score, 4)})" for level, score in scored)
         self.notes = [f"Scores of {name}: {'estimated' if self.estimated else listing}."]
         self.notes += [f"No one has {name} = {level}." for level in itertools.compress(category.levels, ~kept)]
 

@@ -18,6 +18,7 @@ from simstudy.methods.ordinal.model import Model
 from simstudy.methods.ordinal.posterior import constrained, log_posterior
 from simstudy.methods.ordinal.uncertainty import Posterior
 from simstudy.methods.parameters import Positive
+from simstudy.methods.wording import significant
 
 _WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.
 _NOTABLE_SHIFT = 0.5  # posterior SDs
@@ -37,7 +38,7 @@ def cumulative_link_bayes(
     threshold_sd: Positive = 1.0,
     centred: bool | None = None,
     priors: Mapping[str, Sequence[float]] | None = None,
-    concentration: Sequence[float] = (2.0,),
+    concentration: Sequence[float] = (),
     chains: Annotated[int, Ge(2), Le(64)] = 4,
     draws: Annotated[int, Ge(50), Le(100_000)] = 1000,
     tune: Annotated[int, Ge(50), Le(100_000)] = 400,
@@ -50,15 +51,17 @@ def cumulative_link_bayes(
     The probit's priors are Kurz's: coefficients Normal(0, 1), and thresholds Normal(F⁻¹(k/J), 1) with the
     predictors ``centred``. The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1), centred only for
     predictors whose range leaves out 0. ``priors`` gives named coefficients a mean and SD.
-    Monotonic shares are Dirichlet(``concentration``).
+    Monotonic shares are Dirichlet(``concentration``), by default 2.
     """
     if len(model.cluster):
         raise InputError("A posterior has no cluster-robust SE. With cluster=, use cumulative_link.")
+    if listed(concentration) and not model.slopes.shares:
+        raise InputError("concentration is the prior of a monotonic predictor, and the formula has no mo().")
     model.refuse_collinear()
     is_probit, slopes = model.link == "probit", model.slopes
     by_default = coefficient_sd is None and not priors
     coefficient_sd = coefficient_sd or (1.0 if is_probit else 0.5)
-    names, prior = _priors(model, coefficient_sd, threshold_sd, priors or {}, listed(concentration))
+    names, prior = _priors(model, coefficient_sd, threshold_sd, priors or {}, listed(concentration) or [2.0])
     means = model.weight @ model.columns / model.weight.sum()
     # A prior on the thresholds at year 0 would be a far narrower one on the slope of year.
     far = (model.columns.min(axis=0) > 0) | (model.columns.max(axis=0) < 0)
@@ -148,8 +151,9 @@ def _prior_influence(fit: BayesFit, shares: Floats, by_default: bool) -> list[st
         shift = abs(fit[name].value - stack[0])
         if by_default and shift > _CONFLICT * np.linalg.norm(stack[1:]):
             raise FitError(
-                f"the default priors do not suit '{name}': the data say {stack[0]:.3g}, and the posterior "
-                f"{fit[name].value:.3g}. {advice}"
+                f"the default priors do not suit '{name}': the data say {significant(stack[0])}, and the posterior "
+                f"{significant(fit[name].value)}. {advice}"
             )
-        moved += [f"{name} from {stack[0]:.3g} to {fit[name].value:.3g}"] * bool(shift > _NOTABLE_SHIFT * fit[name].se)
+        if shift > _NOTABLE_SHIFT * fit[name].se:
+            moved.append(f"{name} from {significant(stack[0])} to {significant(fit[name].value)}")
     return [f"The priors move {', '.join(moved)}. {advice} if that is not meant."] if moved else []

@@ -62,6 +62,8 @@ class Model:
     ) -> None:
         if link not in ("logit", "probit"):
             raise InputError(f"link must be logit or probit, not {link}.")
+        if (treated and not treatment) or (target_weight and target is None):
+            raise InputError("treated= needs treatment=, and target_weight= needs target=.")
         self.link, self.level, self.at = link, level, at
         self.target, self.target_weight = target, target_weight or "weight"
         parsed, orders = read_formula(formula, data, (weights, cluster)), Orders(order)
@@ -80,6 +82,8 @@ class Model:
         )
         self.notes, factors = list(self.variables.notes), Factors(self.variables, orders)
         category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
+        if listed(scores) and not (treatment or at or target is not None):
+            self.notes.append("scores change no estimate here: mean scores need treatment=, target= or at=.")
         self.designs = [Design(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
         if self.designs[0].steps or self.designs[2].steps:
             raise InputError("mo() serves only in the formula, not in category_specific or scale.")

@@ -1,5 +1,6 @@
 """The figures of a cumulative link fit, and the sections of its report."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +13,12 @@ from simstudy.methods.formulas.variables import Category
 from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.population import population
 from simstudy.methods.ordinal.uncertainty import category_averages
+from simstudy.methods.wording import arm_names
 
 _ARMS = {"control": {"color": style.COLOURS[0], "marker": "o"}, "treated": {"color": style.COLOURS[1], "marker": "s"}}
 _CONTRAST = {"color": "black", "marker": "o"}
 _REPLICATES, _MOST_ROWS, _MOST_PANELS = 1000, 2000, 12
+_LONGEST_LINE = 38  # An upright label with more characters would not fit beside its panel.
 
 
 def predictive_check(fit: OrdinalFit) -> style.Figure:
@@ -33,12 +36,13 @@ def predictive_check(fit: OrdinalFit) -> style.Figure:
         replicas.append(groups @ rng.multinomial(people, chances / chances.sum(axis=1, keepdims=True)))
     middle, lower, upper = np.quantile(replicas, [0.5, (1 - model.level) / 2, (1 + model.level) / 2], axis=0)
     figure = style.new_figure(6.4, 2.6)
+    titles = _arm_names(fit, (f"{model.treatment} = 0", f"{model.treatment} = 1")) if model.treatment else ("",)
     for number, ax in enumerate(np.atleast_1d(figure.subplots(1, len(groups), sharey=True))):
         observed = np.bincount(model.category[rows], people * groups[number], len(model.categories))
         ax.bar(range(len(observed)), observed, color="#BBD7EA")
         _intervals(ax, range(len(observed)), middle[number], lower[number], upper[number], **_CONTRAST)
         _categories(ax, fit)
-        ax.set(title=f"{model.treatment} = {number}" if model.treatment else "", ylabel="" if number else "People")
+        ax.set(title=titles[number], ylabel="" if number else "People")
     among = f", for {_MOST_ROWS:,} random rows" if subset else ""
     figure.suptitle(f"Bars are observed; points and {_percent(fit)} intervals are from replicated data{among}")
     return figure
@@ -57,13 +61,13 @@ def categories(fit: OrdinalFit) -> style.Figure:
         return value, lower, upper
 
     for shift, (arm, look) in zip((-0.12, 0.12), _ARMS.items(), strict=True):
-        _intervals(left, places + shift, *summary(f"probability_{arm}"), label=arm, **look)
+        _intervals(left, places + shift, *summary(f"probability_{arm}"), label=_legend(fit, arm), **look)
     _intervals(right, places, *summary("category_ate"), **_CONTRAST)
     right.axhline(0, **style.TARGET)
     left.legend()
-    for ax, label in ((left, "Probability"), (right, "Treated − control")):
+    for ax, label in ((left, "Probability"), (right, _difference(fit))):
         _categories(ax, fit)
-        ax.set_ylabel(f"{label}, with {_percent(fit)} intervals")
+        ax.set_ylabel(textwrap.fill(f"{label}, with {_percent(fit)} intervals", _LONGEST_LINE))
     return figure
 
 
@@ -79,7 +83,7 @@ def people(fit: OrdinalFit, count: int = 50) -> style.Figure:
     ):
         _ranked(left, right, table, f"{scale}_{{}}", f"{scale}_effect")
         left.set_ylabel(label)
-        right.set_ylabel("Treated − control")
+        right.set_ylabel(textwrap.fill(_difference(fit), _LONGEST_LINE))
     return _about_people(figure, fit, table)
 
 
@@ -100,7 +104,7 @@ def people_by_category(fit: OrdinalFit, count: int = 20) -> style.Figure:
         )
         above.set_title(str(level))
     axes[0, 0].set_ylabel(f"Probability of {fit.model.outcome}")
-    axes[1, 0].set_ylabel("Treated − control")
+    axes[1, 0].set_ylabel(textwrap.fill(_difference(fit), 24))
     return _about_people(figure, fit, table)
 
 
@@ -122,7 +126,7 @@ def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None)
             stack = np.column_stack([stacks[f"{scale}_{arm}_at"] for stacks in found])
             value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
             ax.fill_between(places, lower, upper, color=look["color"], alpha=0.2, linewidth=0)
-            ax.plot(places, value, label=arm, **look)
+            ax.plot(places, value, label=_legend(fit, arm), **look)
         ax.set(xlabel=x, title=", ".join(f"{name} = {level}" for name, level in panel.items()))
     figure.axes[0].set_ylabel(f"{scale.replace('_', ' ').capitalize()}, with {_percent(fit)} bands")
     figure.axes[0].legend()
@@ -202,6 +206,20 @@ def _need_treatment(fit: OrdinalFit) -> None:
         raise FitError("this figure compares arms, so it needs treatment=")
 
 
+def _arm_names(fit: OrdinalFit, unlabelled: tuple[str, str] = ("control", "treated")) -> tuple[str, str]:
+    column = str(fit.model.treatment)
+    return arm_names(column, fit.model.variables.arms[column], unlabelled)
+
+
+def _legend(fit: OrdinalFit, arm: str) -> str:
+    return _arm_names(fit)[arm == "treated"]
+
+
+def _difference(fit: OrdinalFit) -> str:
+    control, treated = (f"({name})" if " = " in name else name for name in _arm_names(fit, ("control", "Treated")))
+    return f"{treated} − {control}"
+
+
 def _some_people(fit: OrdinalFit, count: int) -> pd.DataFrame:
     _need_treatment(fit)
     variables, shares, _ = population(fit.model)
@@ -225,7 +243,7 @@ def _ranked(arms_ax: Any, contrast_ax: Any, table: pd.DataFrame, name: str, cont
 
 
 def _about_people(figure: style.Figure, fit: OrdinalFit, table: pd.DataFrame) -> style.Figure:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.legend(figure.axes[0].get_legend_handles_labels()[0], _arm_names(fit), loc="outside upper center", ncols=2)
     figure.supxlabel(
         f"{len(table.index.levels[1])} random people, ranked in each panel, with {_percent(fit)} intervals"
     )

@@ -1,39 +1,168 @@
 """Ranges that weaker assumptions leave. None is a confidence interval: they ignore sampling error."""
 
+import inspect
 import itertools
+import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
-from simstudy.contract import Estimate, Fit, FitError
-from simstudy.methods.principal.trial import Trial, on_trial
+from simstudy.contract import Estimate, Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import LeastSquares
+from simstudy.methods.principal.trial import NO_COMPLIERS, Trial, on_trial
+from simstudy.methods.wording import significant
+
+_Estimator = TypeVar("_Estimator", bound=Callable[..., Fit])
+_Range = tuple[float, float]
+_NO_CLUSTER = "Bounds have no SE of their own for cluster= to change. simstudy.fit resamples the clusters for them."
 
 
+def _without(*roles: str) -> Callable[[_Estimator], _Estimator]:
+    """Take roles out of an estimator's options, so that ``fit`` keeps them for the estimators that use them."""
+
+    def decorate(estimator: _Estimator) -> _Estimator:
+        signature = inspect.signature(estimator)
+        kept = [option for name, option in signature.parameters.items() if name not in roles]
+        estimator.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
+        return estimator
+
+    return decorate
+
+
+@_without("cluster")
 @on_trial
 def average_effect_bounds(trial: Trial) -> Fit:
     """Bounds on the CACE if assignment affects never-takers no more than compliers (Jo & Vinokur 2011).
 
-    With NACE = k·CACE and no effect on always-takers, CACE = ITT/(P_c + k·P_n). The same_sign bounds
-    take k from 0 to 1, and the others from −1 to 1. Covariates are not used.
+    With NACE = k·CACE and no effect on always-takers, CACE = ITT/(P_c + k·P_n). The ITT and the shares are adjusted
+    for the covariates as in ``wald``, which is the case k = 0. A CACE that needs the compliers' or the never-takers'
+    mean under control to be outside the outcome's range is left out.
+
+    Returns
+    -------
+    Fit
+        ``same_sign_lower`` and ``same_sign_upper``, for k from 0 to 1; ``lower`` and ``upper``, for k from −1 to 1.
     """
-    effect = trial.y[trial.treated].mean() - trial.y[~trial.treated].mean()
-    compliers, never_takers = trial.shares["compliers"], trial.shares["never-takers"]
-    fit = Fit({}, ["These bounds on the CACE ignore sampling error."])
-    for prefix, least in (("same_sign_", 0), ("", -1)):
-        if compliers + least * never_takers > 0:
-            ends = sorted(float(effect / (compliers + k * never_takers)) for k in (least, 1))
-            fit |= {f"{prefix}lower": Estimate(ends[0]), f"{prefix}upper": Estimate(ends[1])}
-        else:
+    if trial.cluster is not None:
+        raise InputError(_NO_CLUSTER)
+    return cace_bounds(trial)
+
+
+def cace_bounds(trial: Trial) -> Fit:
+    """Compute :func:`average_effect_bounds` for a trial that has been read.
+
+    Parameters
+    ----------
+    trial
+        The trial. Its clusters play no part.
+
+    Returns
+    -------
+    Fit
+        The bounds that exist, and notes on any that do not.
+    """
+    regression = LeastSquares(np.vstack([trial.design, trial.z]), [*trial.names, trial.roles["assigned"]])
+
+    def between_arms(column: Floats) -> float:
+        return regression.fit(column)[0]
+
+    always = (
+        "They assume that assignment has no effect on always-takers."
+        if trial.two_sided
+        else "No control received the treatment, so they assume that there are no always-takers."
+    )
+    fit = Fit({}, [f"These bounds on the CACE ignore sampling error. {always}"])
+    effect, compliers = between_arms(trial.y), between_arms(trial.s)
+    never_takers = max(between_arms(1.0 * trial.cell(1, 0)), 0.0)
+    if compliers <= 1e-12:
+        raise FitError(NO_COMPLIERS)
+    lowest, highest = _possible(trial, between_arms, effect, compliers, never_takers)
+    for prefix, least, sign in (("same_sign_", 0, "the CACE's sign"), ("", -1, "either sign")):
+        ranges = _assumed(effect, compliers + least * never_takers, compliers + never_takers)
+        if not trial.binary and np.isinf(ranges).any():
             fit.notes.append(
                 "If the NACE may have either sign the CACE is unbounded, as compliers do not outnumber never-takers."
             )
+            continue
+        kept = [(max(low, lowest), min(high, highest)) for low, high in ranges]
+        kept = [(min(low, high), high) for low, high in kept if low <= high + 1e-9 * np.ptp(trial.y)]
+        if not kept:
+            fit.notes.append(f"No CACE that the outcome's range allows goes with a smaller NACE of {sign}.")
+            continue
+        fit |= {f"{prefix}lower": Estimate(kept[0][0]), f"{prefix}upper": Estimate(kept[-1][1])}
+        if not np.allclose([kept[0][0], kept[-1][1]], [ranges[0][0], ranges[-1][1]], 0, 1e-9 * np.ptp(trial.y)):
+            fit.notes.append(
+                f"For a NACE of {sign}, the bounds are cut to what an outcome from {significant(trial.y.min())} to "
+                f"{significant(trial.y.max())} allows."
+            )
+        if len(kept) > 1 and kept[0][1] < kept[1][0]:
+            fit.notes.append(
+                f"The CACE also cannot lie between {significant(kept[0][1])} and {significant(kept[1][0])}."
+            )
+    if not fit:
+        raise FitError("the data contradict the assumption: no possible CACE goes with a NACE that is no larger")
     return fit
 
 
+def _assumed(effect: float, least: float, most: float) -> list[_Range]:
+    """The values of effect/d for d from ``least`` to ``most``, in order: an interval, or rays if d can be 0."""
+    near = effect / most
+    if least > 1e-12:
+        return [(min(near, effect / least), max(near, effect / least))]
+    if effect == 0:
+        return [(-math.inf, math.inf)]
+    ends = [near] if least > -1e-12 else [near, effect / least]
+    return sorted((end, math.inf) if end > 0 else (-math.inf, end) for end in ends)
+
+
+def _possible(
+    trial: Trial, between_arms: Callable[[Floats], float], effect: float, compliers: float, never_takers: float
+) -> _Range:
+    """The CACEs that keep the compliers' and the never-takers' means under control within the outcome's range.
+
+    Under treatment their means are identified: they are the effects of assignment on Y·S and on Y·Z·(1 − S), each
+    over its stratum's share. The NACE limits the CACE through ITT = P_c·CACE + P_n·NACE.
+    """
+    y, width = trial.y - trial.y.min(), float(np.ptp(trial.y))
+    complier_mean = min(max(between_arms(y * trial.s) / compliers, 0.0), width)
+    never_taker_total = min(max(between_arms(y * trial.cell(1, 0)), 0.0), width * never_takers)
+    least = (effect - never_taker_total) / compliers
+    return max(complier_mean - width, least), min(complier_mean, least + width * never_takers / compliers)
+
+
+@_without("covariates", "cluster")
 @on_trial
 def balke_pearl(trial: Trial) -> Fit:
     """Balke & Pearl's (1997) bounds on the effect of treatment on a binary outcome, in the whole population.
 
-    They need the exclusion restriction, but not the absence of defiers. Covariates are not used.
+    They need the exclusion restriction, but not the absence of defiers. They take no covariates.
+
+    Returns
+    -------
+    Fit
+        ``lower`` and ``upper``.
+    """
+    if trial.cluster is not None:
+        raise InputError(_NO_CLUSTER)
+    if len(trial.names) > 1:
+        raise InputError("The Balke-Pearl bounds take no covariates.")
+    return population_bounds(trial)
+
+
+def population_bounds(trial: Trial) -> Fit:
+    """Compute :func:`balke_pearl`, by linear programming, for a trial that has been read.
+
+    Parameters
+    ----------
+    trial
+        The trial. Its covariates and clusters play no part.
+
+    Returns
+    -------
+    Fit
+        The two bounds.
     """
     from scipy.optimize import linprog
 
@@ -49,5 +178,8 @@ def balke_pearl(trial: Trial) -> Fit:
     ends = [linprog(sign * effect, A_eq=np.array(appears, float), b_eq=observed) for sign in (1, -1)]
     if not all(end.success for end in ends):
         raise FitError("the data contradict the instrumental-variable model: no mix of types gives these cells")
-    notes = ["These bound the effect in the whole population, not the CACE, and ignore sampling error."]
+    notes = [
+        "These bound the effect in the whole population, not the CACE. They use no covariates, and ignore "
+        "sampling error."
+    ]
     return Fit({"lower": Estimate(ends[0].fun), "upper": Estimate(-ends[1].fun)}, notes)

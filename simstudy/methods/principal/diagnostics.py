@@ -7,13 +7,58 @@ from simstudy.methods.numerics.ranks import outranking, ranked
 from simstudy.methods.numerics.regression import variance
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trial
+from simstudy.methods.wording import arm_names, significant
 
 STRATA = {"cace": "compliers", "nace": "never-takers", "aace": "always-takers"}
 
 
+def arms(trial: Trial, role: str, unlabelled: tuple[str, str]) -> tuple[str, str]:
+    """Name the values of ``assigned`` or ``received``.
+
+    Parameters
+    ----------
+    trial
+        The trial.
+    role
+        Which of the two columns.
+    unlabelled
+        The words for 0 and for 1, if the column has no labels.
+
+    Returns
+    -------
+    tuple of str
+        The names of 0 and of 1.
+    """
+    return arm_names(trial.roles[role], trial.arms[role], unlabelled)
+
+
+def cell_name(trial: Trial, assigned: int, received: int) -> str:
+    """Name the people with one assignment and one treatment.
+
+    Parameters
+    ----------
+    trial
+        The trial.
+    assigned, received
+        Each 0 or 1.
+
+    Returns
+    -------
+    str
+        Such as "treated, did not", or the same in the trial's own labels.
+    """
+    arm = arms(trial, "assigned", ("control", "treated"))[assigned]
+    took = arms(trial, "received", ("did not", "received"))[received]
+    # Both columns may hold the same labels, and "drug, placebo" would not say which is which.
+    return f"assigned {arm}, received {took}" if took in arms(trial, "assigned", ("", "")) else f"{arm}, {took}"
+
+
 def counts(trial: Trial) -> pd.DataFrame:
-    rows = [(name, trial.cell(z, 1).sum(), trial.cell(z, 0).sum()) for z, name in ((1, "treatment"), (0, "control"))]
-    return pd.DataFrame(rows, columns=["assigned to", "received the treatment", "did not"])
+    assigned = arms(trial, "assigned", ("control", "treatment"))
+    received = arms(trial, "received", ("did not", "received the treatment"))
+    headings = [f"received {name}" if name in assigned else name for name in reversed(received)]
+    rows = [(assigned[z], trial.cell(z, 1).sum(), trial.cell(z, 0).sum()) for z in (1, 0)]
+    return pd.DataFrame(rows, columns=["assigned to", *headings])
 
 
 def shares(trial: Trial) -> pd.DataFrame:
@@ -26,15 +71,9 @@ def shares(trial: Trial) -> pd.DataFrame:
 def overlap(scores: Scores) -> pd.DataFrame:
     """The complier score in each (Z, S) cell."""
     trial, score = scores.trial, scores.p1 - scores.p0
-    cells = {
-        "treated, received": (1, 1),
-        "treated, did not": (1, 0),
-        "control, did not": (0, 0),
-        "control, received": (0, 1),
-    }
     rows = [
-        (name, *np.quantile(score[trial.cell(*cell)], [0, 0.5, 1]))
-        for name, cell in cells.items()
+        (cell_name(trial, *cell), *np.quantile(score[trial.cell(*cell)], [0, 0.5, 1]))
+        for cell in ((1, 1), (1, 0), (0, 0), (0, 1))
         if trial.cell(*cell).any()
     ]
     return pd.DataFrame(rows, columns=["group", "lowest score", "median", "highest"])
@@ -67,6 +106,7 @@ def implications(trial: Trial) -> pd.DataFrame:
     """
     edges = np.unique(np.quantile(trial.y, [0.25, 0.5, 0.75])) if not trial.binary else [trial.y.min()]
     band, rows = np.searchsorted(edges, trial.y), []
+    names = arms(trial, "received", ("untreated", "treated"))
     for number in np.unique(band):
         values = trial.y[band == number]
         for received in (1, 0):
@@ -74,6 +114,6 @@ def implications(trial: Trial) -> pd.DataFrame:
                 ((band == number) & (trial.took == received))[trial.treated == z] for z in (received, 1 - received)
             )
             se = (own.var() / len(own) + other.var() / len(other)) ** 0.5
-            outcomes = " to ".join(dict.fromkeys(f"{end:.3g}" for end in (values.min(), values.max())))
-            rows.append((outcomes, "treated" if received else "untreated", own.mean() - other.mean(), se))
+            outcomes = " to ".join(dict.fromkeys(significant(end) for end in (values.min(), values.max())))
+            rows.append((outcomes, names[received], own.mean() - other.mean(), se))
     return pd.DataFrame(rows, columns=["outcome", "compliers when", "implied share", "se"])

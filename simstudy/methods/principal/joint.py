@@ -30,6 +30,7 @@ from simstudy.methods.principal.cells import (
     load_trial,
 )
 from simstudy.methods.principal.mixture import Mixture
+from simstudy.methods.principal.skewness import with_skewness_check
 from simstudy.methods.principal.tally import Tally
 from simstudy.methods.principal.trial import Trials, on_trials
 
@@ -59,8 +60,10 @@ def er_joint(
     """
     if nace != "free" and (isinstance(nace, str) or not math.isfinite(nace)):
         raise InputError(f"nace must be a number or 'free', not {nace}.")
+    if shared_slopes is not None and not adjust_outcome:
+        raise InputError("With adjust_outcome=false the outcome has no slopes, so leave out shared_slopes.")
     restriction = "none" if nace == "free" else "exclusion"
-    return _fit(
+    fit = _fit(
         trials,
         restriction,
         0.0 if nace == "free" else float(nace),
@@ -70,6 +73,7 @@ def er_joint(
         starts,
         estimands,
     )
+    return with_skewness_check(fit, trials, adjust_outcome, family)
 
 
 @block_estimator(threads=True)

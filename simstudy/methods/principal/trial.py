@@ -124,6 +124,7 @@ class Trial:
     def __init__(self, trials: Trials, position: int) -> None:
         self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
+        self.arms = {"assigned": (0, 1), "received": (0, 1)}
         self.cluster = trials.cluster[position] if trials.cluster.size else None
         columns = zip(
             (*self.roles.values(), *self.names[1:]), (self.y, self.z, self.s, *trials.covariates[position]), strict=True

@@ -8,14 +8,16 @@ import pandas as pd
 
 from simstudy import style
 from simstudy.contract import FitError, Section
+from simstudy.methods.balance_figure import balance_figure
 from simstudy.methods.principal import diagnostics
-from simstudy.methods.principal.bounds import average_effect_bounds, balke_pearl
+from simstudy.methods.principal.bounds import cace_bounds, population_bounds
 from simstudy.methods.principal.instrument import WEAK_F, instrumented
 from simstudy.methods.principal.joint import er_joint
 from simstudy.methods.principal.scores import Scores
-from simstudy.methods.principal.sensitivity import Curve, deviation_curve, joint_fit, nace_curve
+from simstudy.methods.principal.sensitivity import Curve, deviation_curve, joint_fit, limits, nace_curve
 from simstudy.methods.principal.trial import Trial
 from simstudy.methods.principal.weighting import pi_weighting
+from simstudy.methods.wording import significant
 
 _ER = "Being offered the treatment changes nothing unless it changes whether one takes it (the exclusion restriction)."
 _PI = (
@@ -63,10 +65,9 @@ def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
 def _uptake(trial: Trial, level: float) -> list[Any]:
     if trial.full_compliance:
         return [diagnostics.counts(trial), "Everyone received what they were assigned."]
-    strength = [
-        instrumented(trial, kind=kind)["first_stage_f"].value
-        for kind in ("hc0", "classical")[: 1 + (trial.cluster is None)]
-    ]
+    strength = [instrumented(trial)["first_stage_f"].value]
+    if trial.cluster is None:
+        strength.append(instrumented(trial, kind="classical")["first_stage_f"].value)
     text = f"{strength[0]:.1f} with the robust variance" + "".join(
         f" and {f:.1f} with the classical one" for f in strength[1:]
     )
@@ -81,11 +82,12 @@ def _uptake(trial: Trial, level: float) -> list[Any]:
 
 def _cross_checks(trial: Trial, level: float) -> list[Any]:
     def verdict(name: str, found: Any, assumption: str) -> str:
-        _, lower, upper = Curve("", lambda _: found, 1.0, level).limits(0.0)
+        lower, upper = limits(found, level)
         reading = (
             f"That is consistent with {assumption}" if lower <= 0 <= upper else f"That is evidence against {assumption}"
         )
-        return f"{name} is {found.value:.3g} ({level:.0%} interval {lower:.3g} to {upper:.3g}). {reading}"
+        interval = f"{100 * level:g}% interval {significant(lower)} to {significant(upper)}"
+        return f"{name} is {significant(found.value)} ({interval}). {reading}"
 
     if trial.full_compliance:
         return ["With full compliance there is nothing to check."]
@@ -101,17 +103,19 @@ def _cross_checks(trial: Trial, level: float) -> list[Any]:
     except FitError as error:
         parts.append(f"Weighting gives no check: {error}.")
     try:
-        gap = joint_fit(trial, er_joint, estimands=["pi_deviation"])["pi_deviation"]
-        if gap.se is None:
+        joint = joint_fit(trial, er_joint, estimands=["pi_deviation"])
+        if (gap := joint["pi_deviation"]).se is None:
             raise FitError("its maximum is on the boundary")
         name = "By the joint model, the gap between compliers and never-takers under control, at the same covariates,"
-        parts.append(verdict(name, gap, "principal ignorability."))
+        parts += [verdict(name, gap, "principal ignorability."), *joint.warnings]
     except FitError as error:
         parts.append(f"The joint model gives no check: {error}.")
     implied = diagnostics.implications(trial)
     broken = implied[implied["implied share"] < 0]
     clear = (broken["implied share"] < -2 * broken["se"]).any()
-    finding = "None is." if broken.empty else f"{len(broken)} is, by {'more' if clear else 'less'} than twice its SE."
+    count = "1 is" if len(broken) == 1 else f"{len(broken)} are"
+    margin = "more than twice the SE at worst" if clear else "less than twice the SE"
+    finding = "None is." if broken.empty else f"{count}, by {margin}."
     return [
         *parts,
         f"Under the exclusion restriction, no share below may be negative. {finding} Passing does not prove it.",
@@ -126,39 +130,7 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
     table, effective = diagnostics.balance(scores)
     left = table.loc[(table.filter(like="after").abs() > _IMBALANCE).any(axis="columns"), "covariate"]
     with style.look():
-        figure = style.new_figure(7.2, max(2.6, 0.9 + 0.2 * len(table)))
-        histogram, dots = figure.subplots(1, 2)
-        score = scores.p1 - scores.p0
-        groups = {
-            "treated, received": trial.cell(1, 1),
-            "treated, did not": trial.cell(1, 0),
-            "controls": ~trial.treated,
-        }
-        for (name, rows), line in zip(groups.items(), style.LINES, strict=False):
-            histogram.hist(
-                score[rows],
-                np.histogram_bin_edges(score, 15),
-                density=True,
-                histtype="step",
-                label=name,
-                linestyle=line,
-                linewidth=1.2,
-            )
-        histogram.set(xlabel="Probability of being a complier", ylabel="Density")
-        histogram.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
-        dots.plot(
-            table["compliers, before"],
-            table["covariate"],
-            "o",
-            color=style.GREY,
-            fillstyle="none",
-            label="before weighting",
-        )
-        dots.plot(table["compliers, after"], table["covariate"], "s", color=style.COLOURS[0], label="after")
-        dots.axvspan(-_IMBALANCE, _IMBALANCE, color="0.93", zorder=0)
-        dots.axvline(0, **style.TARGET)
-        dots.set(xlabel="Treated compliers less controls, in SDs", ylim=(len(table) - 0.5, -0.5))
-        dots.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        figures = [_score_figure(scores), _balance_figure(table, trial)]
     return [
         "The covariates tell those who took the treatment from those who did not with an AUC of "
         f"{diagnostics.auc(scores):.2f}; "
@@ -169,19 +141,44 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
         if len(left)
         else f"After weighting, no covariate differs between the arms by over {_IMBALANCE} SD.",
         *scores.notes(),
-        figure,
+        figures[0],
         diagnostics.overlap(scores),
+        figures[1],
         table,
     ]
 
 
+def _score_figure(scores: Scores) -> style.Figure:
+    trial, score, figure = scores.trial, scores.p1 - scores.p0, style.new_figure(6.4, 2.6)
+    groups = {diagnostics.cell_name(trial, 1, took): trial.cell(1, took) for took in (1, 0)}
+    groups[diagnostics.arms(trial, "assigned", ("controls", "treated"))[0]] = ~trial.treated
+    ax, edges = figure.subplots(), np.histogram_bin_edges(score, 15).tolist()
+    for (name, rows), line in zip(groups.items(), style.LINES, strict=False):
+        ax.hist(score[rows], edges, density=True, histtype="step", label=name, linestyle=line, linewidth=1.2)
+    ax.set(xlabel="Probability of being a complier", ylabel="Density")
+    figure.legend(loc="outside right upper")
+    return figure
+
+
+def _balance_figure(table: pd.DataFrame, trial: Trial) -> style.Figure:
+    control, treated = diagnostics.arms(trial, "assigned", ("controls", "treated"))
+    compliers = "Treated compliers" if treated == "treated" else f"Compliers in {treated}"
+    before, after = (table[f"compliers, {when}"].tolist() for when in ("before", "after"))
+    return balance_figure(table["covariate"].tolist(), before, after, f"{compliers} less {control}, in SDs", _IMBALANCE)
+
+
 def _without_exclusion(trial: Trial, level: float) -> list[Any]:
-    curves = {method: nace_curve(trial, method, level) for method in ("wald", "er_joint")[: 1 + (not trial.binary)]}
-    return _curves(curves, "Assumed effect of the offer on never-takers (NACE)")
+    curves, failures = {}, []
+    for method in ("wald", "er_joint")[: 1 + (not trial.binary)]:
+        try:
+            curves[method] = nace_curve(trial, method, level)
+        except FitError as error:
+            failures.append(f"{method} gives no curve: {error}.")
+    return [*failures, *(_curves(curves, "Assumed effect of the offer on never-takers (NACE)") if curves else ())]
 
 
 def _without_ignorability(trial: Trial, level: float) -> list[Any]:
-    curves = {"weighted means": deviation_curve(trial, "mean_difference", level)}
+    curves = {"pi_weighting": deviation_curve(trial, "mean_difference", level)}
     return _curves(curves, "Assumed gap under control: compliers less never-takers with the same covariates")
 
 
@@ -192,16 +189,18 @@ def _curves(curves: dict[str, Curve], label: str) -> list[Any]:
         ax = figure.subplots()
         for (name, curve), colour, line in zip(curves.items(), style.COLOURS, style.LINES, strict=False):
             try:
-                tipping, assumed = curve.tipping_points(), curve.at(np.linspace(-1, 1, 41))
-                value, lower, upper = np.array([curve.limits(x) for x in assumed.tolist()]).T
+                (tipping, notes), assumed = curve.tipping_points(), curve.at(np.linspace(-1, 1, 41))
+                points = [curve.cace(x) for x in assumed.tolist()]
             except FitError as error:
                 parts.append(f"{name} gives no curve: {error}.")
                 continue
-            parts.append(f"{name}: {' '.join(curve.describe(tipping))}")
+            value, lower, upper = np.array([(point.value, *limits(point, curve.level)) for point in points]).T
+            notes += ["Where it has no band, it has no finite interval."] * bool(np.isnan(lower).any())
+            parts.append(f"{name}: {' '.join(notes)}")
             ax.fill_between(assumed, lower, upper, color=colour, alpha=0.18, linewidth=0)
             ax.plot(assumed, value, color=colour, linestyle=line, label=name)
             ax.plot(
-                marks := [x for x in tipping.values() if x is not None and abs(x) <= assumed[-1]],
+                marks := [x for x in tipping.values() if abs(x) <= assumed[-1]],
                 [0] * len(marks),
                 "D",
                 color=colour,
@@ -219,17 +218,20 @@ def _curves(curves: dict[str, Curve], label: str) -> list[Any]:
 
 
 def _bounds(trial: Trial, level: float) -> list[Any]:
-    average, rows = joint_fit(trial, average_effect_bounds), []
-    for prefix, assumption in (("same_sign_", "of the same sign"), ("", "of either sign")):
-        ends = [
-            average[prefix + end].value if prefix + end in average else sign * np.inf
-            for end, sign in (("lower", -1), ("upper", 1))
-        ]
-        rows.append(("CACE", f"The NACE is no larger than the CACE, and {assumption}", *ends))
-    notes = ["Bounds say what the data allow under weaker assumptions. They ignore sampling error."]
+    rows = []
+    notes = ["Bounds say what the data allow under weaker assumptions."]
+    try:
+        average = cace_bounds(trial)
+        notes += average.notes
+        for prefix, assumption in (("same_sign_", "of the same sign"), ("", "of either sign")):
+            if f"{prefix}lower" in average:
+                ends = [average[prefix + end].value for end in ("lower", "upper")]
+                rows.append(("CACE", f"The NACE is no larger than the CACE, and {assumption}", *ends))
+    except FitError as error:
+        notes.append(f"There are no bounds on the CACE: {error}.")
     if trial.binary:
         try:
-            ends = [bound.value for bound in joint_fit(trial, balke_pearl).values()]
+            ends = [bound.value for bound in population_bounds(trial).values()]
             rows.append(("Effect on everyone", "The exclusion restriction (Balke-Pearl)", *ends))
         except FitError as error:
             notes.append(f"There are no Balke-Pearl bounds: {error}.")

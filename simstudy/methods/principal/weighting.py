@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Fit, InputError, block_estimator
+from simstudy.contract import Fit, FitError, InputError, block_estimator
 from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
@@ -34,8 +34,8 @@ from simstudy.methods.principal.trial import Trials, on_trials
 @on_trials
 def pi_weighting(
     trials: Trials,
-    adjust_outcome: bool = True,
-    assignment_model: Literal["logistic", "constant"] = "logistic",
+    adjust_outcome: bool | None = None,
+    assignment_model: Literal["logistic", "constant"] | None = None,
     score_model: Literal["by_arm", "multinomial"] = "by_arm",
     estimands: Sequence[str] | None = None,
 ) -> Fit:
@@ -44,17 +44,23 @@ def pi_weighting(
     A logit of treatment received on the covariates, in the treated arm, gives each control a score
     π. For the CACE, treated compliers weigh 1 and controls π; for the NACE, treated never-takers
     weigh 1 and controls 1 − π. Each effect is the coefficient of assignment in a weighted regression
-    of the outcome on assignment and, if ``adjust_outcome``, the covariates. If any control is
+    of the outcome on assignment and, unless ``adjust_outcome=False``, the covariates. If any control is
     treated, the effects are differences of weighted means. Their scores come from a logit in each arm,
-    with ``assignment_model``, or from one multinomial logit.
+    with ``assignment_model`` (by default logistic), or from one multinomial logit.
     """
     if score_model not in ("by_arm", "multinomial"):
         raise InputError(f"score_model must be by_arm or multinomial, not {score_model}.")
     tally = Tally(trials, estimands)
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
-    _fit_trials(*arrays, len(trials.names) if adjust_outcome else 1, tally.wanted, tally.values, tally.faults)
+    terms = len(trials.names) if adjust_outcome is None or adjust_outcome else 1
+    _fit_trials(*arrays, terms, tally.wanted, tally.values, tally.faults)
+    if adjust_outcome and (tally.faults[:, 0] == TWO_SIDED).any():
+        raise FitError("with always-takers the effects are differences of weighted means, so leave out adjust_outcome")
+    if assignment_model and (score_model == "multinomial" or (tally.faults[:, 0] == OK).any()):
+        raise FitError("assignment_model serves only a trial with always-takers, and score_model=by_arm")
     tally.notes = ["One-sided: Stuart & Jo's weighted regression."]
-    by_arm = functools.partial(two_sided_weighting, assignment_model=assignment_model)
+    tally.notes += ["With two strata, the multinomial logit is the treated arm's."] * (score_model == "multinomial")
+    by_arm = functools.partial(two_sided_weighting, assignment_model=assignment_model or "logistic")
     tally.refit(TWO_SIDED, by_arm if score_model == "by_arm" else latent_weighting)
     return tally.fit()
 

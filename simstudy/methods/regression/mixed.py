@@ -4,6 +4,7 @@ A group of n rows has the covariance σ²(I + λ·11'), so all that the fit need
 squares and the group means, which weigh n/(1 + λn).
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import full_rank_gram
 from simstudy.methods.regression.linear import LinearFit
 from simstudy.methods.regression.model import Model
+from simstudy.methods.regression.slopes import varying_slopes
 from simstudy.tables import as_groups, spelling
 
 # Where the slope is looked at, as multiples of 1/(mean group size). The likelihood can have several maxima.
@@ -106,6 +108,7 @@ def random_intercept(
 
     A term that is constant within groups has (groups − such terms) degrees of freedom, and any other
     (rows − groups − such terms). A group variance of 0 is a result, and is flagged by ``zero_variance``.
+    The first note warns if a term's slope differs between the groups, since its SE is then too small.
     """
     if method not in ("reml", "ml") or intervals not in ("t", "z"):
         raise InputError("method must be reml or ml, and intervals t or z.")
@@ -137,6 +140,7 @@ def random_intercept(
     fit.notes.append(f"{method.upper()}, with {intervals} intervals; {len(y):,} rows in {count:,} groups.")
     if ratio == 0:
         fit.notes.append("The group variance is estimated as 0: groups differ no more than chance would make them.")
+    fit.check = functools.partial(varying_slopes, scaling.design, names, y, groups.codes, group)
     return fit
 
 

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from simstudy import style
 from simstudy.contract import Section
+from simstudy.methods.balance_figure import balance_figure
 from simstudy.methods.regression.propensity import IMBALANCE, PropensityFit
+from simstudy.methods.wording import arm_names
 
 _MOST_PAIRS = 300
 
@@ -21,20 +24,9 @@ def outcome(fit: PropensityFit) -> style.Figure:
 
 
 def balance(fit: PropensityFit) -> style.Figure:
-    table = fit.balance()
-    figure = style.new_figure(6.4, 1 + 0.19 * len(table))
-    ax = figure.subplots()
-    ax.axvspan(-IMBALANCE, IMBALANCE, color="#EEEEEE")
-    ax.axvline(0, **style.TARGET)
-    for when, look in style.series_styles(["after", "before"]).items():
-        ax.plot(table[when], range(len(table)), linestyle="", label=when, **look)
-    ax.set_yticks(range(len(table)), table.index)
-    ax.set(
-        xlabel=f"Standardised difference, treated less controls; the band is ±{IMBALANCE}",
-        ylim=(len(table) - 0.5, -0.5),
-    )
-    figure.legend(loc="outside upper center", ncols=2, reverse=True)
-    return figure
+    table, (control, treated) = fit.balance(), _arms(fit)
+    label = f"Standardised difference, {treated} less {control}"
+    return balance_figure(table.index.tolist(), table["before"].tolist(), table["after"].tolist(), label, IMBALANCE)
 
 
 FIGURES = {figure.__name__: figure for figure in (overlap, balance, outcome)}
@@ -49,21 +41,34 @@ def sections(fit: PropensityFit, level: float) -> list[Section]:
     if 0 < fit.pair.max() <= _MOST_PAIRS:
         parts["Pairs"] = lambda: [
             "A row is named by its line in the file, or its label in the data frame.",
-            fit.pairs().reset_index(),
+            _pairs(fit),
         ]
     return [Section(title, build, adds=True) for title, build in parts.items()]
 
 
+def _arms(fit: PropensityFit, unlabelled: tuple[str, str] = ("controls", "treated")) -> tuple[str, str]:
+    return arm_names(fit.scored.treatment, fit.scored.variables.arms[fit.scored.treatment], unlabelled)
+
+
+def _pairs(fit: PropensityFit) -> pd.DataFrame:
+    table = fit.pairs().reset_index()
+    if (names := _arms(fit, ("", ""))) == ("", ""):
+        return table
+    arms = zip(("control", "treated"), names, strict=True)
+    return table.rename(columns={f"{arm}_{part}": f"{name}: {part}" for arm, name in arms for part in ("row", "score")})
+
+
 def _by_arm(fit: PropensityFit, values: Any, label: str) -> style.Figure:
     figure, known = style.new_figure(6.4, 2.6), ~np.isnan(values)
-    edges = np.histogram_bin_edges(values[known], 25)
+    edges, (control, treated) = np.histogram_bin_edges(values[known], 25), _arms(fit)
     for ax, title, weight in zip(
         figure.subplots(1, 2, sharey=True), ("Before", "After"), (1.0, fit.weight), strict=True
     ):
-        for sign, arm, rows in ((1, "treated", fit.scored.treated), (-1, "controls", ~fit.scored.treated)):
+        for sign, arm, rows in ((1, treated, fit.scored.treated), (-1, control, ~fit.scored.treated)):
             shares = np.histogram(values[known], edges, weights=(weight * rows)[known])[0]
             ax.stairs(sign * shares / shares.sum(), edges, fill=True, label=arm, color=style.COLOURS[sign > 0])
         ax.yaxis.set_major_formatter(lambda share, _: f"{abs(share):.2g}")
+        ax.locator_params(axis="x", nbins=5)  # An outcome in dollars has wide labels.
         ax.set(xlabel=label, title=title)
     figure.axes[0].set_ylabel("Share of the arm")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)

@@ -7,6 +7,7 @@ from simstudy.contract import FitError, Section
 from simstudy.methods.regression import report
 from simstudy.methods.regression.partition import Node
 from simstudy.methods.regression.trees import TreeFit
+from simstudy.methods.wording import significant
 
 _MOST_LEAVES = 60
 _ROW_INCHES, _LEVEL_INCHES = 0.48, 1.6
@@ -28,7 +29,7 @@ def diagram(fit: TreeFit) -> style.Figure:
         y = sum(heights) / 2 if heights else leaves.index(number)
         for height in heights:
             ax.plot([x, x + 0.95, x + 0.95, x + 1], [y, y, height, height], color=style.GREY, linewidth=0.7, zorder=1)
-        value = str(fit.prediction(node))[:18] if fit.levels else f"{node.value[0]:.3g}"
+        value = str(fit.prediction(node))[:18] if fit.levels else significant(node.value[0])
         text = f"{textwrap.fill(rules[number], 24, max_lines=2)}\n→ {value} ({node.rows / fit.root.rows:.0%})"
         box = {"boxstyle": "round,pad=0.25", "facecolor": "white" if heights else "#BBD7EA", "linewidth": 0.5}
         ax.text(x, y, text, va="center", fontsize=7, bbox=box)

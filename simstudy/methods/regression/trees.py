@@ -15,6 +15,7 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.partition import Grower, Node
 from simstudy.methods.regression.prediction import ClassFit, NumberFit, Predictor
+from simstudy.methods.wording import significant
 
 _COMPLEXITIES = 25
 _MOST_LISTED = 63
@@ -82,8 +83,8 @@ class TreeFit(Predictor):
         lines = [f"node) split; rows; {summary}; * is a leaf"]
         for number, rule, node in self._described():
             shares = " ".join(f"{share:.3f}" for share in node.value)
-            value = f"{self.prediction(node)} ({shares})" if self.levels else f"{node.value[0]:.4g}"
-            risk = f"{node.risk:.0f}" if self.levels else f"{node.risk:.4g}"
+            value = f"{self.prediction(node)} ({shares})" if self.levels else significant(node.value[0], 4)
+            risk = f"{node.risk:.0f}" if self.levels else significant(node.risk, 4)
             indent, star = "  " * (number.bit_length() - 1), " *" * (not node.children)
             lines.append(f"{indent}{number}) {rule}; {node.rows}; {risk}; {value}{star}")
         return "\n".join(lines)
