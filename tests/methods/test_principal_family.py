@@ -227,8 +227,7 @@ def test_tipping_points():
     frame = trial(n=1000)
     fit, treated = p.er_sensitivity(frame), frame[frame["z"] == 1]
     assert fit["tipping_point"].value == pytest.approx(p.itt(frame)["itt"].value / (1 - treated["s"].mean()))
-    value, se = pair(p.wald(frame, nace=fit["interval_tipping_point"].value))
-    assert value / se == pytest.approx(1.959964)
+    assert p.wald(frame, nace=fit["interval_tipping_point"].value)["cace"].p_value == pytest.approx(0.05)
     far = p.pi_sensitivity(frame.assign(y=frame["y"] + 50 * frame["z"]), scale="standardized")
     assert "tipping_point" not in far
     assert "does not reach 0" in far.notes[0]

@@ -74,7 +74,8 @@ def ding_lu(call, wanted):
 
 def sensitivity(call, wanted):
     for scale in ("mean_difference", "mean_ratio"):
-        fit = call(p.pi_sensitivity, scale=scale, assumed_deviation=list(map(float, wanted[scale])))
+        assumed = list(map(float, wanted[scale]))
+        fit = call(p.pi_sensitivity, scale=scale, assumed_deviation=assumed, adjust_outcome=False)
         yield [fit[f"cace[{scale}={value}]"].value for value in wanted[scale]], list(wanted[scale].values()), 1e-6
 
 
