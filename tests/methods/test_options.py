@@ -56,7 +56,7 @@ OTHER_VALUES = {
     "min_leaf": [100],
     "max_depth": [1],
     "folds": [3],
-    "rule": ["matchit"],
+    "rule": ["random", "average"],
     "known_weights": [True],
     "link": ["probit"],
     "order": [[3, 2, 1, 0]],
@@ -115,6 +115,9 @@ ALREADY_SO = {
     ("pi_weighting", "adjust_outcome", True),  # With always-takers the outcome is never adjusted.
     ("pi_sensitivity", "adjust_outcome", True),
     ("pi_sensitivity", "score_model", False),  # With two strata the multinomial logit is the treated arm's.
+    ("er_sensitivity", "starts", True),  # More starts find the same maximum.
+    ("as_treated", "assigned", False),
+    ("as_treated", "assigned", True),
     ("itt", "received", False),
     ("itt", "received", True),
 }
@@ -181,7 +184,7 @@ def test_each_option_changes_the_result_or_is_refused(name, mode, two_sided):
         ("pi_weighting", {"assignment_model": "logistic"}, False, "only a trial with always-takers"),
         ("pi_weighting", {"assignment_model": "logistic", "score_model": "multinomial"}, True, "by_arm"),
         ("pi_sensitivity", {"score_model": "multinomial"}, True, "by_arm"),
-        ("er_sensitivity", {"shared_slopes": True}, False, "only with method=er_joint"),
+        ("er_sensitivity", {"shared_slopes": True}, False, "no use for shared_slopes"),
         ("linear_by_linear", {"row": "band", "column": "rating", "scores": ["midrank", "integer"]}, False, "one word"),
     ],
 )

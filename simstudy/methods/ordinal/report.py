@@ -18,7 +18,7 @@ from simstudy.methods.wording import arm_names
 _ARMS = {"control": {"color": style.COLOURS[0], "marker": "o"}, "treated": {"color": style.COLOURS[1], "marker": "s"}}
 _CONTRAST = {"color": "black", "marker": "o"}
 _REPLICATES, _MOST_ROWS, _MOST_PANELS = 1000, 2000, 12
-_LONGEST_LINE = 38  # An upright label with more characters would not fit beside its panel.
+_LONGEST_LINE = 30  # An upright label with more characters would not fit beside its panel.
 
 
 def predictive_check(fit: OrdinalFit) -> style.Figure:
@@ -64,10 +64,10 @@ def categories(fit: OrdinalFit) -> style.Figure:
         _intervals(left, places + shift, *summary(f"probability_{arm}"), label=_legend(fit, arm), **look)
     _intervals(right, places, *summary("category_ate"), **_CONTRAST)
     right.axhline(0, **style.TARGET)
-    left.legend()
+    figure.legend(loc="outside upper center", ncols=2)
     for ax, label in ((left, "Probability"), (right, _difference(fit))):
         _categories(ax, fit)
-        ax.set_ylabel(textwrap.fill(f"{label}, with {_percent(fit)} intervals", _LONGEST_LINE))
+        ax.set_ylabel(f"{textwrap.fill(label, _LONGEST_LINE)},\nwith {_percent(fit)} intervals")
     return figure
 
 

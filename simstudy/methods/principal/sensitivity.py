@@ -1,9 +1,10 @@
 """The CACE when the exclusion restriction, or principal ignorability, fails by a stated amount."""
 
 import functools
+import inspect
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ import numpy as np
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import fitted_means, variance
-from simstudy.methods.principal.instrument import StandardError, instrumented
+from simstudy.methods.principal.instrument import StandardError, instrumented, wald
 from simstudy.methods.principal.joint import Family, Starts, er_joint
 from simstudy.methods.principal.scores import AssignmentModel, Scores
 from simstudy.methods.principal.trial import Trial, on_trial
@@ -154,7 +155,9 @@ def nace_curve(trial: Trial, method: str, level: float, **options: object) -> Cu
     Curve
         In the outcome's units.
     """
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if method not in ("wald", "er_joint"):
+        raise InputError(f"method must be wald or er_joint, not {method}.")
+    given = _options_of(wald if method == "wald" else er_joint, options, f"With method={method}, er_sensitivity")
 
     def fit(nace: float) -> Fit:
         if method == "wald":
@@ -163,14 +166,17 @@ def nace_curve(trial: Trial, method: str, level: float, **options: object) -> Cu
         found: Fit = joint_fit(trial, er_joint, nace=nace, estimands=["cace"], **given)
         return found
 
-    if method not in ("wald", "er_joint"):
-        raise InputError(f"method must be wald or er_joint, not {method}.")
-    for name in given:
-        if (owner := "wald" if name == "standard_error" else "er_joint") != method:
-            raise InputError(f"er_sensitivity uses {name} only with method={owner}.")
     if trial.shares["never-takers"] == 0:
         raise FitError("there are no never-takers, so the NACE plays no part")
     return Curve("nace", lambda nace: fit(nace)["cace"], float(trial.y.std()), level, fit(0.0))
+
+
+def _options_of(estimator: Callable[..., Fit], options: Mapping[str, object], who: str) -> dict[str, Any]:
+    """The options to hand on. Those that are None are left out, so that the estimator's own defaults hold."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if unknown := sorted(given.keys() - inspect.signature(estimator).parameters.keys()):
+        raise InputError(f"{who} has no use for {', '.join(unknown)}: {estimator.__name__} has no such option.")
+    return given
 
 
 def joint_fit(trial: Trial, estimator: Any, **options: Any) -> Any:
@@ -189,6 +195,7 @@ def deviation_curve(
     adjust_outcome: bool | None = None,
     assignment_model: str | None = None,
     score_model: str = "by_arm",
+    standard_error: str | None = None,
 ) -> Curve:
     """Trace ``pi_weighting``'s CACE, less the bias that an assumed deviation from ignorability gives it.
 
@@ -201,7 +208,7 @@ def deviation_curve(
     ----------
     trial
         The trial.
-    scale, level, treated_ratio, adjust_outcome, assignment_model, score_model
+    scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
         As for :func:`pi_sensitivity`.
 
     Returns
@@ -224,7 +231,8 @@ def deviation_curve(
         raise FitError("with always-takers, the sensitivity analysis is only of score_model=by_arm")
     scores = Scores(trial, (assignment_model or "logistic") if trial.two_sided else "constant")
     options = {"adjust_outcome": adjust_outcome, "assignment_model": assignment_model, "score_model": score_model}
-    beside = joint_fit(trial, pi_weighting, estimands=["cace"], **options)
+    given = _options_of(pi_weighting, options | {"standard_error": standard_error}, "pi_sensitivity")
+    beside = joint_fit(trial, pi_weighting, estimands=["cace"], **given)
     unmoved, influence = beside["cace"], _weighting_influence(scores, adjust_outcome is None or adjust_outcome)
     mean = fitted_means(trial.design, y, controls, trial.binary)
     sd = float((y - mean)[controls].std())
@@ -278,7 +286,7 @@ def er_sensitivity(
     trial: Trial,
     assumed_nace: Sequence[float] | None = None,
     method: Literal["wald", "er_joint"] = "wald",
-    standard_error: StandardError | None = None,
+    standard_error: Literal[StandardError, "auto"] | None = None,
     shared_slopes: bool | None = None,
     adjust_outcome: bool | None = None,
     family: Family | None = None,
@@ -295,7 +303,7 @@ def er_sensitivity(
     method
         The estimator. At a NACE of 0 the estimate, SE and limits are its own.
     standard_error
-        As for ``wald``, and only with that method.
+        As for that estimator.
     shared_slopes, adjust_outcome, family, starts
         As for ``er_joint``, and only with that method.
     tipping_points
@@ -322,6 +330,7 @@ def pi_sensitivity(
     adjust_outcome: bool | None = None,
     assignment_model: AssignmentModel | None = None,
     score_model: Literal["by_arm", "multinomial"] = "by_arm",
+    standard_error: Literal["auto", "hc0"] | None = None,
     tipping_points: bool = True,
     level: float = 0.95,
 ) -> Fit:
@@ -336,7 +345,7 @@ def pi_sensitivity(
         What the deviation measures.
     treated_ratio
         In a two-sided trial, the compliers' mean over the always-takers' under treatment.
-    adjust_outcome, assignment_model, score_model
+    adjust_outcome, assignment_model, score_model, standard_error
         As for ``pi_weighting``.
     tipping_points
         Whether to search for them.
@@ -348,5 +357,7 @@ def pi_sensitivity(
     Fit
         ``cace[scale=...]`` for each value, ``tipping_point`` and ``interval_tipping_point``.
     """
-    curve = deviation_curve(trial, scale, level, treated_ratio, adjust_outcome, assignment_model, score_model)
+    curve = deviation_curve(
+        trial, scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
+    )
     return curve.fit("assumed_deviation", assumed_deviation, tipping_points)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy import style
 from simstudy.contract import FitError, Section
-from simstudy.methods.balance_figure import balance_figure
+from simstudy.methods.balance_figure import balance_height, draw_balance
 from simstudy.methods.principal import diagnostics
 from simstudy.methods.principal.bounds import cace_bounds, population_bounds
 from simstudy.methods.principal.instrument import WEAK_F, instrumented
@@ -130,7 +130,7 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
     table, effective = diagnostics.balance(scores)
     left = table.loc[(table.filter(like="after").abs() > _IMBALANCE).any(axis="columns"), "covariate"]
     with style.look():
-        figures = [_score_figure(scores), _balance_figure(table, trial)]
+        figure = _overlap_figure(scores, table)
     return [
         "The covariates tell those who took the treatment from those who did not with an AUC of "
         f"{diagnostics.auc(scores):.2f}; "
@@ -141,30 +141,29 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
         if len(left)
         else f"After weighting, no covariate differs between the arms by over {_IMBALANCE} SD.",
         *scores.notes(),
-        figures[0],
+        figure,
         diagnostics.overlap(scores),
-        figures[1],
         table,
     ]
 
 
-def _score_figure(scores: Scores) -> style.Figure:
-    trial, score, figure = scores.trial, scores.p1 - scores.p0, style.new_figure(6.4, 2.6)
-    groups = {diagnostics.cell_name(trial, 1, took): trial.cell(1, took) for took in (1, 0)}
-    groups[diagnostics.arms(trial, "assigned", ("controls", "treated"))[0]] = ~trial.treated
-    ax, edges = figure.subplots(), np.histogram_bin_edges(score, 15).tolist()
-    for (name, rows), line in zip(groups.items(), style.LINES, strict=False):
-        ax.hist(score[rows], edges, density=True, histtype="step", label=name, linestyle=line, linewidth=1.2)
-    ax.set(xlabel="Probability of being a complier", ylabel="Density")
-    figure.legend(loc="outside right upper")
-    return figure
-
-
-def _balance_figure(table: pd.DataFrame, trial: Trial) -> style.Figure:
+def _overlap_figure(scores: Scores, table: pd.DataFrame) -> style.Figure:
+    """The scores above the balance, since side by side the covariates' names would leave the axes no room."""
+    trial, score, names = scores.trial, scores.p1 - scores.p0, table["covariate"].tolist()
+    heights = [2.4, balance_height(names)]
+    figure = style.new_figure(6.4, sum(heights))
+    histogram, dots = (part.subplots() for part in figure.subfigures(2, 1, height_ratios=heights))
     control, treated = diagnostics.arms(trial, "assigned", ("controls", "treated"))
+    groups = {diagnostics.cell_name(trial, 1, took): trial.cell(1, took) for took in (1, 0)} | {control: ~trial.treated}
+    edges = np.histogram_bin_edges(score, 15).tolist()
+    for (name, rows), line in zip(groups.items(), style.LINES, strict=False):
+        histogram.hist(score[rows], edges, density=True, histtype="step", label=name, linestyle=line, linewidth=1.2)
+    histogram.set(xlabel="Probability of being a complier", ylabel="Density")
+    histogram.legend(loc="upper left", bbox_to_anchor=(1, 1))
     compliers = "Treated compliers" if treated == "treated" else f"Compliers in {treated}"
     before, after = (table[f"compliers, {when}"].tolist() for when in ("before", "after"))
-    return balance_figure(table["covariate"].tolist(), before, after, f"{compliers} less {control}, in SDs", _IMBALANCE)
+    draw_balance(dots, names, before, after, f"{compliers} less {control}, in SDs", _IMBALANCE)
+    return figure
 
 
 def _without_exclusion(trial: Trial, level: float) -> list[Any]:

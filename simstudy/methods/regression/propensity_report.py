@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy import style
 from simstudy.contract import Section
-from simstudy.methods.balance_figure import balance_figure
+from simstudy.methods.balance_figure import balance_height, draw_balance
 from simstudy.methods.regression.propensity import IMBALANCE, PropensityFit
 from simstudy.methods.wording import arm_names
 
@@ -26,7 +26,9 @@ def outcome(fit: PropensityFit) -> style.Figure:
 def balance(fit: PropensityFit) -> style.Figure:
     table, (control, treated) = fit.balance(), _arms(fit)
     label = f"Standardised difference, {treated} less {control}"
-    return balance_figure(table.index.tolist(), table["before"].tolist(), table["after"].tolist(), label, IMBALANCE)
+    figure = style.new_figure(6.4, balance_height(names := table.index.tolist()))
+    draw_balance(figure.subplots(), names, table["before"].tolist(), table["after"].tolist(), label, IMBALANCE)
+    return figure
 
 
 FIGURES = {figure.__name__: figure for figure in (overlap, balance, outcome)}
