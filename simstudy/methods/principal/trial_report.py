@@ -152,7 +152,8 @@ def _overlap_figure(scores: Scores, table: pd.DataFrame) -> style.Figure:
     trial, score, names = scores.trial, scores.p1 - scores.p0, table["covariate"].tolist()
     heights = [2.4, balance_height(names)]
     figure = style.new_figure(6.4, sum(heights))
-    histogram, dots = (part.subplots() for part in figure.subfigures(2, 1, height_ratios=heights))
+    rows_of_figure = figure.add_gridspec(2, 1, height_ratios=heights)
+    histogram, dots = (figure.add_subfigure(rows_of_figure[row]).subplots() for row in (0, 1))
     control, treated = diagnostics.arms(trial, "assigned", ("controls", "treated"))
     groups = {diagnostics.cell_name(trial, 1, took): trial.cell(1, took) for took in (1, 0)} | {control: ~trial.treated}
     edges = np.histogram_bin_edges(score, 15).tolist()
