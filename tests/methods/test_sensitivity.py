@@ -35,7 +35,7 @@ def values(fit):
 
 def test_the_prognostic_trial():
     names = ["wald", "itt", "pi_weighting", "pi_sensitivity", "average_effect_bounds"]
-    rows = simstudy.fit(PROGNOSTIC, names, covariates=["x"], assumed_deviation=[0]).estimates
+    rows = simstudy.fit(PROGNOSTIC, names, covariates=["x"], assumed_deviation=[0], bootstrap=0).estimates
     rows = rows.set_index(["estimator", "estimand"])
     assert rows.loc["pi_sensitivity"].iloc[0].tolist() == rows.loc[("pi_weighting", "cace")].tolist()
     assert rows.loc["pi_sensitivity"].iloc[0, :2].tolist() == pytest.approx([0.623, 0.173], abs=5e-4)
@@ -66,6 +66,12 @@ def test_no_nace_is_the_estimator_with_its_own_limits(binary, always, covariates
         beside = getattr(p, method)(frame, **roles, **options)
         fit = p.er_sensitivity(frame, **roles, **options, method=method, assumed_nace=[0], tipping_points=False)
         assert (first(fit), fit.needs_bootstrap) == (beside["cace"], beside.needs_bootstrap)
+
+
+def test_a_small_trials_curve_asks_for_the_bootstrap_if_its_estimator_does():
+    frame = trial(n=60)
+    assert p.pi_sensitivity(frame).needs_bootstrap == p.pi_weighting(frame).needs_bootstrap
+    assert p.er_sensitivity(frame, method="er_joint").needs_bootstrap == p.er_joint(frame).needs_bootstrap
 
 
 def test_the_line_has_the_closed_form_slope():
