@@ -21,7 +21,7 @@ from simstudy.api.fit_request import (
     refuse_unknown,
 )
 from simstudy.api.fit_table import prepare_tables
-from simstudy.contract import FitError, InputError, Role
+from simstudy.contract import Fit, FitError, InputError, Role
 from simstudy.report.fits import COLUMNS, fit_table, render_fits
 from simstudy.study.grammar import Sweep, parse_value, split_commas, split_list, split_words
 from simstudy.study.signature import conform
@@ -128,6 +128,7 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]
     is_file = isinstance(data, str | os.PathLike)
     prepared, notes = prepare_tables(data, methods, option_sets, own)
+    warnings: list[str] = []  # against a fit's assumptions, which are said first
     level, parts, fits, failures = own.get("level", 0.95), [], {}, []
     for options, method in itertools.product(option_sets, methods):
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
@@ -141,7 +142,9 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
             failures.append(f"{who} failed: {error}.")
             continue
         parts.append(rows.assign(estimator=method.name, **({"covariates": covariates} if swept else {})))
-        notes += [f"{who}: {remark}" for remark in remarks]
+        found = fits[method.name].warnings if isinstance(fits[method.name], Fit) else []
+        warnings += [f"{who}: {warning}" for warning in found]
+        notes += [f"{who}: {remark}" for remark in remarks if remark not in found]
     if not parts:
         raise InputError(" ".join([*failures, *(note for note in notes if note.startswith("Dropped"))]))
     estimates = pd.concat(parts, ignore_index=True)[[*COLUMNS, *["covariates"] * swept]]
@@ -150,4 +153,4 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
             "Where lower is above upper, the confidence set is two rays: everything from lower up, and from upper down."
         )
     notes[0] += f" Limits are at level {level:g}."
-    return Fitted(estimates, fits, notes, failures, level, Path(data).name if is_file else "Estimates")
+    return Fitted(estimates, fits, [*warnings, *notes], failures, level, Path(data).name if is_file else "Estimates")

@@ -101,6 +101,7 @@ class Trial:
         self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
         self.arms = trials.arms  # for assigned and received, the labels of 0 and 1
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
+        self.arms = {"assigned": (0, 1), "received": (0, 1)}
         self.cluster = trials.cluster[position] if trials.cluster.size else None
         columns = zip(
             (*self.roles.values(), *self.names[1:]), (self.y, self.z, self.s, *trials.covariates[position]), strict=True
@@ -188,7 +189,8 @@ def _with_roles(function: Callable[..., Fit], single: bool, needs_received: bool
         read = functools.partial(_trials_of, block, names, listed(covariates), treated, weights, cluster)
         trials = read()
         fit = function(trials.trial() if single else trials, **options)
-        fit.notes += trials.notes
+        if trials.notes:  # reading a fit's notes runs its checks, which a study has no use for
+            fit.notes += trials.notes
         fit.sections = None if offer_only else functools.partial(_sections, read, function.__name__)
         return fit
 
