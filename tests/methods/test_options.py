@@ -1,19 +1,18 @@
 """Every option of every bundled estimator changes its result, or is refused."""
 
 import inspect
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import simstudy
 from simstudy.contract import FitError, InputError
 from simstudy.methods import ordinal, principal, regression
+from simstudy.study.config import BUNDLED
 
 ESTIMATORS = {
     path.stem: getattr(pack, path.stem)
-    for path in sorted((Path(simstudy.__file__).parent / "conf/estimators").glob("*.yaml"))
+    for path in sorted((BUNDLED / "estimators").glob("*.yaml"))
     for pack in (principal, regression, ordinal)
     if hasattr(pack, path.stem)
 }

@@ -9,10 +9,9 @@ import pytest
 
 import simstudy
 from simstudy import style
-from simstudy.contract import block_of_one
 from simstudy.methods import ordinal, principal, regression
 from simstudy.methods.principal import trial_report
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.trial import Trials, column_roles
 from simstudy.methods.wording import arm_names, significant
 from simstudy.report.digits import rounded
 from simstudy.tables import cell_text
@@ -45,7 +44,8 @@ def words(figure):
 
 
 def trial_parts(frame, covariates, **arms):
-    trial = Trials(block_of_one(frame), "y", "z", "s", covariates, (), None, None).trial()
+    names = {"outcome": "y", "assigned": "z", "received": "s"}
+    trial = Trials(simstudy.read_columns(frame, column_roles(*"yzs", covariates)), names, covariates, None).trial()
     trial.arms |= arms
     return [part for section in trial_report.sections(trial, "wald", 0.95)[:3] for part in section.build()]
 

@@ -101,7 +101,6 @@ class Trial:
         self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
         self.arms = trials.arms  # for assigned and received, the labels of 0 and 1
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
-        self.arms = {"assigned": (0, 1), "received": (0, 1)}
         self.cluster = trials.cluster[position] if trials.cluster.size else None
         columns = zip(
             (*self.roles.values(), *self.names[1:]), (self.y, self.z, self.s, *trials.covariates[position]), strict=True
