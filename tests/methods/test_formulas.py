@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 import simstudy
 from simstudy import FitError, InputError
-from simstudy.methods.formulas import parsing
+from simstudy.methods.formulas import coding, parsing
 from simstudy.methods.numerics.distinct import distinct_rows
 from simstudy.methods.regression import ols
+from simstudy.methods.regression.model import Model
 
 PIECES = [
     "a",
@@ -95,7 +96,27 @@ def test_missing_rows_are_dropped_and_counted_only_in_the_columns_used():
         ("x + w", "one outcome on the left"),
         ("y ~ x w", "Missing operator"),
         ("y ~ x + (1 | a)", "random_intercept"),
-        ("y ~ I(x^2)", r"x\*\*2"),
+        ("y ~ . - xx", "no column 'xx'"),
+        ("y ~ x - log(ww)", "no column 'ww'"),
+        ("y ~ x + offset(w)", "y - w ~ x"),
+        ("cbind(y, w) ~ x", "one outcome"),
+        ("y ~ w + x > 0", r"w \+ I\(x > 0\)"),
+        ("y ~ a %in% c('p', 'q')", r"write I\(a %in%"),
+        ("y ~ I(a == 'pp')", "no row has"),
+        ("y ~ I(a > 'p')", "no order"),
+        ("y ~ I(k == c(9, 10))", "%in%"),
+        ("y ~ I(log(x) > 0)", "undefined in"),
+        ("y ~ factor(log(x))", "undefined in"),
+        ("y ~ as.numeric(a)", "not numbers"),
+        ("y ~ factor(a, levels=c('p', 'q'))", "leaves out 'r'"),
+        ("y ~ relevel(factor(k), ref=10)", "ref='10'"),
+        ("y ~ C(a, contr.sum)", "treatment coding"),
+        ("y ~ ifelse(is.na(x), 0, x)", "dropped first"),
+        ("y ~ poly(k, 3)", "distinct values"),
+        ("y ~ poly(x, w)", "two variables"),
+        ("y ~ log(w)^2", r"write I\(log\(w\)\*\*2\)"),
+        ("y ~ x / 2", r"inside I\(\)"),
+        ("y ~ I(x[1])", "beforehand"),
         ("y ~ lg(w)", "'lg' is not defined"),
         ("y ~ log(x)", "infinite or undefined in"),
         ("y ~ x + I(2 * x)", "collinear"),
@@ -104,7 +125,6 @@ def test_missing_rows_are_dropped_and_counted_only_in_the_columns_used():
         ("y ~ C(x):C(w)", "limit is 1,000"),
         ("a ~ x", "numbers"),
         ("y ~ x + x^2", r"write I\(x\*\*2\)"),
-        ("y ~ I((x > 0) + (w > 2))", "as 'or'"),
         ("y ~ day", "dates"),
         ("y ~ typed", "dates"),
     ],
@@ -117,15 +137,46 @@ def test_mistakes_are_named(formula, message):
         )
 
 
+@pytest.mark.parametrize(
+    ("terms", "names"),
+    [
+        ("flag * x", ["flag", "x", "flag:x"]),
+        ("flag:x", ["flag[False]:x", "flag[True]:x"]),
+        ("b + x %in% b", ["b[right]", "b[left]:x", "b[right]:x"]),
+        ("I(x^2) + I(x**2) + {w+1}", ["I(x ** 2)", "w + 1"]),
+        ("Q('my v') + np.log(w) + I(x-x.mean())", ["Q('my v')", "np.log(w)", "I(x - x.mean())"]),
+        ('C(b, Treatment("right")) + C(flag)', ["C(b, Treatment('right'))[left]", "C(flag)[1]"]),
+        ("I(a.isin(['p'])) + np.where(x > 0, w, 0)", ["I(a.isin(['p']))", "np.where(x > 0, w, 0)"]),
+        (". - A - b - `my v` - K - flag", ["x", "w"]),
+    ],
+)
+def test_coefficient_names(terms, names):
+    assert Model(frame().assign(flag=lambda f: f.k > 9), f"y ~ {terms}").design.names == ["Intercept", *names]
+
+
+def test_a_change_score_is_the_difference():
+    data = frame()
+    assert ols(data, "y - w ~ b") == ols(data.assign(y=data["y"] - data["w"]), "y ~ b")
+
+
+@pytest.mark.parametrize("terms", ["cr(x, df=4)", "0 + cr(x, df=4)", "b * cr(x, df=4)"])
+def test_a_cubic_regression_spline_spans_rs_natural_spline(terms):
+    natural = terms.replace("0 + ", "").replace("cr(x, df=4)", "ns(x, df=3)")
+    one, other = (ols(frame(), f"y ~ {text}").predict(frame(9, 1)).to_numpy() for text in (terms, natural))
+    assert one == pytest.approx(other)
+
+
 def test_new_rows_that_have_no_honest_prediction_are_refused():
     with pytest.raises(InputError, match="depends on the other rows"):
         ols(frame(), "y ~ I(x - x.mean())").predict(frame(5))
+    with pytest.raises(InputError, match="depends on the other rows"):
+        ols(frame().sort_values("x").iloc[np.r_[0, 2:200, 1]], "y ~ I(x > median(x))").predict(frame(5))
     with pytest.raises(InputError, match="'z' is not one of the values of a"):
         ols(frame(), "y ~ a").predict({"a": ["z"]})
 
 
 def test_a_formula_is_parsed_once():
-    before = parsing._parse.cache_info().misses, parsing.codings.cache_info().misses
+    before = parsing._parse.cache_info().misses, coding.codings.cache_info().misses
     for seed in range(5):
         ols(frame(seed=seed), "y ~ w:b + a:k + x:w")
-    assert (parsing._parse.cache_info().misses, parsing.codings.cache_info().misses) == (before[0] + 1, before[1] + 1)
+    assert (parsing._parse.cache_info().misses, coding.codings.cache_info().misses) == (before[0] + 1, before[1] + 1)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.contract import FitError, InputError
+from simstudy.methods.formulas.coding import codings
 from simstudy.methods.formulas.factors import Factors, Monotonic
-from simstudy.methods.formulas.parsing import Factor, Term, codings
+from simstudy.methods.formulas.parsing import Factor, Term
 from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.tables import spelling
@@ -29,14 +30,16 @@ class Step(NamedTuple):
 class Design:
     def __init__(self, factors: Factors, terms: tuple[Term, ...], keep_empty_steps: bool = False) -> None:
         self.factors, self.levels = factors, {}
-        values = {factor: factors[factor] for term in terms for factor in term}
+        self.values = values = {factor: factors[factor] for term in terms for factor in term}
         for factor, value in values.items():
             if isinstance(category := getattr(value, "category", value), Category):
                 whole = keep_empty_steps and isinstance(value, Monotonic)
                 self.levels[factor] = (category if whole else category.observed()).levels
                 if len(self.levels[factor]) < 2:
                     raise FitError(f"'{factor.text}' is constant")
-        self.products = codings(terms, frozenset(f for f, value in values.items() if isinstance(value, Category)))
+        categories = [f for f, value in values.items() if isinstance(value, Category)]
+        categories += [f for f in (*factors.indicators, *factors.whole_bases) if f in values]
+        self.products = codings(terms, tuple(sorted(categories, key=lambda factor: factor.place)))
         parts = [[self._labels(*part) for part in product] for product in self.products]
         if (width := sum(math.prod(map(len, labels)) for labels in parts)) > MOST_COLUMNS:
             most = "".join(
@@ -51,27 +54,28 @@ class Design:
 
     def baselines(self) -> list[str]:
         """Each category's first level, and a monotonic predictor's last too."""
-        ends = {f: (0, -1) if isinstance(self.factors[f], Monotonic) else (0,) for f in self.levels}
+        ends = {f: (0, -1) if isinstance(self.values[f], Monotonic) else (0,) for f in self.levels}
         return [spelling(levels[end]) for factor, levels in self.levels.items() for end in ends[factor]]
 
     def matrix(self, rows: Any = slice(None)) -> Floats:
         """One column of the design in each row, for rows of the data that it was made with."""
-        values = {factor: self.factors[factor][rows] for product in self.products for factor, _ in product}
+        values = {factor: value[rows] for factor, value in self.values.items()}
         return self._build(values, len(self.factors.variables.rows[rows]))
 
     def at(self, variables: Variables) -> Floats:
         """The same for other data."""
-        factors = {factor for product in self.products for factor, _ in product}
-        return self._build({factor: self.factors.at(factor, variables) for factor in factors}, len(variables))
+        return self._build({factor: self.factors.at(factor, variables) for factor in self.values}, len(variables))
 
     def _labels(self, factor: Factor, reduced: bool) -> Any:
-        value = self.factors[factor]
+        value = self.values[factor]
         if factor in self.levels:
             return self.levels[factor][reduced or isinstance(value, Monotonic) :]
-        return [None] if value.ndim == 1 else range(1, value.shape[1] + 1)
+        if value.ndim > 1:
+            return range(1 + reduced, value.shape[1] + 1)
+        return [None] if reduced else self.factors.indicators.get(factor, [None])
 
     def _name(self, factors: list[Factor], labels: list[Any]) -> None:
-        monotonic = [place for place, factor in enumerate(factors) if isinstance(self.factors[factor], Monotonic)]
+        monotonic = [place for place, factor in enumerate(factors) if isinstance(self.values[factor], Monotonic)]
         if len(monotonic) > 1:
             raise InputError("A term may have only one mo().")
         for levels in itertools.product(*labels):
@@ -99,7 +103,9 @@ class Design:
 
     def _columns(self, factor: Factor, value: Any, reduced: bool) -> Any:
         if factor not in self.levels:
-            return value[None] if value.ndim == 1 else value.T
+            if value.ndim > 1:
+                return value.T[int(reduced) :]
+            return value[None] if reduced or factor not in self.factors.indicators else np.stack([1 - value, value])
         levels = self.levels[factor]
         if isinstance(value, Monotonic):
             return value.category.recoded(levels, factor.text).codes >= np.arange(1, len(levels))[:, None]

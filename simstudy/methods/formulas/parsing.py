@@ -1,21 +1,39 @@
-"""Formulas, read by formulaic. Each is parsed once a process, however many fits use it."""
+"""A formula's outcome and terms, as R's ``terms`` finds them. Each is parsed once a process."""
 
-import ast
 import functools
+import math
 import re
-from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import pandas as pd
+from collections.abc import Collection, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from simstudy.contract import InputError
-from simstudy.startup import without_garbage_collection
+from simstudy.methods.formulas.syntax import COMPARISONS, Constant, Node, constant, read_sides, walk, written
+from simstudy.tables import alike, find_column
+
+_R_CONSTANTS: dict[str, Constant] = {"T": True, "F": False, "pi": math.pi, "Inf": math.inf, "NA": math.nan}
+# Only a dot, a removal or one of those names makes the terms depend on which columns the data has.
+_NEEDS_COLUMNS = re.compile(rf"[-.]|\b(?:{'|'.join(_R_CONSTANTS)})\b")
+_PRODUCTS = (":", "*", "/", "%in%")
+_MOST_TERMS = 5000
 
 
-class Factor(NamedTuple):
+class Table(Protocol):
+    def keys(self) -> Iterable[Hashable]: ...
+
+    def __contains__(self, name: str, /) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Factor:
     text: str
     is_code: bool  # as against a column's name
-    variables: tuple[str, ...]
+    variables: tuple[str, ...] = field(compare=False)
+    code: Node | None = field(default=None, compare=False, repr=False)
+    place: int = field(default=0, compare=False)  # in the order in which the formula first names its factors
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
 
 Term = tuple[Factor, ...]  # a product; the intercept has no factors
@@ -28,102 +46,242 @@ class Formula:
 
 
 def column_factor(name: str) -> Factor:
+    """The factor that is just this column."""
     return Factor(name, False, (name,))
 
 
 def variables_of(*terms: Term) -> list[str]:
+    """The columns that the terms use, each once, as the formula spells them."""
     return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
 
 
-def read_formula(text: str, data: Any, others: Any = ()) -> Formula:
-    """A dot stands for all the data's columns but the outcome and ``others``."""
+def read_formula(text: str, data: Table, others: Collection[str | None] = ()) -> Formula:
+    """Find the outcome and terms of a formula.
+
+    Parameters
+    ----------
+    text : str
+        A formula in R's notation, such as ``post - pre ~ arm * site``.
+    data : DataFrame or mapping
+        Only the names of its columns are read.
+    others : collection of str
+        Columns that a dot leaves out, as it does those of the outcome.
+
+    Returns
+    -------
+    Formula
+        Its terms are in R's order: the intercept, the main effects, and then interactions by their degree.
+    """
     if not isinstance(text, str):
         raise InputError(f"formula must be text such as 'y ~ x', not {type(text).__name__}.")
-    dotted = re.search(r"[~+(]\s*\.(?![\w.])", text)
-    return _parse(text, tuple(name for name in data.keys() if name not in others) if dotted else ())  # noqa: SIM118
+    return _parse(text, _columns_for(text, data), tuple(others))
 
 
-def read_terms(texts: Any, data: Any) -> tuple[Term, ...]:
-    """Terms given one by one, each a column's name or a piece of a formula."""
-    terms = [((column_factor(text),),) if text in data else _parse(f"_ ~ 0 + {text}", ()).terms for text in texts]
-    return tuple(dict.fromkeys(term for group in terms for term in group))
+def read_terms(texts: Iterable[str], data: Table) -> tuple[Term, ...]:
+    """Find the terms of a part of a model that has no formula of its own.
 
+    Parameters
+    ----------
+    texts : iterable of str
+        Each is a column's name or a piece of a formula's right side.
+    data : DataFrame or mapping
+        Only the names of its columns are read.
 
-@functools.lru_cache(maxsize=256)
-def _parse(text: str, columns: tuple[str, ...]) -> Formula:
-    with without_garbage_collection():
-        import formulaic
-        from formulaic.errors import FormulaicError
-
-    if "|" in _outside_calls(text):
-        raise InputError("A formula here has no '|'. For random intercepts use random_intercept with group=COLUMN.")
-    if power := re.search(r"([^\W\d][\w.]*) *(?:\*\*|\^) *(\d+)", _outside_calls(text)):
-        raise InputError(f"In a formula, {power[0]} is just {power[1]}. For a power, write I({power[1]}**{power[2]}).")
-    try:
-        parsed: Any = formulaic.Formula(text, _context={"__formulaic_variables_available__": columns})
-    except (FormulaicError, SyntaxError) as error:
-        raise InputError(f"Cannot read the formula '{text}': {str(error).splitlines()[0]}") from None
-    outcome = [_term(term, text) for term in getattr(parsed, "lhs", ())]
-    if len(outcome) != 1 or len(outcome[0]) != 1:
-        raise InputError(f"The formula '{text}' needs one outcome on the left, as in 'y ~ x'.")
-    terms = tuple(_term(term, text) for term in parsed.rhs)
-    if outcome[0] in terms:
-        raise InputError(f"The formula '{text}' has its outcome on both sides.")
-    return Formula(outcome[0][0], terms)
-
-
-def _outside_calls(text: str) -> str:
-    """The formula's own operators and names, without its Python."""
-    kept, depth = "", 0
-    for piece in re.findall(r"[\w.]+\(|.", re.sub(r"`.*?`|\{.*?\}", "_", text)):
-        inside = depth > 0 or len(piece) > 1
-        depth += inside * (piece.endswith("(") - (piece == ")"))
-        kept += "#" if inside else piece
-    return kept
-
-
-def _term(term: Any, formula: str) -> Term:
-    factors = []
-    for factor in term.factors:
-        if (method := factor.eval_method.value) == "python":
-            factors.append(Factor(factor.expr, True, _columns_in(factor.expr)))
-        elif method == "lookup":
-            factors.append(column_factor(factor.expr))
-        elif len(term.factors) > 1:
-            raise InputError(f"In '{formula}', put arithmetic inside I(), as in I(2 * x).")
-    return tuple(factors)
-
-
-def _columns_in(code: str) -> tuple[str, ...]:
-    """formulaic's own list misses the arguments of scale() and the like, and columns with a transform's name."""
-    nodes = list(ast.walk(ast.parse(re.sub(r"`(.*?)`", lambda found: f"Q({found[1]!r})", code))))
-    sums = [(node.left, node.right) for node in nodes if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add)]
-    if any(all(isinstance(side, ast.Compare) for side in sides) for sides in sums):
-        raise InputError(
-            f"In '{code}', NumPy would add comparisons as 'or'. Write 1 * (a > 0) + 1 * (b > 0), or use |."
-        )
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = {call.func for call in calls}
-    plain = [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions and node.id != "np"]
-    quoted = [getattr(node, "value", "") for call in calls if getattr(call.func, "id", "") == "Q" for node in call.args]
-    return tuple(dict.fromkeys([*plain, *quoted]))
-
-
-@functools.lru_cache(maxsize=256)
-def codings(terms: tuple[Term, ...], categorical: frozenset[Factor]) -> list[tuple[tuple[Factor, bool], ...]]:
-    """The products that span the terms with no redundancy: for each factor, whether it leaves out its first level.
-
-    That depends only on which factors are categories, so formulaic works it out on a table of two rows.
+    Returns
+    -------
+    tuple of Term
+        In R's order, with no intercept.
     """
-    import formulaic
+    terms: list[Term] = []
+    for text in texts:
+        terms += [(column_factor(text),)] if text in data else _parse_piece(text, _columns_for(text, data))
+    return tuple(sorted(_distinct(terms), key=len))
 
-    factors = {f"f{number}": factor for number, factor in enumerate(dict.fromkeys(f for term in terms for f in term))}
-    names = {factor: name for name, factor in factors.items()}
-    table = pd.DataFrame({name: ["a", "b"] if f in categorical else [0.0, 1.0] for name, f in factors.items()}, [0, 1])
-    formula = formulaic.Formula([":".join(map(names.__getitem__, term)) or "1" for term in terms], _ordering="none")
-    structure: Any = formula.get_model_matrix(table).model_spec.structure
-    return [
-        tuple((factors[part.factor.expr], part.reduced) for part in product.factors)
-        for term in structure
-        for product in term.scoped_terms
-    ]
+
+def _columns_for(text: str, data: Table) -> tuple[Hashable, ...] | None:
+    if not _needs_columns(text):
+        return None
+    if not hasattr(data, "keys"):
+        raise InputError(f"The data must be a data frame or a mapping of columns, not {type(data).__name__}.")
+    return tuple(data.keys())
+
+
+@functools.lru_cache(maxsize=256)
+def _needs_columns(text: str) -> bool:
+    return bool(_NEEDS_COLUMNS.search(re.sub(r"\bnp\.|-\s*\d", " ", text)))
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(text: str, columns: tuple[Hashable, ...] | None, others: tuple[str | None, ...]) -> Formula:
+    left, right = read_sides(text)
+    expansion = _Expansion(text, columns)
+    if left is None or not (outcome := expansion.factor(left)).variables:
+        raise InputError(f"The formula '{text}' needs one outcome on the left, as in 'y ~ x'.")
+    if columns is not None:
+        taken = {find_column(columns, name) for name in (*outcome.variables, *filter(None, others))}
+        expansion.dot = [str(name) for name in columns if name not in taken]
+    terms = sorted(expansion.terms(right), key=len)
+    if (outcome,) in terms:
+        raise InputError(f"The formula '{text}' has its outcome on both sides.")
+    return Formula(outcome, ((), *terms) if expansion.intercept else tuple(terms))
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_piece(text: str, columns: tuple[Hashable, ...] | None) -> tuple[Term, ...]:
+    left, right = read_sides(text)
+    if left is not None:
+        raise InputError(f"'{text}' must be terms such as 'a + b', with no outcome.")
+    return tuple(_Expansion(text, columns).terms(right))
+
+
+class _Expansion:
+    """The operators of one formula's right side, applied by the rules of R's ``terms.formula``."""
+
+    def __init__(self, text: str, columns: tuple[Hashable, ...] | None) -> None:
+        self.text, self.columns = text, columns
+        self.dot: list[str] | None = None
+        self.intercept = True
+        self.factors: dict[str, Factor] = {}
+
+    def terms(self, node: Node, removing: bool = False) -> list[Term]:
+        if node.kind == "(":
+            inside = node.operands[0]
+            return [(self.factor(inside),)] if _is_condition(inside) else self.terms(inside, removing)
+        if node.kind in ("+", "-"):
+            return self._sum(node, removing)
+        if node.kind in _PRODUCTS:
+            return self._product(node, removing)
+        if node.kind == "^":
+            return self._power(node, removing)
+        if node.kind == "dot":
+            if self.dot is None:
+                raise InputError(f"In '{self.text}', name the columns: a dot serves only in the main formula.")
+            return _distinct((self.factor(Node("column", name=name, spelt=name)),) for name in self.dot)
+        if node.kind == "constant":
+            if isinstance(node.value, str):
+                raise InputError(f"In '{self.text}', write a column's name in backticks, as `{node.value}`.")
+            if node.value not in (0, 1):
+                raise self._arithmetic_error()
+            self.intercept = bool(node.value) != removing
+            return []
+        self._refuse_loose_operator(node)
+        return [(self.factor(node),)]
+
+    def factor(self, node: Node) -> Factor:
+        while node.kind == "(":
+            node = node.operands[0]
+        if node.kind != "column":
+            node = self._with_constants(node)
+        variables = tuple(dict.fromkeys(part.name for part in walk(node) if part.kind == "column"))
+        if node.kind == "column":
+            factor = Factor(node.name, False, variables, None, len(self.factors))
+        else:
+            factor = Factor(written(node), True, variables, node, len(self.factors))
+        # Names that find one column are one factor, or 'y ~ . - Age' would leave the column 'age' in the model.
+        return self.factors.setdefault(written(self._with_own_names(node)), factor)
+
+    def _sum(self, node: Node, removing: bool) -> list[Term]:
+        # A sum of a thousand terms is nested too deeply for recursion.
+        steps: list[tuple[str, Node]] = []
+        while node.kind in ("+", "-") and len(node.operands) == 2:
+            steps.append((node.kind, node.operands[1]))
+            node = node.operands[0]
+        steps.append((node.kind, node.operands[0]) if node.kind in ("+", "-") else ("+", node))
+        terms: dict[frozenset[Factor], Term] = {}
+        for sign, operand in reversed(steps):
+            for term in self.terms(operand, removing != (sign == "-")):
+                if sign == "-":
+                    terms.pop(frozenset(term), None)
+                else:
+                    terms.setdefault(frozenset(term), term)
+        return list(terms.values())
+
+    def _product(self, node: Node, removing: bool) -> list[Term]:
+        last = node.operands[1]
+        if node.kind == "%in%" and (last.kind in ("[", "constant") or (last.kind, last.name) == ("call", "c")):
+            raise InputError(f"In '{self.text}', %in% nests terms. To test values, write I(a %in% c('p', 'q')).")
+        left, right = (self.terms(operand, removing) for operand in node.operands)
+        if not left or not right:
+            raise self._arithmetic_error()
+        if node.kind == "%in%":
+            return self._interactions([sum(right, ())], left)
+        if node.kind == "/":
+            return _distinct([*left, *self._interactions([sum(left, ())], right)])
+        products = self._interactions(left, right)
+        return products if node.kind == ":" else _distinct([*left, *right, *products])
+
+    def _power(self, node: Node, removing: bool) -> list[Term]:
+        base, power = node.operands
+        terms = products = self.terms(base, removing)
+        if len(terms) == 1 and not any(part.kind == "dot" for part in walk(base)):
+            text, exponent = written(base), written(power)
+            inner = text if base.kind != "(" else f"({text})"
+            raise InputError(
+                f"In a formula, {inner}^{exponent} is just {text}. For a power, write I({inner}**{exponent})."
+            )
+        if not terms or not isinstance(power.value, int | float) or power.value < 1 or power.value % 1:
+            raise self._arithmetic_error()
+        for _ in range(min(int(power.value), len(terms)) - 1):
+            products = self._interactions(terms, products)
+        return products
+
+    def _interactions(self, left: list[Term], right: list[Term]) -> list[Term]:
+        terms = _distinct(tuple(dict.fromkeys(one + other)) for one in left for other in right)
+        if len(terms) > _MOST_TERMS:
+            raise InputError(f"The formula '{self.text}' makes over {_MOST_TERMS:,} terms.")
+        return terms
+
+    def _arithmetic_error(self) -> InputError:
+        return InputError(f"In '{self.text}', put arithmetic inside I(), as in I(2 * x).")
+
+    def _refuse_loose_operator(self, node: Node) -> None:
+        if node.kind == "|":
+            raise InputError(
+                "A formula here has no '|'. For random intercepts use random_intercept with group=COLUMN. "
+                "For 'or', write I(a | b)."
+            )
+        if node.kind in ("%%", "%/%", ",", "["):
+            raise self._arithmetic_error()
+        if _is_condition(node):
+            for operand in node.operands:
+                # R reads 'w + x > 0' as one condition on a sum, which is seldom what was meant.
+                if operand.kind in ("+", "-", *_PRODUCTS) and len(operand.operands) == 2:
+                    raise InputError(
+                        f"In '{self.text}', put the condition inside I(), as in w + I(x > 0) or I(w + x > 0)."
+                    )
+                if _is_condition(operand):
+                    self._refuse_loose_operator(operand)
+
+    def _with_constants(self, node: Node, is_option: bool = False) -> Node:
+        """T, F, pi, Inf and NA have R's values unless the data has such a column."""
+        if node.kind == "dot":
+            raise InputError(f"In '{self.text}', name the columns: a dot serves only as a term on the right.")
+        if node.kind == "column" and node.name.startswith("contr."):
+            raise InputError("Categories have treatment coding here. Write C(a), or C(a, 'level') for a baseline.")
+        if node.spelt in _R_CONSTANTS and self.columns is not None and node.name not in self.columns:
+            if not is_option and (similar := alike(list(self.columns), node.name)):
+                raise InputError(
+                    f"In '{self.text}', {node.name} may be R's constant or the column '{similar[0]}'. "
+                    "Spell the column as the data does, or write the constant out, as in TRUE."
+                )
+            return constant(_R_CONSTANTS[node.name], node.name)
+        operands = tuple(self._with_constants(operand, node.kind == "keyword") for operand in node.operands)
+        return node._replace(operands=operands)
+
+    def _with_own_names(self, node: Node) -> Node:
+        if node.kind == "column":
+            column = node.name if self.columns is None else find_column(self.columns, node.name)
+            return node._replace(spelt=f"`{column}`")
+        return node._replace(operands=tuple(map(self._with_own_names, node.operands)))
+
+
+def _is_condition(node: Node) -> bool:
+    return node.kind in (*COMPARISONS, "&", "!")
+
+
+def _distinct(terms: Iterable[Term]) -> list[Term]:
+    """``a:b`` and ``b:a`` are one term, which keeps its first spelling."""
+    found: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        found.setdefault(frozenset(term), term)
+    return list(found.values())
