@@ -2,7 +2,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import simstudy
@@ -16,7 +16,7 @@ PIECES = [
     "a",
     "b",
     "x",
-    "a:b",
+    "a*b",
     "a:x",
     "b:x",
     "a*b*x",
@@ -36,6 +36,11 @@ def frame(n=200, seed=0):
     return pd.DataFrame(columns | labels | {"w": rng.uniform(1, 5, n), "k": rng.integers(9, 12, n)})
 
 
+# Beside another interaction, R codes a bare a:b unlike formulaic, and the stored R matrices test that.
+@example(["a:b"], "")
+@example(["a:b"], " - 1")
+@example(["a", "a:b"], "")
+@example(["b", "a:b", "x"], " - 1")
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=4, unique=True), st.sampled_from(["", " - 1"]))
 def test_the_design_is_formulaics_for_old_rows_and_new(pieces, intercept):
     formula, old, new = "y ~ " + " + ".join(pieces) + intercept, frame(), frame(3, 1)

@@ -15,7 +15,7 @@ from simstudy.tables import spelling
 # What a user's expression gives is known only when it runs: a constant, a list, an array or a Category.
 Value = Any
 
-ARITHMETIC = {
+ARITHMETIC: dict[str, Callable[[Floats, Floats], Floats]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -159,7 +159,7 @@ def relevel(x: Value, ref: Value, *, name: str, fitting: bool) -> Category:
 
 def sequence(start: Value, stop: Value, by: Value = None) -> list[float]:
     """R's ``start:stop`` and ``seq(start, stop, by)``."""
-    if not np.isscalar(start) or not np.isscalar(stop):
+    if any(isinstance(end, Category) or np.ndim(end) for end in (start, stop)):
         raise ValueError("inside a function, a:b counts from a to b. For a product, write a * b")
     step = (1 if stop >= start else -1) if by is None else by
     return [float(start + step * count) for count in range(int((stop - start) / step + 1e-10) + 1)]
