@@ -256,6 +256,16 @@ def test_an_estimator_declares_its_roles_under_any_names():
         simstudy.fit(frame, estimator, **options | {"time": "days"})
 
 
+def test_arithmetic_on_the_left_and_dotted_names(write):
+    rows = fit("change_score.csv", "ols", "formula=post - pre ~ arm")[0]
+    assert rows.loc["arm", ["estimate", "se"]].tolist() == pytest.approx([4, 0.8164966])
+    file = write(
+        "t.csv", "y,Sepal.Length,flag\n0,1,TRUE\n1,2,TRUE\n2,4,TRUE\n0,1,FALSE\n3,2,FALSE\n7,4,FALSE\n1,,TRUE\n1,3,"
+    )
+    rows, notes = fit(file, "ols", "formula=y ~ flag:log(Sepal.Length, 2)")
+    assert ("Dropped 2 of 8" in notes, sum(name.startswith("flag[") for name in rows.index)) == (True, 2)
+
+
 def test_counts_are_not_among_a_formulas_other_columns():
     frame = pd.DataFrame({"y": [1, 2, 4, 3.5], "x": [1, 2, 3, 5], "n": [1, 3, 2, 2]})
     assert "n" not in simstudy.fit(frame, "ols", formula="y ~ .", weights="n").estimates["estimand"].tolist()
