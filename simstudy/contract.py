@@ -146,7 +146,11 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
         fit = {estimand: _only_estimate(estimate) for estimand, estimate in block.items()}
         if fit and all(estimate.failure for estimate in fit.values()):
             raise next(iter(fit.values())).failure
-        return Fit(fit, block.notes, block.sections) if isinstance(block, Fit) else fit
+        if not isinstance(block, Fit):
+            return fit
+        single = Fit(fit, block.notes, block.sections)
+        single.needs_bootstrap, single.not_resampled = block.needs_bootstrap, block.not_resampled
+        return single
 
     return _with_block(fit_one, function, threads)
 

@@ -1,7 +1,9 @@
 """One estimator's fit to real data, as rows with limits: its own, or those of a bootstrap."""
 
 import functools
-from collections.abc import Callable, Mapping
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,9 @@ from simstudy.engine import returns
 from simstudy.engine.fits import FIELDS, Fits
 from simstudy.measures.intervals import critical_values, two_sided_p_values
 
-_CLUSTER_RESAMPLES = 1000
+_DEFAULT_RESAMPLES = 1000
+_ENOUGH_DF = 50  # with fewer degrees of freedom, the percentile limits of a cluster bootstrap are too narrow
+_MOST_GROUPS = 10  # a column with more values than this is not taken for arms
 _MOST_LACKING = 0.2  # of the resamples; those that are left would be a selected few
 
 
@@ -21,36 +25,132 @@ def fit_one(
     table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any], level: float
 ) -> tuple[pd.DataFrame, Any, list[str]]:
     """Its rows, what it returned, and its notes."""
-    cluster = own.get("cluster")
-    supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own.get("seed", 1))}
-    keywords = options | {name: supplies[name] for name in method.signature.supplied}
+    cluster, asked, fewest = own.get("cluster"), own.get("bootstrap"), math.ceil(2 / (1 - level) - 1e-6)
     clusters_itself = bool(cluster) and "cluster" in method.signature.defaults
-    result = method.function(table.copy(deep=False), **keywords | ({"cluster": cluster} if clusters_itself else {}))
+    if asked and asked < fewest:
+        raise InputError(
+            f"bootstrap={asked} is too few: limits at level {level:g} need at least {fewest} resamples. "
+            "bootstrap=0 turns resampling off."
+        )
+    if asked == 0 and cluster and not clusters_itself:
+        raise InputError(f"{method.name} has no cluster-robust SE of its own, so cluster= cannot go with bootstrap=0.")
+
+    def call(rows: pd.DataFrame, **more: str) -> Any:
+        supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own.get("seed", 1))}
+        return method.function(rows, **options | {name: supplies[name] for name in method.signature.supplied} | more)
+
+    result = call(table.copy(deep=False), **({"cluster": own["cluster"]} if clusters_itself else {}))
+    found, lacking = _read(result)
+    notes = [*getattr(result, "notes", ()), *lacking]
+    if found.empty:
+        raise FitError(" ".join(notes).removesuffix(".") or "it returned no estimate")
+    found = _with_limits(found, level)
+    need, refusal = getattr(result, "needs_bootstrap", None), getattr(result, "not_resampled", None)
+    if asked or (cluster and not clusters_itself):
+        if refusal:
+            raise InputError(f"{method.name} takes no {'bootstrap' if asked else 'cluster'}=: {refusal}.")
+    elif not need:
+        return found, result, notes
+    elif asked == 0 or refusal:
+        return found, result, [*notes, f"These limits are its own, though {need}."]
+    else:
+        notes.append(f"The bootstrap is used because {need}. bootstrap=0 turns it off.")
+    resamples = asked or max(_DEFAULT_RESAMPLES, 5 * fewest)
+    resampled, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
+    if not cluster:
+        return resampled, result, [*notes, remark]
+    floor = found if clusters_itself else _t_limits(resampled, table, cluster, call, level)
+    resampled, remarks = _widened(resampled, floor, "its own cluster-robust limits" if clusters_itself else "t limits")
+    return resampled, result, [*notes, " ".join([remark, *remarks])]
+
+
+def _read(result: Any) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each estimand that has an estimate, and a note for each that has none."""
     record = Fits(0, 1)
     returns.record_fits(record, [returns.read_fit(result, ["estimate"])])
-    notes, rows = list(getattr(result, "notes", ())), []
+    notes, rows = [], []
     for estimand in record.estimands():
         if code := int(record.columns[estimand, "outcome"][0]):
             notes.append(f"no {estimand}: {record.outcomes[code].message}.")
         else:
             rows.append({"estimand": estimand} | {name: record.column((estimand, name))[0] for name in FIELDS})
-    if not rows:
-        raise FitError(" ".join(notes).removesuffix(".") or "it returned no estimate")
-    found = pd.DataFrame(rows)
-    if resamples := own.get("bootstrap") or (_CLUSTER_RESAMPLES if cluster and not clusters_itself else 0):
-        if reason := getattr(result, "not_resampled", None):
-            raise InputError(f"{method.name} takes no {'bootstrap' if own.get('bootstrap') else 'cluster'}=: {reason}.")
-        found, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
-        return found, result, [*notes, remark]
+    return pd.DataFrame(rows), notes
+
+
+def _with_limits(found: pd.DataFrame, level: float) -> pd.DataFrame:
+    """With t or normal limits and p-values, wherever it has none."""
     reach = critical_values(found["df"].to_numpy()[None], level)[0] * found["se"]
     has_limits = found["lower"].notna() | found["upper"].notna()
-    found["lower"], found["upper"] = (
-        found[end].where(has_limits, found["estimate"] + sign * reach) for end, sign in (("lower", -1), ("upper", 1))
+    p_values = two_sided_p_values(found["estimate"] / found["se"].where(found["se"] > 0), found["df"])
+    return found.assign(
+        lower=found["lower"].where(has_limits, found["estimate"] - reach),
+        upper=found["upper"].where(has_limits, found["estimate"] + reach),
+        p_value=found["p_value"].fillna(p_values),
     )
-    found["p_value"] = found["p_value"].fillna(
-        two_sided_p_values(found["estimate"] / found["se"].where(found["se"] > 0), found["df"])
-    )
-    return found, result, notes
+
+
+def _t_limits(
+    found: pd.DataFrame, table: pd.DataFrame, cluster: str, call: Callable[[pd.DataFrame], Any], level: float
+) -> pd.DataFrame:
+    """Limits from the cluster bootstrap's SEs that allow for few clusters, in all or in one arm.
+
+    Arms are not known here. But an estimand that cannot be had without the rows that hold one value of a column
+    compares the m clusters that have that value with the k that have another. As for a difference of two means, its
+    bootstrap variance is too small by (1/m + 1/k)/(1/(m − 1) + 1/(k − 1)), and has Welch's (1947) degrees of freedom.
+    """
+    codes = pd.factorize(table[cluster])[0]
+    count = codes.max() + 1
+    df, factor = np.full(len(found), count - 1.0), np.full(len(found), count / (count - 1))
+    for m, k, rows in _small_groups(table, codes):
+        welch = (1 / m + 1 / k) ** 2 / (1 / m**2 / (m - 1) + 1 / k**2 / (k - 1)) if m > 1 else 0.0
+        if (candidates := found["se"].notna().to_numpy() & (df > welch)).any():
+            rests = candidates & _lacking(found, call, table[~rows])
+            df[rests], factor[rests] = welch, (1 / (m - 1) + 1 / (k - 1)) / (1 / m + 1 / k) if m > 1 else np.nan
+    se = found["se"] * np.sqrt(factor)
+    return _with_limits(found.assign(se=se, df=np.maximum(df, 1), lower=np.nan, upper=np.nan, p_value=np.nan), level)
+
+
+def _small_groups(table: pd.DataFrame, clusters: Any) -> Iterator[tuple[int, int, Any]]:
+    """For each value of a column that few clusters hold: how many do, how many hold another, and its rows."""
+    for _, column in table.items():
+        try:
+            codes, values = pd.factorize(column)
+        except TypeError:  # a column of lists holds no arms
+            continue
+        for code in range(len(values) if 1 < len(values) <= _MOST_GROUPS else 0):
+            rows = codes == code
+            holding, others = (np.count_nonzero(np.bincount(clusters[side])) for side in (rows, ~rows))
+            if holding <= min(others, _ENOUGH_DF):
+                yield int(holding), int(others), rows
+
+
+def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> Any:
+    """Which estimands have no estimate in these rows. A generalised inverse gives 0 for one, so 0 counts as none."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            values = _read(call(rows))[0].set_index("estimand")["estimate"].reindex(found["estimand"])
+    except Exception:  # an estimator may fail in any way when an arm is gone
+        return np.ones(len(found), bool)
+    return ~(values.abs().to_numpy() > 1e-10 * found["se"].to_numpy())
+
+
+def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
+    """The bootstrap's limits, made to include those of ``floor`` where an estimate rests on few clusters."""
+    resampled, found, remarks = found["se"].notna(), found.copy(), []
+    alone = resampled & floor["se"].isna() & floor["df"].notna()
+    few = resampled & floor["se"].notna() & (floor["df"] < _ENOUGH_DF)
+    rays = floor["lower"] > floor["upper"]
+    for column, outer in (("lower", np.fmin), ("upper", np.fmax), ("p_value", np.fmax)):
+        found[column] = found[column].mask(few, outer(found[column], floor[column]).mask(rays, floor[column]))
+    found.loc[alone, ["se", "lower", "upper", "p_value"]] = np.nan
+    if few.any():
+        remarks.append(
+            f"Percentiles are too narrow with few clusters, so limits are widened to include {name}, "
+            f"on as few as {floor['df'][few].min():.3g} degrees of freedom."
+        )
+    if alone.any():
+        remarks.append(f"There are none for {', '.join(found['estimand'][alone])}, which one cluster alone settles.")
+    return found, remarks
 
 
 def _bootstrap(
@@ -66,8 +166,6 @@ def _bootstrap(
     """A study whose scenario resamples the people, or the clusters. So every step is refitted, on all cores."""
     from simstudy.api.running import run
 
-    if resamples * (1 - level) < 2 - 1e-9:
-        raise InputError(f"Limits at level {level:g} need at least {round(2 / (1 - level))} resamples.")
     cluster, settled = own.get("cluster"), getattr(result, "settled", {})
     settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}
     draws = run(

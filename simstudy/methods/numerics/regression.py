@@ -1,5 +1,6 @@
 """Regressions for one data set, each with the influence of every row, from which sandwich SEs follow."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.linear import COLLINEAR
 from simstudy.methods.numerics.logistic import logistic_coefficients
+from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich
 
 _FEW_CLUSTERS = 30
 
@@ -30,10 +32,15 @@ class Scaling:
         self.centre, self.scale = centre, np.where(scale > 0, scale, 1.0)
         design /= self.scale[:, None]
 
-    def in_own_units(self, coefficients: Floats, spread: Floats) -> tuple[Floats, Floats]:
-        """The coefficients and their SEs, from those of the standardised design and their covariance."""
+    def contrasts(self) -> Floats:
+        """In each row, a coefficient in its own units as a combination of the standardised ones."""
         change = np.diag(1 / self.scale)
         change[0] -= self.centre / self.scale
+        return change
+
+    def in_own_units(self, coefficients: Floats, spread: Floats) -> tuple[Floats, Floats]:
+        """The coefficients and their SEs, from those of the standardised design and their covariance."""
+        change = self.contrasts()
         return change @ coefficients, np.sqrt(np.maximum(((change @ spread) * change).sum(axis=1), 0))
 
 
@@ -84,7 +91,7 @@ def check_clusters(cluster: Any, name: str, arms: Any = None) -> list[str]:
         raise FitError(f"an arm lies wholly in one cluster of '{name}', so it has no cluster-robust SE")
     if (count := cluster.max() + 1) < 2:
         raise FitError(f"'{name}' has one cluster, so there is no cluster-robust SE")
-    return [f"With only {count} clusters, cluster-robust SEs tend to be too small."] if count < _FEW_CLUSTERS else []
+    return [f"With only {count} clusters, cluster-robust SEs are imprecise."] if count < _FEW_CLUSTERS else []
 
 
 def estimate(value: float, influence: Floats, cluster: Any) -> Estimate:
@@ -105,7 +112,7 @@ class LeastSquares:
 
     def coefficients(self, outcome: Floats) -> tuple[Floats, Floats]:
         """With the residuals."""
-        coefficients = self.inverse @ (self.design @ self._weighted(outcome))
+        coefficients = self.inverse @ (self.design @ self.weighted(outcome))
         return coefficients, outcome - coefficients @ self.design
 
     def fit(self, outcome: Floats) -> tuple[float, Floats]:
@@ -113,32 +120,74 @@ class LeastSquares:
         coefficients, residuals = self.coefficients(outcome - outcome[0])
         return float(coefficients[-1]), residuals
 
-    def covariance(self, residuals: Floats, others: Floats, kind: str, cluster: Any, first: int = 0) -> Floats:
-        """Of the coefficients from ``first`` on, in the two regressions that left these residuals.
-
-        The sandwiches are MacKinnon & White's (1985).
-        """
-        if kind == "classical":
-            return np.asarray(self._weighted(residuals) @ others / self.residual_df * self.inverse[first:, first:])
-        if kind not in ("hc0", "hc1", "hc2", "hc3"):
-            raise InputError(f"standard_error cannot be {kind}. Choose classical, hc0, hc1, hc2 or hc3.")
-        contrasts = self._weighted(self.inverse[first:] @ self.design)  # the coefficients are contrasts·y
-        if kind in ("hc2", "hc3"):
-            if ((leverage := self._weighted(self.leverage)) > 1 - 1e-9).any():
-                raise FitError(
-                    f"some rows have leverage 1, such as a category's only member, so {kind} is undefined; use hc1"
-                )
-            contrasts /= np.sqrt(1 - leverage) if kind == "hc2" else 1 - leverage
-        factor = 1 + len(self.design) / self.residual_df if kind == "hc1" else 1.0
-        return factor * covariance(contrasts * residuals, cluster, None if others is residuals else contrasts * others)
-
-    def _weighted(self, values: Floats) -> Floats:
+    def weighted(self, values: Floats) -> Floats:
         return values if self.weight is None else values * self.weight
 
     @cached_property
     def leverage(self) -> Floats:
-        leverage: Floats = np.einsum("ij,ij->j", self.inverse @ self.design, self.design)
-        return leverage
+        return self.weighted(np.einsum("ij,ij->j", self.inverse @ self.design, self.design))
+
+
+class Errors:
+    """One kind of SE for a regression's coefficients from ``first`` on.
+
+    The sandwiches are MacKinnon & White's (1985). With G clusters they are as in R's ``sandwich::vcovCL``: hc0 has the
+    factor G/(G − 1), hc1 also (n − 1)/(n − k), and hc2 is CR2.
+    """
+
+    def __init__(self, regression: LeastSquares, kind: str, cluster: Integers | None = None, first: int = 0) -> None:
+        if kind not in ("classical", "hc0", "hc1", "hc2", "hc3"):
+            raise InputError(f"standard_error cannot be {kind}. Choose classical, hc0, hc1, hc2 or hc3.")
+        if cluster is not None and kind in ("classical", "hc3"):
+            raise InputError("With cluster=, standard_error must be hc2, which is then CR2, or hc0 or hc1.")
+        self.regression, self.kind, self.cluster, self.first = regression, kind, cluster, first
+
+    @cached_property
+    def sandwich(self) -> RowSandwich | ClusterSandwich:
+        parts = self.regression.design, self.regression.inverse, self.regression.weight
+        return RowSandwich(*parts) if self.cluster is None else ClusterSandwich(*parts, self.cluster)
+
+    def covariance(self, residuals: Floats, others: Floats) -> Floats:
+        """Of the coefficients in the two regressions that left these residuals."""
+        regression, kind, first = self.regression, self.kind, self.first
+        width, df = len(regression.design), regression.residual_df
+        if kind == "classical":
+            return np.asarray(regression.weighted(residuals) @ others / df * regression.inverse[first:, first:])
+        if kind == "hc2":
+            return self.sandwich.covariance(np.eye(width)[first:], residuals, others)
+        contrasts = regression.weighted(regression.inverse[first:] @ regression.design)  # each estimate is a row · y
+        if kind == "hc3":
+            if (regression.leverage > 1 - 1e-9).any():
+                raise FitError(
+                    "some rows have leverage 1, such as a category's only member, so hc3 is undefined; use hc2"
+                )
+            contrasts /= 1 - regression.leverage
+        factor = (df + width - (self.cluster is not None)) / df if kind == "hc1" else 1.0
+        return factor * covariance(
+            contrasts * residuals, self.cluster, None if others is residuals else contrasts * others
+        )
+
+    def degrees_of_freedom(self, contrasts: Floats) -> Floats:
+        """For each combination of all the coefficients. NaN marks one that rests on a single row or cluster."""
+        if self.kind == "hc2":
+            return self.sandwich.degrees_of_freedom(contrasts)
+        if self.cluster is None:
+            return np.full(len(contrasts), float(self.regression.residual_df))
+        return np.where(np.isnan(self.sandwich.degrees_of_freedom(contrasts)), np.nan, self.cluster.max())
+
+
+def without_se(names: Sequence[str], df: Floats, clustered: bool) -> list[str]:
+    """A note on the coefficients whose ``df`` is NaN. If they are all but the intercept, the fit is refused."""
+    lacking = [name for name, value in zip(names, df.tolist(), strict=True) if math.isnan(value)]
+    if not lacking:
+        return []
+    slopes = [name for name in names if name.rpartition(":")[2] != "Intercept"]
+    shown = ", ".join(f"'{name}'" for name in lacking[:5]) + (f" and {len(lacking) - 5} more" if lacking[5:] else "")
+    kind, unit = ("cluster-robust", "cluster") if clustered else ("robust", "row")
+    reason = f"there is no {kind} SE for {shown}: one {unit} alone settles part of the estimate, so its error is unseen"
+    if set(slopes) <= set(lacking):
+        raise FitError(reason)
+    return [f"{reason[0].upper()}{reason[1:]}."]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -10,11 +11,13 @@ from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.fits import reads
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.newton import whitening
-from simstudy.methods.numerics.regression import covariance
+from simstudy.methods.numerics.regression import covariance, without_se
+from simstudy.methods.numerics.sandwich import ClusterSandwich
+from simstudy.methods.ordinal.clustered import working_rows
 from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.likelihood import LOCATION, THRESHOLDS, log_likelihood, maximum
 from simstudy.methods.ordinal.model import Model
-from simstudy.methods.ordinal.uncertainty import DeltaMethod
+from simstudy.methods.ordinal.uncertainty import Clustered, DeltaMethod
 
 # Weights are scaled to at most this sum, so that rounding in the log-likelihood stays below Newton's tolerance.
 _MOST_WEIGHT = 10_000
@@ -24,20 +27,30 @@ _ON_EDGE = 1e-6
 
 
 @reads(Model, keep_empty=False)
-def cumulative_link(model: Model, estimands: Sequence[str] | None = None) -> OrdinalFit:
+def cumulative_link(
+    model: Model, estimands: Sequence[str] | None = None, standard_error: Literal["auto", "hc0"] = "auto"
+) -> OrdinalFit:
     """An ordered logit or probit by maximum likelihood, with a treatment's effects by g-computation.
 
     P(Y ≤ k) = F(threshold_k − x'b), so a positive coefficient raises the outcome. ``category_specific`` terms
     have a coefficient for each threshold, and ``scale`` terms change the latent SD. ``mo(x)`` in the formula is
     a monotonic predictor. Effects are averaged over the sample, or over a ``target`` table, and ``at`` adds them
-    at chosen covariate values. SEs are by the delta method, with the covariates fixed.
+    at chosen covariate values. SEs are by the delta method, with the covariates fixed. With clusters they are
+    CR2, with Bell and McCaffrey's degrees of freedom, unless ``standard_error=hc0``.
     """
+    if standard_error != "auto" and (standard_error != "hc0" or not len(model.cluster)):
+        raise InputError("For cumulative_link, standard_error must be auto or, with cluster=, hc0.")
     model.refuse_collinear()
     basis, on_edge = _monotonic_basis(model) if model.slopes.shares else (None, False)
     problem = Problem(model, basis)
-    theta, loglik, root = problem.solve()
-    df = float(model.cluster.max()) if len(model.cluster) else None
-    fit = OrdinalFit(model, DeltaMethod(theta, root, df), estimands)
+    if len(model.cluster):
+        uncertainty, loglik = problem.solve_clustered(standard_error)
+        fit = OrdinalFit(model, uncertainty, estimands)
+        names = model.slopes.names or list(fit)
+        fit.notes += without_se(names, np.array([fit[name].df for name in names], float), clustered=True)
+    else:
+        theta, loglik, root = problem.solve()
+        fit = OrdinalFit(model, DeltaMethod(theta, root, None), estimands)
     fit.add({"loglik": Estimate(loglik)})
     if on_edge:
         for column, step in model.designs[1].steps.items():
@@ -83,13 +96,25 @@ class Problem:
         return np.hstack([c.reshape(len(thetas), -1), b, rest[:, p:]])
 
     def solve(self) -> tuple[Floats, float, Floats]:
-        """θ, the log-likelihood, and a matrix R whose R'R is the covariance of θ."""
-        theta, loglik, information, scores = self._maximum()
-        inverse = np.linalg.inv(information)
-        spread = covariance(inverse @ scores.T, np.arange(len(scores))) if len(scores) else inverse / self.people
-        sizes, axes = np.linalg.eigh(spread)
-        mapped = self.in_own_units(np.vstack([theta, (axes * np.sqrt(np.maximum(sizes, 0))).T]))
+        """θ, the log-likelihood, and a matrix R whose R'R is the covariance of θ if rows are independent."""
+        theta, loglik, information, _ = self._maximum()
+        mapped = self.in_own_units(np.vstack([theta, _root(np.linalg.inv(information) / self.people)]))
         return mapped[0], loglik * self.people, mapped[1:]
+
+    def solve_clustered(self, standard_error: str) -> tuple[Clustered, float]:
+        """θ with its cluster sandwich, and the log-likelihood."""
+        theta, loglik, information, scores = self._maximum()
+        design, residuals = working_rows(self.shape, self.columns, self.model.category, self.weight, theta)
+        gram = design @ design.T
+        working_inverse = np.linalg.inv(gram)
+        sandwich = ClusterSandwich(design, working_inverse, None, np.tile(self.model.cluster, 2))
+        if standard_error == "hc0":
+            spread, df = covariance(working_inverse @ scores.T, np.arange(len(scores))), len(scores) - 1.0
+        else:
+            spread, df = sandwich.covariance(np.eye(len(theta)), residuals, residuals), None
+        # θ moves by inverse·gram times the working coefficients. That is the identity unless there are scale terms.
+        mapped = self.in_own_units(np.vstack([theta, gram @ np.linalg.inv(information)]))
+        return Clustered(mapped[0], mapped[1:], df, sandwich, _root(spread)), loglik * self.people
 
     def _maximum(self) -> tuple[Floats, float, Floats, Floats]:
         """With many rows, starting from the fit to a sample of them saves half the passes over all."""
@@ -131,6 +156,12 @@ class Problem:
             f"'{names[sizes.argmax()]}' has no finite estimate: the predictors separate the categories of "
             f"'{model.outcome}'" + ", or the category-specific curves cross" * bool(model.specific)
         )
+
+
+def _root(spread: Floats) -> Floats:
+    """A matrix R whose R'R is this covariance."""
+    sizes, axes = np.linalg.eigh(spread)
+    return np.asarray((axes * np.sqrt(np.maximum(sizes, 0))).T)
 
 
 def _monotonic_basis(model: Model) -> tuple[Floats, bool]:

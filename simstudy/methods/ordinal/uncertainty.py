@@ -12,9 +12,11 @@ import numpy as np
 
 from simstudy.contract import Estimate, FitError
 from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.sandwich import ClusterSandwich
 from simstudy.methods.ordinal.likelihood import averages
 
 _CROSSED = "the category-specific curves cross, which gives some people a negative probability"
+_MOST_QUANTITIES = 500
 
 
 def category_averages(
@@ -65,6 +67,43 @@ class DeltaMethod:
     def ratios(self, stack: Floats, total: Floats, level: float) -> list[Estimate]:
         """Monotonic shares are often on their edge, so they get no SE."""
         return [Estimate(float(value / total[0]) if total[0] else 0.0) for value in stack[0]]
+
+
+@dataclass(frozen=True)
+class Clustered(DeltaMethod):
+    """The delta method with a cluster sandwich, in which each quantity has degrees of freedom of its own.
+
+    A stack's slopes are by the coefficients of the sandwich's working regression, whose covariance is spread'·spread.
+    ``df``, if given, replaces Bell and McCaffrey's. A quantity that rests on one cluster has no SE.
+    """
+
+    sandwich: ClusterSandwich
+    spread: Floats
+
+    def draws(self, rng: np.random.Generator, count: int) -> Floats:
+        return np.asarray(self.theta + rng.standard_normal((count, len(self.spread))) @ self.spread @ self.root)
+
+    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+        from scipy import special
+
+        se, df = (part.reshape(stack.shape[1:]) for part in self._errors(stack[1:].reshape(len(self.root), -1)))
+        reach = special.stdtrit(df, (1 + level) / 2) * se
+        return stack[0], se, stack[0] - reach, stack[0] + reach
+
+    def estimates(self, stack: Floats, level: float) -> list[Estimate]:
+        rows = np.column_stack([stack[0], *self._errors(stack[1:])]).tolist()
+        return [Estimate(value) if math.isnan(se) else Estimate(value, se, df) for value, se, df in rows]
+
+    def _errors(self, slopes: Floats) -> tuple[Floats, Floats]:
+        """The SE and the degrees of freedom for each column."""
+        if slopes.shape[1] <= _MOST_QUANTITIES + self.root.shape[1]:
+            df = self.sandwich.degrees_of_freedom(slopes.T)
+        else:
+            # Each quantity takes a pass over the rows, so predictions for many rows share the fewest of any parameter.
+            df = np.full(slopes.shape[1], self.sandwich.degrees_of_freedom(self.root.T[self.root.any(axis=0)]).min())
+        df[~slopes.any(axis=0)] = np.inf  # a constant is known exactly
+        se = np.where(np.isnan(df), np.nan, np.sqrt(((self.spread @ slopes) ** 2).sum(axis=0)))
+        return se, df if self.df is None else np.full(len(df), self.df)
 
 
 @dataclass(frozen=True)

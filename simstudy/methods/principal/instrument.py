@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from simstudy.contract import Estimate, Fit, FitError, InputError
+from simstudy.contract import Estimate, Fit, FitError
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.regression import LeastSquares
+from simstudy.methods.numerics.linear import COLLINEAR
+from simstudy.methods.numerics.regression import Errors, LeastSquares, independent, without_se
 from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial, on_arms, on_trial
 
 StandardError = Literal["hc0", "hc1", "hc2", "hc3", "classical"]
@@ -18,26 +20,49 @@ WEAK_F = 10.0
 class Comparison:
     """Regressions on the covariates and one indicator, for the indicator's coefficient."""
 
-    def __init__(self, trial: Trial, indicator: Floats, name: str, kind: str = "hc0", weight: Any = None) -> None:
-        if trial.cluster is not None and kind != "hc0":
-            raise InputError("With cluster=, the SE is the cluster sandwich, so leave out standard_error.")
-        self.kind, self.cluster = kind, trial.cluster
+    def __init__(self, trial: Trial, indicator: Floats, name: str, kind: str = "hc2", weight: Any = None) -> None:
+        self.kind, self.cluster, self.name = kind, trial.cluster, name
         where = "" if weight is None else ", among the rows compared"
-        self.regression = LeastSquares(np.vstack([trial.design, indicator]), [*trial.names, name], weight, where)
-        self.df = self.regression.residual_df if kind == "classical" else None
-        self.df = self.df if trial.cluster is None else int(trial.cluster.max())
+        try:
+            self.regression = LeastSquares(np.vstack([trial.design, indicator]), [*trial.names, name], weight, where)
+        except FitError:
+            _refuse_copy(trial, indicator, name)
+            raise
+        self.errors = Errors(self.regression, kind, trial.cluster, first=-1)
+
+    @cached_property
+    def df(self) -> float | None:
+        """None for normal limits. Refuses a comparison that rests on one row or cluster."""
+        if self.cluster is None and self.kind in ("hc0", "hc1", "hc3"):
+            return None
+        df = self.errors.degrees_of_freedom(np.eye(len(self.regression.design))[-1:])
+        without_se([self.name], df, self.cluster is not None)
+        return float(df[0])
 
     def covariance(self, residuals: Floats, others: Floats) -> float:
         """Of the coefficients in the two regressions that left these residuals."""
-        return float(self.regression.covariance(residuals, others, self.kind, self.cluster, first=-1)[0, 0])
+        return float(self.errors.covariance(residuals, others)[0, 0])
 
     def effect(self, outcome: Floats) -> Estimate:
         value, residuals = self.regression.fit(outcome)
         return Estimate(value, math.sqrt(self.covariance(residuals, residuals)), self.df)
 
 
+def _refuse_copy(trial: Trial, column: Floats, name: str) -> None:
+    """Name the covariates, if they reproduce a column that varies."""
+    kept = independent(trial.design @ trial.design.T)
+    design, centred = trial.design[kept], column - column.mean()
+    if not centred.any() or len(centred) <= len(design) + 1:
+        return
+    slopes = np.linalg.solve(design @ design.T, design @ centred)
+    if ((centred - slopes @ design) ** 2).sum() <= COLLINEAR * (centred @ centred):
+        copies = [f"'{term}'" for term in np.array(trial.names)[kept][abs(slopes) > 1e-6 * abs(slopes).max()]]
+        who = f"covariate {copies[0]} copies" if len(copies) == 1 else f"covariates {', '.join(copies)} together copy"
+        raise FitError(f"the {who} '{name}': they are collinear, so no effect of it is left to estimate")
+
+
 @on_trial
-def wald(trial: Trial, nace: float = 0.0, standard_error: StandardError = "hc0", level: float = 0.95) -> Fit:
+def wald(trial: Trial, nace: float = 0.0, standard_error: StandardError = "hc2", level: float = 0.95) -> Fit:
     """The CACE as ITT over the complier share, or with covariates by two-stage least squares.
 
     It assumes the exclusion restriction, or that the NACE is ``nace``. Its limits and p-value are the
@@ -46,13 +71,15 @@ def wald(trial: Trial, nace: float = 0.0, standard_error: StandardError = "hc0",
     return instrumented(trial, nace, standard_error, level)
 
 
-def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc0", level: float = 0.95) -> Fit:
+def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc2", level: float = 0.95) -> Fit:
     from scipy import special
 
     comparison = Comparison(trial, trial.z, trial.roles["assigned"], kind)
     outcome = trial.y - nace * trial.cell(1, 0) if nace else trial.y
     (t_y, r_y), (t_s, r_s) = comparison.regression.fit(outcome), comparison.regression.fit(trial.s)
     is_dose = not ((trial.s == 0) | (trial.s == 1)).all()
+    if abs(t_s) <= 1e-4 * np.ptp(trial.s):  # a covariate that copies the treatment leaves assignment no effect on it
+        _refuse_copy(trial, trial.s, trial.roles["received"])
     if abs(t_s) <= 1e-12 * np.ptp(trial.s) or (t_s < 0 and not is_dose):
         raise FitError(NO_COMPLIERS)
     value = t_y / t_s
@@ -69,10 +96,12 @@ def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc0", level: floa
         fit.notes.append(FULL_COMPLIANCE)
         return fit
     fit["first_stage_f"] = Estimate(strength := t_s**2 / v_s if v_s > 0 else math.inf)
-    variance_name = "cluster-robust" if trial.cluster is not None else kind.upper() if kind != "classical" else kind
+    variance_name = kind if kind == "classical" else kind.upper()
+    if trial.cluster is not None:
+        variance_name = "cluster-robust (CR2)" if kind == "hc2" else "cluster-robust"
     fit.notes.append(
         f"Limits are the Anderson-Rubin set. first_stage_f is the squared t of assignment, with the {variance_name} "
-        f"variance; its null distribution is {f'F(1, {df})' if comparison.df else 'chi-square(1)'}."
+        f"variance; its null distribution is {f'F(1, {round(df, 1):.10g})' if comparison.df else 'chi-square(1)'}."
     )
     if strength < WEAK_F:
         fit.notes.append(f"The instrument is weak (F = {strength:.1f}): trust the limits, not the estimate or its SE.")
@@ -92,30 +121,35 @@ def _anderson_rubin(t_y: float, t_s: float, v_y: float, v_ys: float, v_s: float,
 FULL_COMPLIANCE = "Everyone received what they were assigned, so the CACE is the ITT effect."
 
 
-def full_compliance(trial: Trial) -> Fit:
+def full_compliance(trial: Trial, kind: str = "hc2") -> Fit:
     """What any estimator of the CACE comes to when there are no never-takers."""
     if not trial.full_compliance:
         raise FitError(ALL_TOOK)
-    return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"]).effect(trial.y)}, [FULL_COMPLIANCE])
+    return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"], kind).effect(trial.y)}, [FULL_COMPLIANCE])
 
 
 @on_arms
-def itt(trial: Trial, standard_error: StandardError = "hc0", estimands: Sequence[str] | None = None) -> Fit:
+def itt(trial: Trial, standard_error: StandardError = "hc2", estimands: Sequence[str] | None = None) -> Fit:
     """The effect of assignment: intention to treat. In a study that keeps only the CACE, it stands in for that."""
     name = "cace" if estimands and "cace" in estimands and "itt" not in estimands else "itt"
     return Fit({name: Comparison(trial, trial.z, trial.roles["assigned"], standard_error).effect(trial.y)})
 
 
 @on_trial
-def as_treated(trial: Trial, standard_error: StandardError = "hc0") -> Fit:
+def as_treated(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
     """Those who received the treatment against those who did not. Biased for the CACE when strata differ."""
     return Fit({"cace": Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error).effect(trial.y)})
 
 
 @on_trial
-def per_protocol(trial: Trial, standard_error: StandardError = "hc0") -> Fit:
+def per_protocol(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
     """The arms compared among those who did as assigned. Biased for the CACE when strata differ."""
-    adherent = 1.0 * (trial.took == trial.treated)
-    return Fit(
-        {"cace": Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error, adherent).effect(trial.y)}
+    adherent = trial.took == trial.treated
+    comparison = Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error, 1.0 * adherent)
+    used, treated = np.count_nonzero(adherent), np.count_nonzero(adherent & trial.treated)
+    where = "" if trial.cluster is None else f", in {np.count_nonzero(np.bincount(trial.cluster, adherent)):,} clusters"
+    note = (
+        f"Used {used:,} of the {len(adherent):,} rows, those who did as assigned: "
+        f"{treated:,} treated and {used - treated:,} controls{where}."
     )
+    return Fit({"cace": comparison.effect(trial.y)}, [note])

@@ -30,6 +30,7 @@ from simstudy.methods.principal.cells import (
     load_trial,
 )
 from simstudy.methods.principal.mixture import Mixture
+from simstudy.methods.principal.small_samples import SandwichKind
 from simstudy.methods.principal.tally import Tally
 from simstudy.methods.principal.trial import Trials, on_trials
 
@@ -48,6 +49,7 @@ def er_joint(
     family: Family = "auto",
     starts: Starts = None,
     estimands: Sequence[str] | None = None,
+    standard_error: SandwichKind = "auto",
 ) -> Fit:
     """The CACE by maximum likelihood, assuming the exclusion restriction.
 
@@ -56,6 +58,7 @@ def er_joint(
     their own slopes if it is normal, unless ``shared_slopes``; ``adjust_outcome=False`` leaves the
     slopes out. ``nace`` is the assumed effect on never-takers, or "free". SEs are the sandwich.
     ``starts`` fixes the number of starts, which by default grows where the maximum is in doubt.
+    ``standard_error=hc0`` leaves out the corrections for few people or clusters.
     """
     if nace != "free" and (isinstance(nace, str) or not math.isfinite(nace)):
         raise InputError(f"nace must be a number or 'free', not {nace}.")
@@ -69,19 +72,24 @@ def er_joint(
         family,
         starts,
         estimands,
+        standard_error,
     )
 
 
 @block_estimator(threads=True)
 @on_trials
 def pi_joint(
-    trials: Trials, family: Family = "auto", starts: Starts = None, estimands: Sequence[str] | None = None
+    trials: Trials,
+    family: Family = "auto",
+    starts: Starts = None,
+    estimands: Sequence[str] | None = None,
+    standard_error: SandwichKind = "auto",
 ) -> Fit:
     """The CACE and NACE by maximum likelihood, assuming principal ignorability.
 
     As ``er_joint``, but strata that share a cell share its mean outcome, and all effects are free.
     """
-    return _fit(trials, "ignorability", 0.0, True, True, family, starts, estimands)
+    return _fit(trials, "ignorability", 0.0, True, True, family, starts, estimands, standard_error)
 
 
 def _fit(
@@ -93,10 +101,11 @@ def _fit(
     family: str,
     starts: int | None,
     estimands: Sequence[str] | None,
+    standard_error: str,
 ) -> Fit:
     if family not in ("auto", "normal", "bernoulli") or (starts is not None and starts < 1):
         raise InputError("family must be auto, normal or bernoulli, and starts at least 1.")
-    tally, width, count = Tally(trials, estimands), len(trials.names), len(trials.outcome)
+    tally, width, count = Tally(trials, estimands, standard_error), len(trials.names), len(trials.outcome)
     found = np.zeros((count, 4))
 
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster

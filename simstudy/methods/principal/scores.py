@@ -14,7 +14,8 @@ from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.matching import Neighbours
 from simstudy.methods.numerics.regression import Logit, estimate, expit, fitted_means, logit
-from simstudy.methods.principal.instrument import Comparison, full_compliance
+from simstudy.methods.principal.instrument import Comparison, StandardError, full_compliance
+from simstudy.methods.principal.small_samples import SandwichKind, corrected, is_corrected
 from simstudy.methods.principal.trial import ALL_TOOK, Trial, on_trial
 
 AssignmentModel = Literal["logistic", "constant"]
@@ -102,14 +103,17 @@ def pi_multiply_robust(
     trial: Trial,
     outcome_model: Literal["auto", "linear", "logistic"] = "auto",
     assignment_model: AssignmentModel = "logistic",
+    standard_error: SandwichKind = "auto",
 ) -> Fit:
     """Jiang, Yang & Ding's (2022) estimator, which assumes principal ignorability.
 
     It is consistent if two of its three models (assignment, scores, outcome) are right. Its SE assumes
     that all are; otherwise use the bootstrap. The outcome model is logistic if the outcome has two values.
+    ``standard_error=hc0`` leaves out the corrections for few people or clusters.
     """
+    correct = is_corrected(standard_error)
     if trial.full_compliance:
-        return full_compliance(trial)
+        return full_compliance(trial, "hc2" if correct else "hc0")
     if outcome_model not in ("auto", "linear", "logistic") or (outcome_model == "logistic" and not trial.binary):
         raise InputError("outcome_model must be auto, linear, or logistic for an outcome with two values.")
     scores, binary = Scores(trial, assignment_model), trial.binary and outcome_model != "linear"
@@ -139,11 +143,11 @@ def pi_multiply_robust(
                 raise FitError("given the covariates, a stratum's estimated share is not positive")
             value = total.sum() / size.sum()
             fit[estimand] = estimate(value, (total - value * size) / size.sum(), trial.cluster)
-    return fit
+    return corrected(fit, trial) if correct else fit
 
 
 @on_trial
-def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3) -> Fit:
+def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3, standard_error: StandardError = "hc2") -> Fit:
     """Matching on the principal score (Jo & Stuart 2009), which assumes principal ignorability.
 
     Each treated complier, or never-taker, is matched to its nearest controls, with replacement and with
@@ -151,15 +155,23 @@ def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3) -> Fit:
     weights, and its SE is the sandwich that counts each control's reuse.
     """
     if trial.full_compliance:
-        return full_compliance(trial)
+        return full_compliance(trial, standard_error)
     if trial.two_sided:
         raise FitError("some controls received the treatment, and matching is for one-sided trials; use pi_weighting")
     if neighbours < 1:
         raise InputError("neighbours must be at least 1.")
     score, controls = Scores(trial).p1, ~trial.treated
-    fit: dict[str, Estimate] = {}
+    fit = Fit({}, [f"{neighbours} nearest control(s) each, with replacement."])
     for estimand, received in (("cace", 1), ("nace", 0)):
         weight = 1.0 * trial.cell(1, received)
         weight[controls] = Neighbours(score[weight > 0], score[controls], neighbours).weights()
-        fit[estimand] = Comparison(trial, trial.z, trial.roles["assigned"], weight=weight).effect(trial.y)
-    return Fit(fit, [f"{neighbours} nearest control(s) each, with replacement."])
+        comparison = Comparison(trial, trial.z, trial.roles["assigned"], standard_error, weight)
+        try:
+            fit[estimand] = comparison.effect(trial.y)
+        except FitError as error:
+            if estimand == "cace":
+                raise
+            # A lone never-taker, or a lone cluster of them, takes nothing from the CACE.
+            fit[estimand] = Estimate(comparison.regression.fit(trial.y)[0])
+            fit.notes.append(f"For the NACE, {error}.")
+    return fit

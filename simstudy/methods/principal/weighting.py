@@ -26,6 +26,7 @@ from simstudy.methods.principal.cells import (
 )
 from simstudy.methods.principal.latent_scores import latent_weighting
 from simstudy.methods.principal.scores import two_sided_weighting
+from simstudy.methods.principal.small_samples import SandwichKind
 from simstudy.methods.principal.tally import Tally
 from simstudy.methods.principal.trial import Trials, on_trials
 
@@ -38,6 +39,7 @@ def pi_weighting(
     assignment_model: Literal["logistic", "constant"] = "logistic",
     score_model: Literal["by_arm", "multinomial"] = "by_arm",
     estimands: Sequence[str] | None = None,
+    standard_error: SandwichKind = "auto",
 ) -> Fit:
     """The CACE and NACE by principal-score weighting, which assumes principal ignorability.
 
@@ -46,11 +48,12 @@ def pi_weighting(
     weigh 1 and controls 1 − π. Each effect is the coefficient of assignment in a weighted regression
     of the outcome on assignment and, if ``adjust_outcome``, the covariates. If any control is
     treated, the effects are differences of weighted means. Their scores come from a logit in each arm,
-    with ``assignment_model``, or from one multinomial logit.
+    with ``assignment_model``, or from one multinomial logit. ``standard_error=hc0`` leaves out the
+    corrections for few people or clusters.
     """
     if score_model not in ("by_arm", "multinomial"):
         raise InputError(f"score_model must be by_arm or multinomial, not {score_model}.")
-    tally = Tally(trials, estimands)
+    tally = Tally(trials, estimands, standard_error)
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
     _fit_trials(*arrays, len(trials.names) if adjust_outcome else 1, tally.wanted, tally.values, tally.faults)
     tally.notes = ["One-sided: Stuart & Jo's weighted regression."]

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simstudy.contract import Estimate, FitError, InputError
+from simstudy.contract import Estimate, FitError
 from simstudy.methods.formulas.variables import Variables
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.regression import LeastSquares, check_clusters
+from simstudy.methods.numerics.regression import Errors, LeastSquares, check_clusters, without_se
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import NumberFit
 
@@ -34,9 +34,10 @@ def ols(
     train: Train = None,
     rng: np.random.Generator | None = None,
 ) -> LinearFit:
-    """Least squares, with classical, robust (HC3) or cluster-robust SEs and t intervals.
+    """Least squares, with classical, robust (HC2) or cluster-robust (CR2) SEs and t intervals.
 
-    The cluster sandwich has the factor G/(G − 1)·(n − 1)/(n − k), and G − 1 degrees of freedom.
+    HC2 and CR2 have Bell and McCaffrey's degrees of freedom. With G clusters, ``hc1`` is Stata's sandwich, which has
+    the factor G/(G − 1)·(n − 1)/(n − k) and G − 1 degrees of freedom.
     """
     model = Model(data, formula, categorical, cluster, train, rng)
     fit, y, scaling = LinearFit(model), model.numeric_outcome(), model.scaling
@@ -47,12 +48,12 @@ def ols(
     unexplained, total, df = residuals @ residuals, (y - centre) @ (y - centre), regression.residual_df
     if unexplained <= 1e-24 * total:
         raise FitError("the predictors fit the outcome exactly, so there are no SEs")
-    kind, clusters, description = sandwich_options(model, standard_error, cluster, "hc3")
-    spread = regression.covariance(residuals, residuals, kind, clusters)
-    if clusters is not None:
-        spread *= (len(y) - 1) / df
-    fit.coefficients, errors = scaling.in_own_units(standardised, spread)
-    fit.add_coefficients(model.design.names, fit.coefficients, errors, int(df if clusters is None else clusters.max()))
+    kind, clusters, description = sandwich_options(model, standard_error, cluster, "hc2")
+    errors, names = Errors(regression, kind, clusters), model.design.names
+    fit.coefficients, ses = scaling.in_own_units(standardised, errors.covariance(residuals, residuals))
+    dfs = errors.degrees_of_freedom(scaling.contrasts())
+    description += without_se(names, dfs, clusters is not None)
+    fit.add(coefficient_estimates(names, fit.coefficients, ses, dfs))
     fit.add(
         {"residual_sd": Estimate(math.sqrt(unexplained / df)), "r_squared": Estimate(float(1 - unexplained / total))}
     )
@@ -62,11 +63,21 @@ def ols(
     return fit
 
 
+def coefficient_estimates(names: Sequence[str], values: Floats, ses: Floats, dfs: Floats) -> dict[str, Estimate]:
+    """Estimates by name. One whose degrees of freedom are NaN gets no SE, and infinite ones mean normal limits."""
+    return {
+        name: Estimate(value) if math.isnan(df) else Estimate(value, se, df if df < math.inf else None)
+        for name, value, se, df in zip(names, values.tolist(), ses.tolist(), dfs.tolist(), strict=True)
+    }
+
+
 def sandwich_options(model: Model, kind: str, cluster: str | None, robust: str) -> tuple[str, Any, list[str]]:
     """The kind of SE, each row's cluster or None, and notes."""
+    adjusted = ", with Bell and McCaffrey's degrees of freedom."
     if model.groups is None:
         kind = robust if kind == "robust" else kind
-        return kind, None, [f"{'Classical' if kind == 'classical' else kind.upper()} SEs."]
-    if kind not in ("classical", "robust"):
-        raise InputError("With cluster=, the SE is the cluster sandwich, so leave out standard_error.")
-    return "hc0", model.groups.codes, ["Cluster-robust SEs.", *check_clusters(model.groups.codes, str(cluster))]
+        name = "Classical" if kind == "classical" else kind.upper()
+        return kind, None, [f"{name} SEs{adjusted if kind == 'hc2' else '.'}"]
+    kind = "hc2" if kind in ("classical", "robust") else kind
+    note = f"Cluster-robust SEs (CR2){adjusted}" if kind == "hc2" else f"Cluster-robust SEs ({kind.upper()})."
+    return kind, model.groups.codes, [note, *check_clusters(model.groups.codes, str(cluster))]

@@ -12,13 +12,14 @@ from simstudy.methods.formulas.variables import Category, Variables
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.newton import whitening
-from simstudy.methods.numerics.regression import covariance, full_rank_gram
-from simstudy.methods.regression.linear import sandwich_options
+from simstudy.methods.numerics.regression import covariance, full_rank_gram, without_se
+from simstudy.methods.numerics.sandwich import ClusterSandwich
+from simstudy.methods.regression.linear import coefficient_estimates, sandwich_options
 from simstudy.methods.regression.model import Model, Train
 from simstudy.methods.regression.prediction import ClassFit
 from simstudy.tables import spelling
 
-StandardError = Literal["classical", "robust"]
+StandardError = Literal["classical", "robust", "hc0"]
 _LARGEST_SE = 1e3  # of a standardised coefficient. Beyond it the likelihood is flat to rounding.
 
 
@@ -73,11 +74,19 @@ class LogitFit(ClassFit):
         """From the standardised design's coefficients and inverse information, class by class."""
         from scipy import special
 
+        if kind not in ("classical", "robust", "hc0"):
+            raise InputError(f"standard_error must be classical, robust or hc0, not {kind}.")
         model, (others, width), codes = self.model, standardised.shape, self.classes.codes
         design, (kind, clusters, notes) = model.scaling.design, sandwich_options(model, kind, cluster, "hc0")
-        if kind not in ("classical", "hc0"):
-            raise InputError(f"standard_error must be classical or robust, not {kind}.")
-        chances, spread = self.fitted, inverse
+        chances, spread, dfs = self.fitted, inverse, np.full(len(inverse), np.inf)
+        if clusters is not None:
+            rows, pearson = self._working_rows()
+            sandwich = ClusterSandwich(rows, inverse, None, np.tile(clusters, others))
+            dfs = sandwich.degrees_of_freedom(np.kron(np.eye(others), model.scaling.contrasts()))
+            if kind == "hc2":
+                spread = sandwich.covariance(np.eye(len(inverse)), pearson, pearson)
+            else:
+                dfs[~np.isnan(dfs)] = clusters.max()
         if kind == "hc0":
             residuals = (codes == np.arange(1, others + 1)[:, None]) - chances[1:]
             spread = inverse @ covariance((residuals[:, None] * design).reshape(len(inverse), -1), clusters) @ inverse
@@ -85,25 +94,42 @@ class LogitFit(ClassFit):
         self.coefficients, errors = np.stack(list(map(model.scaling.in_own_units, standardised, blocks)), axis=1)
         prefixes = [f"{name}:" for name in self.classes.levels[1:]] if self.by_class else [""]
         names = [prefix + term for prefix in prefixes for term in model.design.names]
-        df = None if clusters is None else int(clusters.max())
         logs, errors = self.coefficients.ravel(), errors.ravel()
-        self.add_coefficients(names, logs, errors, df)
-        reach, p_values = (
-            special.stdtrit(df or np.inf, (1 + level) / 2) * errors,
-            2 * special.stdtr(df or np.inf, -abs(logs / errors)),
-        )
+        notes += without_se(names, dfs, clustered=True)
+        self.add(coefficient_estimates(names, logs, errors, dfs))
+        reach, p_values = special.stdtrit(dfs, (1 + level) / 2) * errors, 2 * special.stdtr(dfs, -abs(logs / errors))
         with np.errstate(over="ignore"):
-            rows = np.column_stack(
+            ratios = np.column_stack(
                 [np.exp(logs), np.exp(logs) * errors, np.exp(logs - reach), np.exp(logs + reach), p_values]
             )
         odds = {
-            f"odds_ratio[{name}]": Estimate(value, se, df, *rest)
-            for name, (value, se, *rest) in zip(names, rows.tolist(), strict=True)
+            f"odds_ratio[{name}]": Estimate(value)
+            if self[name].se is None
+            else Estimate(value, se, self[name].df, *rest)
+            for name, (value, se, *rest) in zip(names, ratios.tolist(), strict=True)
         }
         self.add({name: estimate for j, (name, estimate) in enumerate(odds.items()) if j % width})
         self.add({"loglik": Estimate(float(np.log(chances.take(codes * len(codes) + np.arange(len(codes)))).sum()))})
         self.notes += notes
         self.baselines = [spelling(self.classes.levels[0]), *model.design.baselines()]
+
+    def _working_rows(self) -> tuple[Floats, Floats]:
+        """A design and residuals whose least-squares information and scores are the logit's, class by class.
+
+        A choice among classes is a chain of binary ones: class k or a later one, given that it is no earlier one, with
+        the baseline last. Each link gives a row of Fisher scoring's weighted regression, and a Pearson residual
+        (McCullagh & Nelder 1989). For two classes these are √(p(1 − p))·x and (y − p)/√(p(1 − p)).
+        """
+        design, codes = self.model.scaling.design, self.classes.codes
+        chances, others = np.maximum(self.fitted, 1e-100), len(self.fitted) - 1
+        rows, residuals = np.zeros((others, len(design), others, len(codes))), np.empty((others, len(codes)))
+        for k in range(others):
+            own, later = chances[k + 1], chances[k + 2 :].sum(axis=0) + chances[0]
+            root = np.sqrt(own * later / (own + later))
+            rows[k, :, k] = root * design
+            rows[k + 1 :, :, k] = -(root * chances[k + 2 :] / later)[:, None] * design
+            residuals[k] = ((codes == k + 1) * later - ((codes > k + 1) | (codes == 0)) * own) / (own + later) / root
+        return rows.reshape(others * len(design), -1), residuals.ravel()
 
 
 def _softmax(log_odds: Floats) -> Floats:
@@ -128,7 +154,7 @@ def logistic(
     level: float = 0.95,
     estimands: Sequence[str] | None = None,
 ) -> LogitFit:
-    """Logistic regression, with classical, robust (HC0) or cluster-robust SEs.
+    """Logistic regression, with classical, robust (HC0) or cluster-robust (CR2) SEs.
 
     It models the odds of the outcome's other value against ``baseline``, which is by default the lower or first.
     """

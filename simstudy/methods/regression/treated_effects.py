@@ -9,8 +9,10 @@ import numpy as np
 from simstudy.contract import MAY_BE_MISSING, Estimate, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.matching import Neighbours, greedy_pairs
-from simstudy.methods.numerics.regression import LeastSquares, estimate
+from simstudy.methods.numerics.regression import Errors, LeastSquares, estimate
 from simstudy.methods.regression.propensity import PropensityFit, Scored
+
+_VARIANCE_NEIGHBOURS = 4
 
 
 def ps_matching(
@@ -19,7 +21,7 @@ def ps_matching(
     treatment: str,
     covariates: Sequence[str],
     rule: Literal["average", "matchit", "random"] = "average",
-    standard_error: Literal["auto", "ols"] = "auto",
+    standard_error: Literal["auto", "pooled", "ols"] = "auto",
     *,
     treated: Sequence[str] = (),
     categorical: Sequence[str] = (),
@@ -29,17 +31,21 @@ def ps_matching(
     """The effect on the treated, by nearest-neighbour matching on a logistic propensity score.
 
     By default each treated row gets the mean of its nearest controls, with replacement and with all ties, so row
-    order plays no part, and the SE is Abadie and Imbens's. ``matchit`` is MatchIt's greedy 1:1 rule, whose ties
-    go by row order, and ``random`` breaks them by chance. Their SE is that of the pairs' differences.
+    order plays no part. The SE is Abadie and Imbens's, with a variance for each control, or one for all rows if
+    ``pooled``. ``matchit`` is MatchIt's greedy 1:1 rule, whose ties go by row order, and ``random`` breaks them by
+    chance. Their SE is that of the pairs' differences.
     """
-    if rule not in ("average", "matchit", "random") or standard_error not in ("auto", "ols"):
-        raise InputError("rule must be average, matchit or random, and standard_error auto or ols.")
+    if rule not in ("average", "matchit", "random") or standard_error not in ("auto", "pooled", "ols"):
+        raise InputError("rule must be average, matchit or random, and standard_error auto, pooled or ols.")
     if rule == "average" and standard_error == "ols":
         raise InputError("standard_error=ols needs pairs: add rule=matchit or rule=random.")
+    if rule != "average" and standard_error == "pooled":
+        raise InputError("standard_error=pooled is for rule=average.")
     scored = Scored(data, outcome, treatment, covariates, treated, categorical, keep_missing=rule == "matchit")
     if rule == "average":
-        notes = ["Nearest neighbours with replacement, ties averaged; the Abadie-Imbens SE."]
-        fit = PropensityFit(scored, *_with_replacement(scored), notes, estimands)
+        spread = "one residual variance" if standard_error == "pooled" else "unequal variances"
+        notes = [f"Nearest neighbours with replacement, ties averaged; the Abadie-Imbens SE, with {spread}."]
+        fit = PropensityFit(scored, *_with_replacement(scored, standard_error == "pooled"), notes, estimands)
     else:
         fit = _paired(
             scored, (rng or np.random.default_rng(1)) if rule == "random" else None, standard_error, estimands
@@ -48,8 +54,12 @@ def ps_matching(
     return fit
 
 
-def _with_replacement(scored: Scored) -> tuple[Estimate, Floats]:
-    """Abadie & Imbens's (2006) variance, with one residual variance and the score taken as known."""
+def _with_replacement(scored: Scored, pooled: bool) -> tuple[Estimate, Floats]:
+    """Abadie & Imbens's (2006) variance, with the score taken as known.
+
+    It is [Σ_i (d_i − effect)² + Σ_j (K_j² − Σ_i w_ij²)·σ_j²]/n², over the n treated rows i with the matched
+    differences d, and the controls j. Control j has the weight w_ij for row i, and K_j in all.
+    """
     treated, y = scored.treated, scored.y - scored.y.mean()
     matches, own = Neighbours(scored.score[treated], scored.score[~treated], 1), y[treated]
     if len(own) < 2:
@@ -57,11 +67,30 @@ def _with_replacement(scored: Scored) -> tuple[Estimate, Floats]:
     means = matches.means(y[~treated])
     effect, reuse, weight = (own - means).mean(), matches.weights(), 1.0 * treated
     scatter = ((own - means - effect) ** 2).sum()
-    residual = (scatter + (matches.means(y[~treated] ** 2) - means**2).sum()) / (2 * len(own))
     weight[~treated] = reuse
-    return Estimate(
-        float(effect), math.sqrt(scatter + residual * (reuse @ reuse - matches.share.sum())) / len(own)
-    ), weight
+    if pooled:
+        residual = (scatter + (matches.means(y[~treated] ** 2) - means**2).sum()) / (2 * len(own))
+        total = scatter + residual * (reuse @ reuse - matches.share.sum())
+        return Estimate(float(effect), math.sqrt(total) / len(own)), weight
+    variances = _local_variances(scored.score[~treated], y[~treated], reuse > 0)
+    scatter *= len(own) / (len(own) - 1)
+    from_reuse = max(reuse**2 @ variances - matches.share @ matches.means(variances), 0.0)
+    # These are Satterthwaite's degrees of freedom. Neighbourhoods overlap, so each reused control counts for only one.
+    parts = reuse * np.maximum(reuse - 1, 0) * variances
+    total, noise = scatter + from_reuse, scatter**2 / (len(own) - 1) + parts @ parts
+    df = float(total**2 / noise) if noise > 0 else None
+    return Estimate(float(effect), math.sqrt(total) / len(own), df), weight
+
+
+def _local_variances(score: Floats, outcome: Floats, wanted: Any) -> Floats:
+    """For each wanted control, the outcome's variance over it and the controls nearest to it. The others get 0."""
+    if len(score) < 2:
+        raise FitError("one control gives no SE")
+    near, centred = Neighbours(score[wanted], score, _VARIANCE_NEIGHBOURS + 1), outcome - outcome.mean()
+    sizes, variances = np.empty(len(near.turn)), np.zeros(len(score))
+    sizes[near.turn] = near.stop - near.start
+    variances[wanted] = np.maximum(near.means(centred**2) - near.means(centred) ** 2, 0) * sizes / (sizes - 1)
+    return variances
 
 
 def _paired(
@@ -81,7 +110,7 @@ def _paired(
         value, residuals = regression.fit(scored.y[used])
         att = Estimate(
             value,
-            math.sqrt(regression.covariance(residuals, residuals, "classical", None)[1, 1]),
+            math.sqrt(Errors(regression, "classical").covariance(residuals, residuals)[1, 1]),
             regression.residual_df,
         )
     else:

@@ -1,0 +1,215 @@
+"""The bias-reduced sandwiches HC2 and CR2, with Bell & McCaffrey's (2002) degrees of freedom.
+
+For least squares on X with weights W, let M = (X'WX)⁻¹ and H = X·M·X'W. If the errors are independent with variance
+1, the residuals have the covariance B = (I − H)(I − H)'. A contrast c'β is estimated by k'y, where k = W·X·M·c. Its
+variance is estimated by Σ_g (a_g'e_g)², where g is a cluster or a row, e the residuals, and a_g = B_gg^(−1/2)·k_g. The
+inverse is Moore and Penrose's (Pustejovsky & Tipton 2018). With P_gh = a_g'·B_gh·a_h, that estimate has the mean tr(P),
+and Satterthwaite's degrees of freedom tr(P)²/tr(P²).
+
+B is I + U·C·U', where U has as many columns as X, or twice as many with weights. So neither B nor P is ever formed.
+"""
+
+import math
+
+import numpy as np
+
+from simstudy.methods.numerics.compiled import Floats, Integers
+
+_ROWS_AT_ONCE = 4096  # so that the temporary arrays stay in the processor's cache
+_SMALL_LEVERAGE = 0.05
+# tr(P) equals k'k, unless part of k lies where the fit is exact. A larger shortfall than this is not rounding.
+_UNSEEN_SHARE = 1e-4
+
+
+class RowSandwich:
+    """HC2. ``design`` has a column of X in each row, and ``inverse`` is M.
+
+    With weights, both the SE and the degrees of freedom are those of R's estimatr: the SE divides by 1 − H_ii, and the
+    degrees of freedom are CR2's with a cluster for each row.
+    """
+
+    def __init__(self, design: Floats, inverse: Floats, weight: Floats | None = None) -> None:
+        self.design, self.inverse, self.weight = design, inverse, weight
+        self.columns, self.middle = design, -inverse
+        leverage, tolerance = _quadratic_forms(design, inverse), _rounding(inverse, design.shape[1])
+        if weight is not None:
+            leverage *= weight
+        self.residual_variance = 1 - leverage
+        self.scale = self.scale_for_df = _inverse_roots(self.residual_variance, tolerance)
+        if weight is None:
+            return
+        self.scale *= weight
+        if not _only_selects(weight):
+            self.columns, self.middle = np.vstack([design, design * weight]), _middle(design * weight, inverse)
+            self.residual_variance = 1 + _quadratic_forms(self.columns, self.middle)
+            self.scale_for_df = weight * _inverse_roots(self.residual_variance, tolerance)
+
+    def covariance(self, contrasts: Floats, residuals: Floats, others: Floats) -> Floats:
+        """Of the contrasts, which are rows, in the two regressions that left these residuals."""
+        adjusted = contrasts @ self.inverse @ self.design
+        adjusted *= self.scale
+        influence = adjusted * residuals
+        return np.asarray(influence @ (influence if others is residuals else adjusted * others).T)
+
+    def degrees_of_freedom(self, contrasts: Floats) -> Floats:
+        """For each contrast, or NaN if it rests on a row of leverage 1."""
+        found = np.full(len(contrasts), np.nan)
+        heavy = np.flatnonzero(self.residual_variance < 0.01)
+        for j, contrast in enumerate(contrasts @ self.inverse):
+            plain = contrast @ self.design
+            adjusted = plain * self.scale_for_df
+            if self.weight is not None:
+                plain *= self.weight
+            squares = adjusted**2
+            if squares @ self.residual_variance > (1 - _UNSEEN_SHARE) * (plain @ plain):
+                found[j] = _satterthwaite(
+                    squares, squares * self.residual_variance, self.columns, adjusted, self.middle, heavy
+                )
+        return found
+
+
+class ClusterSandwich:
+    """CR2. ``design`` has a column of X in each row, ``inverse`` is M, and ``cluster`` numbers the rows' clusters."""
+
+    def __init__(self, design: Floats, inverse: Floats, weight: Floats | None, cluster: Integers) -> None:
+        # Rows are sorted so that clusters of one size stand together, and can be adjusted as one stack of matrices.
+        used = np.arange(len(cluster)) if weight is None else np.flatnonzero(weight)
+        sizes = np.bincount(cluster[used])
+        self.order = used[np.argsort((sizes * len(sizes) + np.arange(len(sizes)))[cluster[used]], kind="stable")]
+        sizes = np.sort(sizes[sizes > 0])
+        self.edges = np.append(0, sizes.cumsum())
+        # In these coordinates M is the identity.
+        self.root = np.linalg.cholesky((inverse + inverse.T) / 2)
+        self.columns, self.middle = design.take(self.order, axis=1).T @ self.root, -np.eye(len(design))
+        self.unit_variance = np.eye(len(design))
+        if weight is not None and not _only_selects(weight):
+            weighted = self.columns * weight[self.order, None]
+            self.columns, self.middle = np.hstack([self.columns, weighted]), _middle(weighted.T, np.eye(len(design)))
+            self.unit_variance = weighted.T @ weighted
+        self.adjusted, tolerance, start = np.empty((len(used), len(design))), _rounding(inverse, len(used)), 0
+        for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
+            end, step = start + size * count, size * max(1, _ROWS_AT_ONCE // size)
+            for first in range(start, end, step):
+                rows = slice(first, min(first + step, end))
+                stack = self.columns[rows].reshape(-1, size, len(self.middle))
+                self.adjusted[rows] = self._adjust(stack, tolerance).reshape(-1, len(design))
+            start = end
+
+    def _adjust(self, stack: Floats, tolerance: float) -> Floats:
+        """B_gg^(−1/2)·W_g·X_g for each U_g of the stack, by way of a square matrix on the shorter side of U_g."""
+        width = len(self.root)
+        if stack.shape[2] > width:
+            basis, factor = np.linalg.qr(stack)
+            leverage = -factor @ self.middle @ factor.swapaxes(1, 2)
+            return np.asarray(basis @ (_complement_roots(leverage, tolerance) @ factor[..., width:]))
+        if stack.shape[1] <= width:
+            return np.asarray(_complement_roots(stack @ stack.swapaxes(1, 2), tolerance) @ stack)
+        return np.asarray(stack @ _complement_roots(stack.swapaxes(1, 2) @ stack, tolerance))
+
+    def _totals(self, values: Floats, columns: Floats) -> Floats:
+        """Σ values·columns over each cluster's rows, which are in sorted order."""
+        from scipy.sparse import csr_array
+
+        return np.asarray(csr_array((values, np.arange(len(values)), self.edges)) @ columns)
+
+    def covariance(self, contrasts: Floats, residuals: Floats, others: Floats) -> Floats:
+        """Of the contrasts, which are rows, in the two regressions that left these residuals."""
+
+        def influence(values: Floats) -> Floats:
+            return np.asarray(self._totals(values[self.order], self.adjusted) @ (contrasts @ self.root).T)
+
+        first = influence(residuals)
+        return np.asarray(first.T @ (first if others is residuals else influence(others)))
+
+    def degrees_of_freedom(self, contrasts: Floats) -> Floats:
+        """For each contrast, or NaN if it rests on something that varies in only one cluster."""
+        found = np.full(len(contrasts), np.nan)
+        for j, contrast in enumerate(contrasts @ self.root):
+            squares, diagonal, totals = self._moments(self.adjusted @ contrast)
+            if diagonal.sum() > (1 - _UNSEEN_SHARE) * (contrast @ self.unit_variance @ contrast):
+                heavy = np.flatnonzero(diagonal < 0.01 * squares)
+                found[j] = _satterthwaite(squares, diagonal, totals.T, np.ones(len(totals)), self.middle, heavy)
+        return found
+
+    def shrinkage(self, contrast: Floats) -> float:
+        """The mean of the unadjusted sandwich over the contrast's true variance, if errors are independent."""
+        squares, diagonal, _ = self._moments(self.columns[:, -len(self.root) :] @ (contrast @ self.root))
+        return float(diagonal.sum() / squares.sum())
+
+    def _moments(self, adjusted: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each cluster, a_g'a_g, P_gg and U_g'a_g."""
+        squares, totals = np.add.reduceat(adjusted**2, self.edges[:-1]), self._totals(adjusted, self.columns)
+        return squares, squares + np.einsum("ij,ij->i", totals @ self.middle, totals), totals
+
+
+def _satterthwaite(
+    squares: Floats, diagonal: Floats, columns: Floats, scale: Floats, middle: Floats, heavy: Integers
+) -> float:
+    """tr(P)²/tr(P²), where P = diag(squares) + T'·C·T, T is ``columns`` times ``scale``, and C is ``middle``.
+
+    The squares off the diagonal sum to tr((C·T·T')²) less those of T'·C·T's own diagonal. For the few ``heavy``
+    units, whose leverage is near 1, that difference would be all rounding, so their entries are summed directly.
+    """
+    low_rank, light = diagonal - squares, scale
+    if len(heavy):
+        light = scale.copy()
+        light[heavy] = low_rank[heavy] = 0.0
+    gram = np.zeros_like(middle)
+    for start in range(0, len(light), _ROWS_AT_ONCE):
+        part = columns[:, start : start + _ROWS_AT_ONCE] * light[start : start + _ROWS_AT_ONCE]
+        gram += part @ part.T
+    product = middle @ gram
+    off_diagonal = (product * product.T).sum() - low_rank @ low_rank
+    if len(heavy):
+        own = columns[:, heavy] * scale[heavy]
+        turned = middle @ own
+        off_diagonal += 2 * ((gram @ turned) * turned).sum() + 2 * (np.triu(own.T @ turned, 1) ** 2).sum()
+    return float(diagonal.sum() ** 2 / (diagonal @ diagonal + off_diagonal))
+
+
+def _middle(weighted: Floats, inverse: Floats) -> Floats:
+    """C, for U = (X, WX)."""
+    return np.block([[inverse @ (weighted @ weighted.T) @ inverse, -inverse], [-inverse, 0 * inverse]])
+
+
+def _only_selects(weight: Floats) -> bool:
+    return bool(((weight == 0) | (weight == 1)).all())
+
+
+def _rounding(inverse: Floats, rows: int) -> float:
+    """How far from 1 a leverage of 1 may be computed. It grows with the collinearity of the standardised design."""
+    return max(1e-10, 1e-14 * rows * float(inverse.diagonal().max()))
+
+
+def _quadratic_forms(columns: Floats, matrix: Floats) -> Floats:
+    found = np.empty(columns.shape[1])
+    for start in range(0, len(found), _ROWS_AT_ONCE):
+        part = columns[:, start : start + _ROWS_AT_ONCE]
+        np.einsum("ij,ij->j", matrix @ part, part, out=found[start : start + _ROWS_AT_ONCE])
+    return found
+
+
+def _inverse_roots(values: Floats, tolerance: float) -> Floats:
+    """1/√value, or 0 for a value that is 0 but for rounding."""
+    roots = np.sqrt(np.maximum(values, tolerance))
+    return np.divide(values > tolerance, roots, out=roots)
+
+
+def _complement_roots(stack: Floats, tolerance: float) -> Floats:
+    """(I − S)^(−1/2) for each symmetric S of the stack.
+
+    Leverages sum to the number of coefficients, so among many clusters nearly all are small. For those the binomial
+    series reaches full precision in a few products, which is much quicker than finding eigenvalues.
+    """
+    norms, identity = np.sqrt(np.einsum("gij,gij->g", stack, stack)), np.eye(stack.shape[1])
+    found, small = np.empty_like(stack), norms < _SMALL_LEVERAGE
+    if small.any():
+        matrices, terms = stack[small], math.ceil(-16 / math.log10(max(norms[small].max(), 1e-16)))
+        series = identity + matrices * (1 - 0.5 / terms)
+        for k in range(terms - 1, 0, -1):
+            series = identity + matrices @ series * (1 - 0.5 / k)
+        found[small] = series
+    if not small.all():
+        values, axes = np.linalg.eigh(stack[~small])
+        found[~small] = (axes * _inverse_roots(1 - values, tolerance)[:, None]) @ axes.swapaxes(1, 2)
+    return found

@@ -1,0 +1,141 @@
+"""What the estimators with a plain sandwich SE do about few people, or few clusters."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from simstudy.contract import Estimate, Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.regression import independent
+from simstudy.methods.numerics.sandwich import ClusterSandwich
+from simstudy.methods.principal.trial import Trial
+
+SandwichKind = Literal["auto", "hc0"]
+# The (Z, S) cells, treated and control, in which each estimand's stratum is seen.
+_COMPLIERS, _NEVER_TAKERS = ((1, 1), (0, 0)), ((1, 0), (0, 0))
+_CELLS = {
+    "cace": _COMPLIERS,
+    "alpha_c": _COMPLIERS,
+    "nace": _NEVER_TAKERS,
+    "alpha_n": _NEVER_TAKERS,
+    "pi_deviation": _NEVER_TAKERS,
+    "aace": ((1, 1), (0, 1)),
+}
+# The sandwich needs this many people in each cell, and more for each covariate. docs/intervals.md has the simulation.
+_ENOUGH_PEOPLE, _FOR_EACH_COVARIATE = 40, 5
+
+
+def is_corrected(standard_error: str) -> bool:
+    """Check the option ``standard_error``.
+
+    Parameters
+    ----------
+    standard_error
+        ``auto`` or ``hc0``.
+
+    Returns
+    -------
+    bool
+        Whether it asks for the corrections of this module.
+    """
+    if standard_error not in ("auto", "hc0"):
+        raise InputError(f"standard_error must be auto or hc0, not {standard_error}.")
+    return standard_error == "auto"
+
+
+def bootstrap_reason(assigned: Floats, received: Floats, covariates: int) -> str | None:
+    """Say why a trial is too small for the plain sandwich.
+
+    Parameters
+    ----------
+    assigned, received
+        Z and S, as 0 and 1.
+    covariates
+        The number of covariate columns.
+
+    Returns
+    -------
+    str or None
+        A reason for ``Fit.needs_bootstrap``, or None if the trial is large enough or has full compliance.
+    """
+    took = int(assigned @ received)
+    refused, crossed = int(assigned.sum()) - took, int(received.sum()) - took
+    cells = {
+        "people took the treatment that they were assigned": took,
+        "people refused the treatment that they were assigned": refused,
+        "controls went untreated": len(assigned) - took - refused - crossed,
+    }
+    who, needed = min(cells, key=cells.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
+    if refused == 0 or cells[who] >= needed:
+        return None
+    return f"only {cells[who]} {who}, and its sandwich limits are too narrow with fewer than {needed}"
+
+
+def cluster_correction(trial: Trial, estimand: str) -> tuple[float, float]:
+    """Correct a cluster sandwich for the few clusters that it may rest on.
+
+    A least-squares comparison of the stratum's treated and control cells, given the covariates, stands in for the
+    estimator. The factor removes the bias of that comparison's sandwich, and the degrees of freedom are Bell &
+    McCaffrey's (2002) for it.
+
+    Parameters
+    ----------
+    trial
+        A trial with clusters.
+    estimand
+        Such as ``cace``.
+
+    Returns
+    -------
+    factor, df : float
+        ``factor`` multiplies an SE that has the usual G/(G − 1). Both are NaN if the comparison rests on one cluster.
+    """
+    assert trial.cluster is not None
+    treated, control = (trial.cell(*cell) for cell in _CELLS[estimand])
+    if not (treated.any() and control.any()):
+        return math.nan, math.nan
+    rows = treated | control
+    design = np.vstack([trial.design[0], trial.z, trial.design[1:]])[:, rows]
+    design = design[independent(design @ design.T)]
+    sandwich = ClusterSandwich(design, np.linalg.inv(design @ design.T), None, trial.cluster[rows])
+    contrast, clusters = np.eye(len(design))[1], trial.cluster.max() + 1
+    df = float(sandwich.degrees_of_freedom(contrast[None])[0])
+    if math.isnan(df):
+        return math.nan, math.nan
+    return math.sqrt((clusters - 1) / clusters / sandwich.shrinkage(contrast)), df
+
+
+def one_cluster(estimand: str) -> str:
+    """The reason that an estimand has no SE, where :func:`cluster_correction` gives NaN."""
+    return f"one side of the comparison for {estimand} rests on a single cluster, so it has no cluster-robust SE"
+
+
+def corrected(fit: Fit, trial: Trial) -> Fit:
+    """Apply both corrections to one trial's fit, in place.
+
+    Parameters
+    ----------
+    fit
+        Estimates with plain sandwich SEs, named as in ``er_joint``.
+    trial
+        The trial that was fitted.
+
+    Returns
+    -------
+    Fit
+        The same fit.
+    """
+    fit.needs_bootstrap = bootstrap_reason(trial.z, trial.s, len(trial.names) - 1)
+    if trial.cluster is None:
+        return fit
+    for name, found in list(fit.items()):
+        factor, df = cluster_correction(trial, name)
+        if not math.isnan(df):
+            fit[name] = Estimate(found.value, found.se * factor, df)
+        elif name == "cace":
+            raise FitError(one_cluster(name))
+        else:
+            fit[name] = Estimate(found.value)
+            fit.notes.append(f"{one_cluster(name).capitalize()}.")
+    return fit
