@@ -172,6 +172,7 @@ def _bootstrap(
         _resampler(table, cluster),
         {method.name: {"_target_": _named(method.function, getattr(result, "baselines", None)), **options | settled}},
         name="bootstrap",
+        progress=bool(own.get("bootstrap")),  # a bootstrap that was not asked for speaks only through its note
         **settings,
     )
     assert draws

@@ -133,7 +133,7 @@ def test_one_failed_estimator_does_not_cost_the_others(cli, frame):
         ({}, {"outcome": None}, "Say which column is outcome="),
         ({}, {"weights": "base"}, "whole numbers"),
         ({"w": 10**9}, {"weights": "w"}, "the limit is"),
-        ({}, {"bootstrap": 1}, "at least 20"),
+        ({}, {"bootstrap": 1}, "at least 40"),
         ({}, {"family": "poisson"}, "Choose from"),
         ({}, {"family": "bernoulli"}, "two values"),
         ({"arm": lambda f: f.arm.map({0: "A", 1: "B"})}, {}, "name the one that means 1 with treated="),

@@ -12,9 +12,9 @@ import simstudy
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods import principal as p
 from simstudy.methods import regression as r
+from simstudy.methods.coverage_cases import cluster_trial
 from simstudy.methods.numerics.regression import Errors, LeastSquares
 from simstudy.methods.ordinal import cumulative_link
-from simstudy.methods.regression.small_samples import cluster_trial
 
 FOLDER = Path(__file__).parents[1] / "data"
 DATA = pd.read_csv(FOLDER / "estimatr/data.csv")
@@ -117,7 +117,7 @@ def test_with_many_clusters_the_correction_vanishes(estimator):
         estimator(data, "rating ~ z + x", cluster="group", standard_error=kind)
         for kind in ("robust" if estimator is r.multinomial else "auto", "hc0")
     )
-    assert [e.se for e in new.values()] == pytest.approx([e.se for e in old.values()], rel=2e-3)
+    assert [e.se or 0 for e in new.values()] == pytest.approx([e.se or 0 for e in old.values()], rel=2e-3)
 
 
 def test_the_small_cases_have_their_right_limits():

@@ -107,7 +107,7 @@ def test_maximum_likelihood_is_clms(name, data, expected):
 
 
 def test_cluster_robust_ses(data, expected):
-    fit = cumulative_link(data["trolley"], BASIC, cluster="id")
+    fit = cumulative_link(data["trolley"], BASIC, cluster="id", standard_error="hc0")
     wanted = expected["maximum_likelihood"]["trolley_basic"]["cluster_robust_se"]
     for name in wanted.keys() - {"specification"}:
         assert fit[ours(name)].se == pytest.approx(wanted[name] * (331 / 330) ** 0.5, rel=1e-4)

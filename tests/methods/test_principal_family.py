@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from methods import plain_likelihood
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import simstudy
 from simstudy import FitError
@@ -92,7 +92,7 @@ def test_labels_categories_and_counts_give_the_result_of_plain_numbers(estimator
 @each
 def test_copies_within_clusters_add_no_information(estimator):
     frame = trial().assign(person=range(500))
-    options = {"neighbours": 1} if estimator is p.pi_matching else {}
+    options = {"standard_error": "hc0"} | ({"neighbours": 1} if estimator is p.pi_matching else {})
     value, se = pair(estimator(frame, covariates=X, **options))
     clustered = estimator(pd.concat([frame] * 3), covariates=X, cluster="person", **options)
     assert (*pair(clustered), clustered["cace"].df) == pytest.approx((value, se * (500 / 499) ** 0.5, 499), rel=1e-4)
@@ -105,7 +105,7 @@ def test_clustered_two_stage_least_squares_is_linearmodels():
     theirs = IV2SLS(frame["y"], sm.add_constant(frame[X]), frame["s"], frame["z"]).fit(
         cov_type="clustered", clusters=frame["site"]
     )
-    assert pair(p.wald(frame, covariates=X, cluster="site")) == pytest.approx(
+    assert pair(p.wald(frame, covariates=X, cluster="site", standard_error="hc0")) == pytest.approx(
         (theirs.params["s"], theirs.std_errors["s"] * (25 / 24) ** 0.5)
     )
 
@@ -154,7 +154,7 @@ def test_matching_agrees_with_a_distance_matrix(targets, pool, neighbours):
 @each
 def test_full_compliance_gives_the_itt(estimator):
     frame = trial().assign(s=lambda f: f["z"])
-    ols = sm.OLS(frame["y"], sm.add_constant(frame[["z", *X]])).fit(cov_type="HC0")
+    ols = sm.OLS(frame["y"], sm.add_constant(frame[["z", *X]])).fit(cov_type="HC2")
     fit = estimator(frame, covariates=X)
     assert pair(fit) == pytest.approx((ols.params["z"], ols.bse["z"]))
     assert estimator in (p.as_treated, p.per_protocol) or "the CACE is the ITT" in fit.notes[0]
@@ -191,8 +191,8 @@ def test_a_column_that_is_constant_among_the_rows_with_weight_is_named():
 
 
 def test_leverage_of_one_is_named_with_an_alternative():
-    with pytest.raises(FitError, match=r"leverage 1.*hc1"):
-        p.itt(trial().assign(x2=np.arange(500) == 0), covariates=X, standard_error="hc2")
+    with pytest.raises(FitError, match=r"leverage 1.*hc2"):
+        p.itt(trial().assign(x2=np.arange(500) == 0), covariates=X, standard_error="hc3")
 
 
 def test_a_weak_instrument_gives_two_rays_or_the_whole_line():
@@ -202,8 +202,8 @@ def test_a_weak_instrument_gives_two_rays_or_the_whole_line():
     assert (fits[0]["cace"].lower, fits[0]["cace"].upper, fits[1]["cace"].two_rays) == (-np.inf, np.inf, True)
     assert "weak" in fits[0].notes[-1]
     for limit in (fits[1]["cace"].lower, fits[1]["cace"].upper):
-        test = sm.OLS(frame["y"] + frame["z"] - limit * frame["s"], sm.add_constant(frame["z"])).fit(cov_type="HC0")
-        assert test.pvalues["z"] == pytest.approx(0.05)
+        test = sm.OLS(frame["y"] + frame["z"] - limit * frame["s"], sm.add_constant(frame["z"])).fit(cov_type="HC2")
+        assert abs(test.tvalues["z"]) == pytest.approx(stats.t.ppf(0.975, 498))
 
 
 @pytest.mark.slow
@@ -228,7 +228,7 @@ def test_tipping_points():
     fit, treated = p.er_sensitivity(frame), frame[frame["z"] == 1]
     assert fit["tipping_point"].value == pytest.approx(p.itt(frame)["itt"].value / (1 - treated["s"].mean()))
     value, se = pair(p.wald(frame, nace=fit["interval_tipping_point"].value))
-    assert value / se == pytest.approx(1.959964)
+    assert value / se == pytest.approx(stats.t.ppf(0.975, p.wald(frame)["cace"].df))
     far = p.pi_sensitivity(frame.assign(y=frame["y"] + 50 * frame["z"]), scale="standardized")
     assert "tipping_point" not in far
     assert "does not reach 0" in far.notes[0]

@@ -42,7 +42,7 @@ def test_least_squares_is_statsmodels(kind):
         ({}, {}),
         ({"standard_error": "robust"}, {"cov_type": "HC0"}),
         (
-            {"cluster": "group"},
+            {"cluster": "group", "standard_error": "hc0"},
             {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(200) // 10, "use_correction": False}},
         ),
     ],

@@ -91,7 +91,9 @@ def test_the_lemurs_random_intercepts(method, folder, expected):
 def test_least_squares_with_classical_and_clustered_ses(folder, expected):
     lemurs, wanted = pd.read_csv(folder / "lemurs.csv"), expected["random_intercept"]["ols"]
     assert_coefficients(in_rs_words(r.ols(lemurs, LEMURS)), wanted, rel=1e-8)
-    assert_coefficients(in_rs_words(r.ols(lemurs, LEMURS, cluster="dlc_id")), wanted, "se_cluster", rel=1e-8)
+    assert_coefficients(
+        in_rs_words(r.ols(lemurs, LEMURS, cluster="dlc_id", standard_error="hc1")), wanted, "se_cluster", rel=1e-8
+    )
 
 
 @pytest.mark.parametrize(
@@ -168,7 +170,7 @@ def test_its_variants(name, students, expected):
 def test_the_default_matching_and_weighting(students, expected):
     shuffled, roles = students.sample(frac=1, random_state=0), ("gpa", "treated", CONFOUNDERS)
     fits = {
-        "all_ties": r.ps_matching(shuffled, *roles),
+        "all_ties": r.ps_matching(shuffled, *roles, standard_error="pooled"),
         "odds_weighting": r.ps_weighting(shuffled, *roles, known_weights=True),
     }
     for name, fit in fits.items():

@@ -126,7 +126,7 @@ def _fit(
                     waiting.append((others, *model))
         elif count == 1:
             tally.notes = _notes(strata, normal, shared and places.shape[2] > 2, found[0], tally.values[0, 1, COMPLIER])
-    return tally.fit()
+    return tally.fit(mixture=restriction != "ignorability")
 
 
 @functools.cache

@@ -24,6 +24,7 @@ _CELLS = {
 }
 # The sandwich needs this many people in each cell, and more for each covariate. docs/intervals.md has the simulation.
 _ENOUGH_PEOPLE, _FOR_EACH_COVARIATE = 40, 5
+_ENOUGH_INFORMATION = 40
 
 
 def is_corrected(standard_error: str) -> bool:
@@ -44,7 +45,7 @@ def is_corrected(standard_error: str) -> bool:
     return standard_error == "auto"
 
 
-def bootstrap_reason(assigned: Floats, received: Floats, covariates: int) -> str | None:
+def bootstrap_reason(assigned: Floats, received: Floats, covariates: int, mixture: bool = False) -> str | None:
     """Say why a trial is too small for the plain sandwich.
 
     Parameters
@@ -53,6 +54,9 @@ def bootstrap_reason(assigned: Floats, received: Floats, covariates: int) -> str
         Z and S, as 0 and 1.
     covariates
         The number of covariate columns.
+    mixture
+        Whether the estimator must tell the control arm's strata apart, as ``er_joint`` does. Its coverage then
+        depends on the size of an arm times the squared complier share.
 
     Returns
     -------
@@ -66,10 +70,18 @@ def bootstrap_reason(assigned: Floats, received: Floats, covariates: int) -> str
         "people refused the treatment that they were assigned": refused,
         "controls went untreated": len(assigned) - took - refused - crossed,
     }
-    who, needed = min(cells, key=cells.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
-    if refused == 0 or cells[who] >= needed:
+    if refused == 0:
         return None
-    return f"only {cells[who]} {who}, and its sandwich limits are too narrow with fewer than {needed}"
+    if crossed:
+        cells["controls took the treatment"] = crossed
+    who, needed = min(cells, key=cells.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
+    if cells[who] < needed:
+        return f"only {cells[who]} {who}, and its sandwich limits are too narrow with fewer than {needed}"
+    treated, controls = took + refused, len(assigned) - took - refused
+    share = took / treated - crossed / controls
+    if mixture and 2 / (1 / treated + 1 / controls) * share**2 < _ENOUGH_INFORMATION:
+        return f"only {share:.0%} of {len(assigned):,} people are compliers, so its sandwich limits are too narrow"
+    return None
 
 
 def cluster_correction(trial: Trial, estimand: str) -> tuple[float, float]:

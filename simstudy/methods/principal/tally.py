@@ -59,7 +59,8 @@ class Tally:
             if math.isnan(factor):
                 self.notes = [*self.notes, f"{one_cluster(ESTIMANDS[k]).capitalize()}."]
 
-    def fit(self) -> Fit:
+    def fit(self, mixture: bool = False) -> Fit:
+        """``mixture`` marks an estimator that must tell the control arm's strata apart."""
         if self.correct and self.trials.cluster.size:
             assert self.df is not None
             for position in np.flatnonzero(self.faults[:, 0] == OK).tolist():
@@ -81,5 +82,7 @@ class Tally:
             raise next(iter(self.failures.values()))
         fit, trials = Fit(estimates, self.notes), self.trials
         if self.correct and len(self.values) == 1:  # only a lone trial can be real data
-            fit.needs_bootstrap = bootstrap_reason(trials.assigned[0], trials.received[0], len(trials.names) - 1)
+            fit.needs_bootstrap = bootstrap_reason(
+                trials.assigned[0], trials.received[0], len(trials.names) - 1, mixture
+            )
         return fit
