@@ -62,6 +62,7 @@ class Fit(dict[str, Any]):
     sections: Any = None  # a subclass may make it a method
     not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
     needs_bootstrap: str | None = None  # why its own intervals fall short on this data, so that fit resamples
+    bootstrap_df: Mapping[str, float] | None = None  # by estimand; percentile limits are widened to such t limits
     baselines: Any = None  # what its coefficients are measured against; a resample with others is left out
 
     def __init__(
@@ -150,6 +151,7 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
             return fit
         single = Fit(fit, block.notes, block.sections)
         single.needs_bootstrap, single.not_resampled = block.needs_bootstrap, block.not_resampled
+        single.bootstrap_df = block.bootstrap_df
         return single
 
     return _with_block(fit_one, function, threads)

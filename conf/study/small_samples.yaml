@@ -7,7 +7,7 @@ scenario:
 estimators:
   plain: {_target_: simstudy.methods.coverage_cases.plain_interval}
   # fit draws 1,000 resamples. Fewer are quicker, and give slightly narrower limits.
-  default: {_target_: simstudy.methods.coverage_cases.default_interval, resamples: 200}
+  default: {_target_: simstudy.methods.coverage_cases.default_interval, resamples: 100}
 grid:
   case:
     - itt_20

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.api.fit_request import Method
 from simstudy.contract import FitError, InputError, Sample
@@ -16,7 +17,7 @@ from simstudy.engine.fits import FIELDS, Fits
 from simstudy.measures.intervals import critical_values, two_sided_p_values
 
 _DEFAULT_RESAMPLES = 1000
-_ENOUGH_DF = 50  # with fewer degrees of freedom, the percentile limits of a cluster bootstrap are too narrow
+_ENOUGH_DF = 50  # with fewer degrees of freedom, the percentile limits are too narrow
 _MOST_GROUPS = 10  # a column with more values than this is not taken for arms
 _MOST_LACKING = 0.2  # of the resamples; those that are left would be a selected few
 
@@ -57,10 +58,14 @@ def fit_one(
         notes.append(f"The bootstrap is used because {need}. bootstrap=0 turns it off.")
     resamples = asked or max(_DEFAULT_RESAMPLES, 5 * fewest)
     resampled, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
-    if not cluster:
-        return resampled, result, [*notes, remark]
-    floor = found if clusters_itself else _t_limits(resampled, table, cluster, call, level)
-    resampled, remarks = _widened(resampled, floor, "its own cluster-robust limits" if clusters_itself else "t limits")
+    if clusters_itself:
+        floor, name = found, "its own cluster-robust limits"
+    elif cluster:
+        floor, name = _cluster_limits(resampled, table, cluster, call, level), "t limits"
+    else:
+        df = [(getattr(result, "bootstrap_df", None) or {}).get(estimand, np.nan) for estimand in found["estimand"]]
+        floor, name = _t_limits(resampled, resampled["se"], np.array(df, float), level), "t limits"
+    resampled, remarks = _widened(resampled, floor, name)
     return resampled, result, [*notes, " ".join([remark, *remarks])]
 
 
@@ -89,7 +94,11 @@ def _with_limits(found: pd.DataFrame, level: float) -> pd.DataFrame:
     )
 
 
-def _t_limits(
+def _t_limits(found: pd.DataFrame, se: pd.Series, df: NDArray[np.float64], level: float) -> pd.DataFrame:
+    return _with_limits(found.assign(se=se, df=df, lower=np.nan, upper=np.nan, p_value=np.nan), level)
+
+
+def _cluster_limits(
     found: pd.DataFrame, table: pd.DataFrame, cluster: str, call: Callable[[pd.DataFrame], Any], level: float
 ) -> pd.DataFrame:
     """Limits from the cluster bootstrap's SEs that allow for few clusters, in all or in one arm.
@@ -106,11 +115,10 @@ def _t_limits(
         if (candidates := found["se"].notna().to_numpy() & (df > welch)).any():
             rests = candidates & _lacking(found, call, table[~rows])
             df[rests], factor[rests] = welch, (1 / (m - 1) + 1 / (k - 1)) / (1 / m + 1 / k) if m > 1 else np.nan
-    se = found["se"] * np.sqrt(factor)
-    return _with_limits(found.assign(se=se, df=np.maximum(df, 1), lower=np.nan, upper=np.nan, p_value=np.nan), level)
+    return _t_limits(found, found["se"] * np.sqrt(factor), np.maximum(df, 1), level)
 
 
-def _small_groups(table: pd.DataFrame, clusters: Any) -> Iterator[tuple[int, int, Any]]:
+def _small_groups(table: pd.DataFrame, clusters: NDArray[np.intp]) -> Iterator[tuple[int, int, NDArray[np.bool_]]]:
     """For each value of a column that few clusters hold: how many do, how many hold another, and its rows."""
     for _, column in table.items():
         try:
@@ -119,12 +127,12 @@ def _small_groups(table: pd.DataFrame, clusters: Any) -> Iterator[tuple[int, int
             continue
         for code in range(len(values) if 1 < len(values) <= _MOST_GROUPS else 0):
             rows = codes == code
-            holding, others = (np.count_nonzero(np.bincount(clusters[side])) for side in (rows, ~rows))
+            holding, others = (int(np.count_nonzero(np.bincount(clusters[side]))) for side in (rows, ~rows))
             if holding <= min(others, _ENOUGH_DF):
-                yield int(holding), int(others), rows
+                yield holding, others, rows
 
 
-def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> Any:
+def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:
     """Which estimands have no estimate in these rows. A generalised inverse gives 0 for one, so 0 counts as none."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -135,7 +143,7 @@ def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.
 
 
 def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
-    """The bootstrap's limits, made to include those of ``floor`` where an estimate rests on few clusters."""
+    """The bootstrap's limits, made to include those of ``floor`` where an estimate rests on few people or clusters."""
     resampled, found, remarks = found["se"].notna(), found.copy(), []
     alone = resampled & floor["se"].isna() & floor["df"].notna()
     few = resampled & floor["se"].notna() & (floor["df"] < _ENOUGH_DF)
@@ -145,7 +153,7 @@ def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.Da
     found.loc[alone, ["se", "lower", "upper", "p_value"]] = np.nan
     if few.any():
         remarks.append(
-            f"Percentiles are too narrow with few clusters, so limits are widened to include {name}, "
+            f"Percentiles are too narrow in so small a sample, so limits are widened to include {name}, "
             f"on as few as {floor['df'][few].min():.3g} degrees of freedom."
         )
     if alone.any():

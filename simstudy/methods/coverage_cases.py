@@ -158,17 +158,23 @@ def default_interval(
     dict
         The estimate of ``effect``. Where ``fit`` would give no limits, the fit fails.
     """
+    from scipy import special
+
     case = CASES[cell["case"]]
     fit = case.estimator(data, **case.options)
     own = _with_se(fit[case.estimand])
-    if not fit.needs_bootstrap or "cluster" in case.options:
+    if not fit.needs_bootstrap:
         return {"effect": own}
     rows = rng.integers(len(data["y"]), size=(resamples, len(data["y"])))
     values = _refitted(case, {name: np.asarray(column)[rows] for name, column in data.items()})
     if len(values) < 0.8 * resamples:
         raise FitError("over a fifth of the resamples have no estimate")
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-    return {"effect": Estimate(own.value, values.std(ddof=1), lower=lower, upper=upper)}
+    se, df = values.std(ddof=1), (fit.bootstrap_df or {}).get(case.estimand, math.inf)
+    if df < 50:
+        reach = special.stdtrit(df, (1 + level) / 2) * se
+        lower, upper = min(lower, own.value - reach), max(upper, own.value + reach)
+    return {"effect": Estimate(own.value, se, lower=lower, upper=upper)}
 
 
 def _with_se(found: Estimate) -> Estimate:

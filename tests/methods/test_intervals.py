@@ -12,7 +12,7 @@ import simstudy
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods import principal as p
 from simstudy.methods import regression as r
-from simstudy.methods.coverage_cases import cluster_trial
+from simstudy.methods.coverage_cases import CASES, cluster_trial, default_interval, small_sample
 from simstudy.methods.numerics.regression import Errors, LeastSquares
 from simstudy.methods.ordinal import cumulative_link
 
@@ -241,3 +241,26 @@ def test_the_cluster_bootstrap_allows_for_few_treated_clusters():
     assert "2.34 degrees of freedom" in resampled.notes[-1]
     assert np.ptp(resampled.estimates[limits].iloc[0]) == pytest.approx(np.ptp(cr2), rel=0.15)
     assert fit(clustered(treated_clusters=1), difference).estimates[["se", *limits]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["itt_20", "pi_weighting_3_of_40", "er_joint_50", "pi_weighting_50"])
+def test_the_study_measures_the_interval_that_fit_gives(name):
+    rng, case = np.random.default_rng(1), CASES[name]
+    data = small_sample(rng, name).data
+    ours = default_interval(data, {"case": name}, rng)["effect"]
+    row = simstudy.fit(data, case.estimator, **case.options, workers=1).estimates.iloc[0]
+    if ours.lower is None:
+        assert (ours.value, ours.se) == pytest.approx((row["estimate"], row["se"]))
+    else:  # the resamples differ, and each 2.5% quantile of 1,000 has an SD of 0.085 SEs
+        assert (ours.lower, ours.upper) == pytest.approx((row["lower"], row["upper"]), abs=0.4 * row["se"])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_default_intervals_cover_in_small_samples():
+    summary = simstudy.run("small_samples", progress=False).summary().set_index(["estimator", "case"]).sort_index()
+    default = summary.loc["default"].drop("ols_1_of_60")
+    assert summary.loc[("default", "ols_1_of_60"), "failure_rate"] == 1
+    assert default.index[~(default["coverage"] >= 0.93)].tolist() == []
+    assert default["failure_rate"].max() < 0.05
+    assert summary.loc["plain", "coverage"].max() < 0.93

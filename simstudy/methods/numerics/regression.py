@@ -12,7 +12,7 @@ from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.linear import COLLINEAR
 from simstudy.methods.numerics.logistic import logistic_coefficients
-from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich
+from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich, row_chunks
 
 _FEW_CLUSTERS = 30
 
@@ -63,7 +63,10 @@ def independent(gram: Floats) -> Any:
 
 def full_rank_gram(design: Floats, weight: Any, names: Sequence[str], where: str = "") -> Floats:
     """Σ w·x·x', or an error that names the column at fault. Rows of weight 0 do not count."""
-    gram: Floats = (design if weight is None else design * weight) @ design.T
+    if weight is None:
+        gram: Floats = design @ design.T
+    else:
+        gram = np.sum([(design[:, rows] * weight[rows]) @ design[:, rows].T for rows in row_chunks(design)], axis=0)
     try:
         if (np.diag(np.linalg.cholesky(gram)) ** 2 > COLLINEAR * np.diag(gram)).all():
             return gram
@@ -108,7 +111,7 @@ class LeastSquares:
         self.residual_df = (design.shape[1] if weight is None else np.count_nonzero(weight)) - len(design)
         if self.residual_df < 1:
             raise FitError(f"there are no more rows than coefficients{where}")
-        self.inverse = np.linalg.inv(full_rank_gram(design, weight, names, where))
+        self.inverse: Floats = np.linalg.inv(full_rank_gram(design, weight, names, where)).astype(float, copy=False)
 
     def coefficients(self, outcome: Floats) -> tuple[Floats, Floats]:
         """With the residuals."""

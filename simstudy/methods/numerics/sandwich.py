@@ -10,12 +10,13 @@ B is I + U·C·U', where U has as many columns as X, or twice as many with weigh
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from simstudy.methods.numerics.compiled import Floats, Integers
 
-_ROWS_AT_ONCE = 4096  # so that the temporary arrays stay in the processor's cache
+_VALUES_AT_ONCE = 32_768  # so that the temporary arrays stay in the processor's cache
 _SMALL_LEVERAGE = 0.05
 # tr(P) equals k'k, unless part of k lies where the fit is exact. A larger shortfall than this is not rounding.
 _UNSEEN_SHARE = 1e-4
@@ -30,42 +31,41 @@ class RowSandwich:
 
     def __init__(self, design: Floats, inverse: Floats, weight: Floats | None = None) -> None:
         self.design, self.inverse, self.weight = design, inverse, weight
-        self.columns, self.middle = design, -inverse
-        leverage, tolerance = _quadratic_forms(design, inverse), _rounding(inverse, design.shape[1])
-        if weight is not None:
-            leverage *= weight
-        self.residual_variance = 1 - leverage
-        self.scale = self.scale_for_df = _inverse_roots(self.residual_variance, tolerance)
-        if weight is None:
-            return
-        self.scale *= weight
-        if not _only_selects(weight):
+        tolerance, self.scale = _rounding(inverse, design.shape[1]), np.empty(design.shape[1])
+        self.residual_variance = np.empty(design.shape[1])
+        for rows in row_chunks(design):
+            own = 1.0 if weight is None else weight[rows]
+            self.residual_variance[rows] = 1 - own * _quadratic_forms(design[:, rows], inverse)
+            self.scale[rows] = own * _inverse_roots(self.residual_variance[rows], tolerance)
+        self.columns, self.middle, self.scale_for_df = design, -inverse, self.scale
+        if weight is not None and not _only_selects(weight):
             self.columns, self.middle = np.vstack([design, design * weight]), _middle(design * weight, inverse)
             self.residual_variance = 1 + _quadratic_forms(self.columns, self.middle)
             self.scale_for_df = weight * _inverse_roots(self.residual_variance, tolerance)
 
     def covariance(self, contrasts: Floats, residuals: Floats, others: Floats) -> Floats:
         """Of the contrasts, which are rows, in the two regressions that left these residuals."""
-        adjusted = contrasts @ self.inverse @ self.design
-        adjusted *= self.scale
-        influence = adjusted * residuals
-        return np.asarray(influence @ (influence if others is residuals else adjusted * others).T)
+        found, contrasts = np.zeros((len(contrasts), len(contrasts))), contrasts @ self.inverse
+        for rows in row_chunks(self.design):
+            adjusted = contrasts @ self.design[:, rows] * self.scale[rows]
+            found += (adjusted * (residuals[rows] * others[rows])) @ adjusted.T
+        return found
 
     def degrees_of_freedom(self, contrasts: Floats) -> Floats:
         """For each contrast, or NaN if it rests on a row of leverage 1."""
-        found = np.full(len(contrasts), np.nan)
-        heavy = np.flatnonzero(self.residual_variance < 0.01)
-        for j, contrast in enumerate(contrasts @ self.inverse):
-            plain = contrast @ self.design
-            adjusted = plain * self.scale_for_df
+        return np.array([self._degrees_of_freedom(contrast) for contrast in contrasts @ self.inverse])
+
+    def _degrees_of_freedom(self, direction: Floats) -> float:
+        moments = _Moments(self.middle)
+        for rows in row_chunks(self.columns):
+            plain = direction @ self.design[:, rows]
+            adjusted = plain * self.scale_for_df[rows]
             if self.weight is not None:
-                plain *= self.weight
+                plain *= self.weight[rows]
             squares = adjusted**2
-            if squares @ self.residual_variance > (1 - _UNSEEN_SHARE) * (plain @ plain):
-                found[j] = _satterthwaite(
-                    squares, squares * self.residual_variance, self.columns, adjusted, self.middle, heavy
-                )
-        return found
+            moments.add(squares, squares * self.residual_variance[rows], self.columns[:, rows] * adjusted)
+            moments.variance += plain @ plain
+        return moments.degrees_of_freedom()
 
 
 class ClusterSandwich:
@@ -88,7 +88,7 @@ class ClusterSandwich:
             self.unit_variance = weighted.T @ weighted
         self.adjusted, tolerance, start = np.empty((len(used), len(design))), _rounding(inverse, len(used)), 0
         for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-            end, step = start + size * count, size * max(1, _ROWS_AT_ONCE // size)
+            end, step = start + size * count, size * max(1, _VALUES_AT_ONCE // (size * len(design)))
             for first in range(start, end, step):
                 rows = slice(first, min(first + step, end))
                 stack = self.columns[rows].reshape(-1, size, len(self.middle))
@@ -125,46 +125,63 @@ class ClusterSandwich:
         """For each contrast, or NaN if it rests on something that varies in only one cluster."""
         found = np.full(len(contrasts), np.nan)
         for j, contrast in enumerate(contrasts @ self.root):
-            squares, diagonal, totals = self._moments(self.adjusted @ contrast)
-            if diagonal.sum() > (1 - _UNSEEN_SHARE) * (contrast @ self.unit_variance @ contrast):
-                heavy = np.flatnonzero(diagonal < 0.01 * squares)
-                found[j] = _satterthwaite(squares, diagonal, totals.T, np.ones(len(totals)), self.middle, heavy)
+            moments = _Moments(self.middle, contrast @ self.unit_variance @ contrast)
+            squares, diagonal, totals = self._by_cluster(self.adjusted @ contrast)
+            moments.add(squares, diagonal, totals.T)
+            found[j] = moments.degrees_of_freedom()
         return found
 
     def shrinkage(self, contrast: Floats) -> float:
         """The mean of the unadjusted sandwich over the contrast's true variance, if errors are independent."""
-        squares, diagonal, _ = self._moments(self.columns[:, -len(self.root) :] @ (contrast @ self.root))
+        squares, diagonal, _ = self._by_cluster(self.columns[:, -len(self.root) :] @ (contrast @ self.root))
         return float(diagonal.sum() / squares.sum())
 
-    def _moments(self, adjusted: Floats) -> tuple[Floats, Floats, Floats]:
+    def _by_cluster(self, adjusted: Floats) -> tuple[Floats, Floats, Floats]:
         """For each cluster, a_g'a_g, P_gg and U_g'a_g."""
         squares, totals = np.add.reduceat(adjusted**2, self.edges[:-1]), self._totals(adjusted, self.columns)
         return squares, squares + np.einsum("ij,ij->i", totals @ self.middle, totals), totals
 
 
-def _satterthwaite(
-    squares: Floats, diagonal: Floats, columns: Floats, scale: Floats, middle: Floats, heavy: Integers
-) -> float:
-    """tr(P)²/tr(P²), where P = diag(squares) + T'·C·T, T is ``columns`` times ``scale``, and C is ``middle``.
+class _Moments:
+    """The sums that give tr(P) and tr(P²), where P = diag(a_g'a_g) + T'·C·T and T has the columns U_g'a_g.
 
-    The squares off the diagonal sum to tr((C·T·T')²) less those of T'·C·T's own diagonal. For the few ``heavy``
-    units, whose leverage is near 1, that difference would be all rounding, so their entries are summed directly.
+    The squares off the diagonal sum to tr((C·T·T')²) less those of T'·C·T's own diagonal. For the few heavy units,
+    whose leverage is near 1, that difference would be all rounding, so their entries are summed directly.
     """
-    low_rank, light = diagonal - squares, scale
-    if len(heavy):
-        light = scale.copy()
-        light[heavy] = low_rank[heavy] = 0.0
-    gram = np.zeros_like(middle)
-    for start in range(0, len(light), _ROWS_AT_ONCE):
-        part = columns[:, start : start + _ROWS_AT_ONCE] * light[start : start + _ROWS_AT_ONCE]
-        gram += part @ part.T
-    product = middle @ gram
-    off_diagonal = (product * product.T).sum() - low_rank @ low_rank
-    if len(heavy):
-        own = columns[:, heavy] * scale[heavy]
-        turned = middle @ own
-        off_diagonal += 2 * ((gram @ turned) * turned).sum() + 2 * (np.triu(own.T @ turned, 1) ** 2).sum()
-    return float(diagonal.sum() ** 2 / (diagonal @ diagonal + off_diagonal))
+
+    def __init__(self, middle: Floats, variance: float = 0.0) -> None:
+        self.middle, self.variance = middle, variance  # C and k'k
+        self.trace = self.diagonal_squares = 0.0
+        self.gram = np.zeros_like(middle)
+        self.heavy: list[Floats] = []
+
+    def add(self, squares: Floats, diagonal: Floats, totals: Floats) -> None:
+        """Take in some rows' or clusters' a_g'a_g, P_gg and U_g'a_g."""
+        low_rank, heavy = diagonal - squares, diagonal < 0.01 * squares
+        if heavy.any():
+            self.heavy.append(totals[:, heavy])
+            low_rank, totals = low_rank[~heavy], totals[:, ~heavy]
+        self.trace += diagonal.sum()
+        self.diagonal_squares += diagonal @ diagonal - low_rank @ low_rank
+        self.gram += totals @ totals.T
+
+    def degrees_of_freedom(self) -> float:
+        """NaN if the variance estimate misses part of the variance."""
+        if not self.trace > (1 - _UNSEEN_SHARE) * self.variance:
+            return math.nan
+        product = self.middle @ self.gram
+        squares = self.diagonal_squares + (product * product.T).sum()
+        if self.heavy:
+            heavy = np.hstack(self.heavy)
+            turned = self.middle @ heavy
+            squares += 2 * ((self.gram @ turned) * turned).sum() + 2 * (np.triu(heavy.T @ turned, 1) ** 2).sum()
+        return float(self.trace**2 / squares)
+
+
+def row_chunks(columns: Floats) -> Iterator[slice]:
+    """Ranges of the data's rows, which lie along the second axis, that fit the processor's cache."""
+    step = max(256, _VALUES_AT_ONCE // len(columns))
+    return (slice(start, start + step) for start in range(0, columns.shape[1], step))
 
 
 def _middle(weighted: Floats, inverse: Floats) -> Floats:
@@ -182,11 +199,7 @@ def _rounding(inverse: Floats, rows: int) -> float:
 
 
 def _quadratic_forms(columns: Floats, matrix: Floats) -> Floats:
-    found = np.empty(columns.shape[1])
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        part = columns[:, start : start + _ROWS_AT_ONCE]
-        np.einsum("ij,ij->j", matrix @ part, part, out=found[start : start + _ROWS_AT_ONCE])
-    return found
+    return np.asarray(np.einsum("ij,ij->j", matrix @ columns, columns))
 
 
 def _inverse_roots(values: Floats, tolerance: float) -> Floats:

@@ -106,7 +106,7 @@ class Problem:
         theta, loglik, information, scores = self._maximum()
         design, residuals = working_rows(self.shape, self.columns, self.model.category, self.weight, theta)
         gram = design @ design.T
-        working_inverse = np.linalg.inv(gram)
+        working_inverse = np.asarray(np.linalg.inv(gram), float)
         sandwich = ClusterSandwich(design, working_inverse, None, np.tile(self.model.cluster, 2))
         if standard_error == "hc0":
             spread, df = covariance(working_inverse @ scores.T, np.arange(len(scores))), len(scores) - 1.0

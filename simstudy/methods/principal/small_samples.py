@@ -22,6 +22,12 @@ _CELLS = {
     "pi_deviation": _NEVER_TAKERS,
     "aace": ((1, 1), (0, 1)),
 }
+_WHO = {
+    (1, 1): "of those assigned to treatment took it",
+    (1, 0): "of those assigned to treatment went without it",
+    (0, 0): "of the controls went untreated",
+    (0, 1): "of the controls took the treatment",
+}
 # The sandwich needs this many people in each cell, and more for each covariate. docs/intervals.md has the simulation.
 _ENOUGH_PEOPLE, _FOR_EACH_COVARIATE = 40, 5
 _ENOUGH_INFORMATION = 40
@@ -45,11 +51,13 @@ def is_corrected(standard_error: str) -> bool:
     return standard_error == "auto"
 
 
-def bootstrap_reason(assigned: Floats, received: Floats, covariates: int, mixture: bool = False) -> str | None:
-    """Say why a trial is too small for the plain sandwich.
+def ask_for_bootstrap(fit: Fit, assigned: Floats, received: Floats, covariates: int, mixture: bool = False) -> None:
+    """Set ``needs_bootstrap`` and ``bootstrap_df`` on a fit whose trial is too small for the plain sandwich.
 
     Parameters
     ----------
+    fit
+        Estimates named as in ``er_joint``.
     assigned, received
         Z and S, as 0 and 1.
     covariates
@@ -57,31 +65,26 @@ def bootstrap_reason(assigned: Floats, received: Floats, covariates: int, mixtur
     mixture
         Whether the estimator must tell the control arm's strata apart, as ``er_joint`` does. Its coverage then
         depends on the size of an arm times the squared complier share.
-
-    Returns
-    -------
-    str or None
-        A reason for ``Fit.needs_bootstrap``, or None if the trial is large enough or has full compliance.
     """
-    took = int(assigned @ received)
-    refused, crossed = int(assigned.sum()) - took, int(received.sum()) - took
-    cells = {
-        "people took the treatment that they were assigned": took,
-        "people refused the treatment that they were assigned": refused,
-        "controls went untreated": len(assigned) - took - refused - crossed,
-    }
-    if refused == 0:
-        return None
-    if crossed:
-        cells["controls took the treatment"] = crossed
-    who, needed = min(cells, key=cells.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
-    if cells[who] < needed:
-        return f"only {cells[who]} {who}, and its sandwich limits are too narrow with fewer than {needed}"
-    treated, controls = took + refused, len(assigned) - took - refused
+    treated, took = int(assigned.sum()), int(assigned @ received)
+    controls, crossed = len(assigned) - treated, int(received.sum()) - took
+    if took == treated:  # with no never-takers the estimate is the ITT effect, whose HC2 limits hold
+        return
+    sizes = {(1, 1): took, (1, 0): treated - took, (0, 0): controls - crossed} | ({(0, 1): crossed} if crossed else {})
+    cell, needed = min(sizes, key=sizes.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
     share = took / treated - crossed / controls
-    if mixture and 2 / (1 / treated + 1 / controls) * share**2 < _ENOUGH_INFORMATION:
-        return f"only {share:.0%} of {len(assigned):,} people are compliers, so its sandwich limits are too narrow"
-    return None
+    if sizes[cell] < needed:
+        fit.needs_bootstrap = (
+            f"only {sizes[cell]} {_WHO[cell]}, and its sandwich limits are too narrow with fewer than {needed}"
+        )
+        # Percentile limits alone still fall short for a mean of a dozen people, as normal limits would.
+        fit.bootstrap_df = {
+            name: max(min(sizes.get(side, 0) for side in _CELLS[name]) - 1, 1) for name in fit if name in _CELLS
+        }
+    elif mixture and 2 / (1 / treated + 1 / controls) * share**2 < _ENOUGH_INFORMATION:
+        fit.needs_bootstrap = (
+            f"only {share:.0%} of {len(assigned):,} people are compliers, so its sandwich limits are too narrow"
+        )
 
 
 def cluster_correction(trial: Trial, estimand: str) -> tuple[float, float]:
@@ -124,7 +127,7 @@ def one_cluster(estimand: str) -> str:
 
 
 def corrected(fit: Fit, trial: Trial) -> Fit:
-    """Apply both corrections to one trial's fit, in place.
+    """Correct one trial's fit for few clusters or, if it has none, for few people. It is changed in place.
 
     Parameters
     ----------
@@ -138,8 +141,8 @@ def corrected(fit: Fit, trial: Trial) -> Fit:
     Fit
         The same fit.
     """
-    fit.needs_bootstrap = bootstrap_reason(trial.z, trial.s, len(trial.names) - 1)
     if trial.cluster is None:
+        ask_for_bootstrap(fit, trial.z, trial.s, len(trial.names) - 1)
         return fit
     for name, found in list(fit.items()):
         factor, df = cluster_correction(trial, name)

@@ -11,12 +11,13 @@ from simstudy.contract import Estimate, Fit, FitError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.principal.cells import ESTIMANDS, NO_NEVER_TAKERS, OK, failure
 from simstudy.methods.principal.instrument import full_compliance
-from simstudy.methods.principal.small_samples import bootstrap_reason, cluster_correction, is_corrected, one_cluster
+from simstudy.methods.principal.small_samples import ask_for_bootstrap, cluster_correction, is_corrected, one_cluster
 from simstudy.methods.principal.trial import Trials
 
 _SHOWN = {
     name: ESTIMANDS.index(name) for name in ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")
 }
+_FEW_CLUSTERS = 20
 
 
 class Tally:
@@ -81,8 +82,10 @@ class Tally:
         if not estimates and self.failures:
             raise next(iter(self.failures.values()))
         fit, trials = Fit(estimates, self.notes), self.trials
-        if self.correct and len(self.values) == 1:  # only a lone trial can be real data
-            fit.needs_bootstrap = bootstrap_reason(
-                trials.assigned[0], trials.received[0], len(trials.names) - 1, mixture
-            )
+        # Only a lone trial can be real data. With clusters the correction above is enough, except for a mixture.
+        if self.correct and len(self.values) == 1 and not self.failures and (mixture or not trials.cluster.size):
+            ask_for_bootstrap(fit, trials.assigned[0], trials.received[0], len(trials.names) - 1, mixture)
+            if trials.cluster.size and (count := trials.cluster.max() + 1) < _FEW_CLUSTERS:
+                fit.needs_bootstrap = fit.needs_bootstrap or f"there are only {count} clusters"
+                fit.notes.append("With so few clusters its limits can be too narrow, even if resampled. wald's hold.")
         return fit

@@ -82,7 +82,7 @@ class LogitFit(ClassFit):
         if clusters is not None:
             rows, pearson = self._working_rows()
             sandwich = ClusterSandwich(rows, inverse, None, np.tile(clusters, others))
-            dfs = sandwich.degrees_of_freedom(np.kron(np.eye(others), model.scaling.contrasts()))
+            dfs = sandwich.degrees_of_freedom(np.kron(np.eye(others), model.scaling.contrasts()).astype(float))
             if kind == "hc2":
                 spread = sandwich.covariance(np.eye(len(inverse)), pearson, pearson)
             else:
