@@ -133,13 +133,15 @@ def _small_groups(table: pd.DataFrame, clusters: NDArray[np.intp]) -> Iterator[t
 
 
 def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:
-    """Which estimands have no estimate in these rows. A generalised inverse gives 0 for one, so 0 counts as none."""
+    """Which estimands have no estimate in these rows."""
     try:
         with warnings.catch_warnings(action="ignore"):
             values = _read(call(rows))[0].set_index("estimand")["estimate"].reindex(found["estimand"])
     except Exception:  # an estimator may fail in any way when an arm is gone
         return np.ones(len(found), bool)
-    return ~(values.abs().to_numpy() > 1e-10 * found["se"].to_numpy())
+    # A generalised inverse gives 0 for what it cannot estimate. But a median of whole numbers may truly be 0.
+    vanished = (values.abs().to_numpy() < 1e-10 * found["se"]) & (found["estimate"] % 0.5 != 0)
+    return np.asarray(values.isna().to_numpy() | vanished)
 
 
 def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:

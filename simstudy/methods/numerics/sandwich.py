@@ -64,7 +64,7 @@ class RowSandwich:
                 plain *= self.weight[rows]
             squares = adjusted**2
             moments.add(squares, squares * self.residual_variance[rows], self.columns[:, rows] * adjusted)
-            moments.variance += plain @ plain
+            moments.variance += float(plain @ plain)
         return moments.degrees_of_freedom()
 
 
@@ -162,7 +162,7 @@ class _Moments:
             self.heavy.append(totals[:, heavy])
             low_rank, totals = low_rank[~heavy], totals[:, ~heavy]
         self.trace += diagonal.sum()
-        self.diagonal_squares += diagonal @ diagonal - low_rank @ low_rank
+        self.diagonal_squares += float(diagonal @ diagonal - low_rank @ low_rank)
         self.gram += totals @ totals.T
 
     def degrees_of_freedom(self) -> float:
