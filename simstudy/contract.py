@@ -225,7 +225,7 @@ def is_category(block: Any, name: Any) -> bool:
         True for a category, even if its levels are numbers.
     """
     if isinstance(block, _BlockOfOne):
-        return _has_categories(block.data[name])
+        return _has_categories(block.column(name))
     return isinstance(block, _Stacked) and name in block.categories
 
 
@@ -238,9 +238,16 @@ class _Stacked(dict[Any, Any]):
 class _BlockOfOne(Mapping[Any, Any]):
     def __init__(self, data: Any) -> None:
         self.data = data
+        self.fetched: dict[Any, Any] = {}
+
+    def column(self, name: Any) -> Any:
+        """Fetched once, since taking columns from a data frame is much of a small fit's time."""
+        if name not in self.fetched:
+            self.fetched[name] = self.data[name]
+        return self.fetched[name]
 
     def __getitem__(self, name: Any) -> Any:
-        return _as_array(self.data[name])[None]
+        return _as_array(self.column(name))[None]
 
     def __contains__(self, name: Any) -> bool:
         return name in self.data
