@@ -107,11 +107,11 @@ class Curve:
             values = [float(f"{value:.2g}") for value in self.at(np.array([-0.5, -0.25, 0, 0.25, 0.5]))]
         assumed = np.atleast_1d(values).astype(float).tolist()
         fit = Fit({f"cace[{self.name}={significant(value, 6)}]": self.cace(value) for value in assumed})
-        fit.settled |= {
-            option: assumed,
-            "tipping_points": False,
-        }  # Tipping points get no SE, so no resample seeks them.
+        # Tipping points get no SE, so no resample seeks them.
+        fit.settled |= {option: assumed, "tipping_points": False}
         fit.needs_bootstrap = self.beside.needs_bootstrap
+        if self.beside.bootstrap_df:
+            fit.bootstrap_df = dict.fromkeys(fit, self.beside.bootstrap_df["cace"])
         if tipping_points:
             tipping, fit.notes = self.tipping_points()
             fit |= {name: Estimate(value) for name, value in tipping.items()}
