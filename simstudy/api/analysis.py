@@ -155,7 +155,11 @@ def from_estimates(
     for name in roles.keys() - ROLE_NAMES:
         raise InputError(f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, *FILE_OPTIONS])}")
     is_file = isinstance(source, str | os.PathLike)
-    table = read_file(source, sheet, encoding, sep, decimal) if is_file else Table(pd.DataFrame(source))
+    if isinstance(source, str | os.PathLike):
+        labels = [name for role in ("estimator", "estimand", "by") for name in listed(roles.get(role, role))]
+        table = read_file(source, sheet, encoding, sep, decimal, categories=labels)
+    else:
+        table = Table(pd.DataFrame(source))
     for note in table.notes:
         warnings.warn(note, stacklevel=2)
     # Estimates may be any number at all, so none is taken for a code unless ``missing`` says so.

@@ -33,6 +33,13 @@ def uses_of(method: Method, option_sets: list[dict[str, Any]]) -> Iterator[Use]:
                     yield Use(text, option, method.role(option), option not in given)
 
 
+def categories_in(use: Use) -> list[str]:
+    """The columns whose values it takes as labels, even if they look like numbers."""
+    if use.role is Role.CATEGORY:
+        return [use.text]
+    return ["".join(found) for found in re.findall(r"\b(?:factor|C)\(\s*(?:`(.+?)`|([\w.]+))", use.text)]
+
+
 def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[Any, Use]:
     """Each column, with the use that decides its form: an option that names it comes before a formula."""
     columns = list(frame.columns)

@@ -1,7 +1,7 @@
 """Estimators and their options, checked against each other before anything is fitted."""
 
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from simstudy.study.targets import Importer
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
 # And these, unless an estimator has an option of that name for a purpose of its own.
-READING_OPTIONS = ("order", "case", "missing", "encoding", "sep", "decimal")
+READING_OPTIONS = ("order", "codes", "case", "missing", "encoding", "sep", "decimal")
 # What an option without an annotated role is taken for, by its name.
 _USUAL_ROLES = {
     "outcome": Role.ANY,
@@ -122,10 +122,13 @@ def options_for(method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"{method.name} fixes {key} itself.")
     try:
         checked = {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
-        method.signature.require(checked, "")
     except InputError as error:
         raise InputError(f"For {method.name}, {error}") from None
     return checked
+
+
+def refuse_lacking(method: Method, given: Collection[str]) -> None:
+    method.signature.require([*given, *method.options], f"For {method.name}, ")
 
 
 def refuse_unknown(methods: list[Method], options: Mapping[str, Any]) -> None:

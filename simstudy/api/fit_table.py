@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.api.fit_columns import Use, columns_used, uses_of
+from simstudy.api.fit_columns import Use, categories_in, columns_used, uses_of
 from simstudy.api.fit_request import Method
 from simstudy.contract import InputError, Role, nearest
 from simstudy.tables import (
@@ -46,7 +46,8 @@ def prepare_tables(
     uses = {method.name: list(uses_of(method, option_sets)) for method in methods}
     groups = [use.text for listed in uses.values() for use in listed if use.role is Role.IDENTIFIER]
     groups = list(dict.fromkeys([*filter(None, [cluster]), *groups]))
-    table = _open(data, own, groups)
+    categories = [name for listed in uses.values() for use in listed for name in categories_in(use)]
+    table = _open(data, own, groups, [*own.get("categorical", ()), *categories])
     reading = _Reading(table, {name: columns_used(listed, table.frame) for name, listed in uses.items()}, groups, own)
     if not any(method.role("order") is Role.ORDER for method in methods):
         reading.reader.orders.refuse_unused()
@@ -62,10 +63,10 @@ def prepare_tables(
     return prepared, [size, *counted.notes, *reading.notes]
 
 
-def _open(data: Any, own: Mapping[str, Any], groups: list[str]) -> Table:
+def _open(data: Any, own: Mapping[str, Any], groups: list[str], categories: list[str]) -> Table:
     file_options = {key: own[key] for key in ("sheet", "encoding", "sep", "decimal") if key in own}
     if isinstance(data, str | os.PathLike):
-        return read_file(data, identifiers=groups, **file_options)
+        return read_file(data, identifiers=groups, categories=categories, **file_options)
     if file_options:
         raise InputError(f"{next(iter(file_options))} is for a file, and the data is already in memory.")
     return Table(pd.DataFrame(data))
@@ -85,7 +86,9 @@ class _Reading:
         names = [name for name in dict.fromkeys(names) if name != self.weights_column]
         for name in (name for name in own.get("categorical", ()) if not alike(names, name)):
             raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, names)}")
-        answers = {key: own[key] for key in ("treated", "categorical", "order", "case", "missing") if key in own}
+        answers = {
+            key: own[key] for key in ("treated", "categorical", "codes", "order", "case", "missing") if key in own
+        }
         self.reader = ColumnReader(table, asks=True, **answers)
         self.reader.refuse_unknown_columns([*names, *groups, *filter(None, [self.weights])])
         self.columns = {name: self.reader.column(name, Role.ANY) for name in names}
@@ -165,7 +168,9 @@ class _Reading:
             for place, name in enumerate(name for name, use in used.items() if use.role is Role.ARM):
                 positions.setdefault(name, place)
         unused = {spelling(label): label for label in reader.treated}
-        for name, variable in self.columns.items():
+        reordered = []  # yes and no, which an unnamed order has put the other way round
+        for name in sorted(self.columns, key=lambda name: positions.get(name, len(positions))):
+            variable = self.columns[name]
             coded = reader.two_valued(variable, name, name in positions, positions.get(name, 0))
             if coded is None:
                 continue
@@ -174,11 +179,18 @@ class _Reading:
             named = [unused.pop(spelling(label), None) for label in (one, *codes)]
             is_labels = isinstance(variable, Category)
             keeps_its_order = name in reader.orders.arranged and name not in positions and not any(named)
+            if keeps_its_order and isinstance(variable, Category) and variable.ones() == [True, False]:
+                reordered += [] if alike(list(reader.orders.named), name) else [name]
             is_recoded = isinstance(variable, Category) or not np.array_equal(values, variable, equal_nan=True)
             if is_recoded and not keeps_its_order:
                 self.coded[name] = coded
                 if one is not None:
                     self.notes.append(f"In {name}, {one} is {'1' if is_labels else 'the treated code'}.")
+        if len(reordered) > 1:
+            raise InputError(
+                f"order would reverse both '{reordered[0]}' and '{reordered[1]}'. Name the columns that you mean, "
+                f"as in order={{{reordered[1]}: [yes, no]}}."
+            )
         if unused:
             held = ", ".join(sorted({str(value) for name in positions for value in self._some_values(name)}))
             hint = f"The arms hold: {held}." if held else "In a formula, C(column, baseline) chooses a baseline."

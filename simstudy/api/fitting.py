@@ -18,6 +18,7 @@ from simstudy.api.fit_request import (
     is_for_the_reader,
     options_for,
     read_methods,
+    refuse_lacking,
     refuse_unknown,
 )
 from simstudy.api.fit_table import prepare_tables
@@ -33,6 +34,7 @@ _OWN_TYPES: dict[str, Any] = {
     "seed": Annotated[int, Ge(0)],
     "treated": list[str],
     "categorical": list[str],
+    "codes": list[str],
     "weights": str,
     "cluster": str,
     "case": Literal["merge", "keep"],
@@ -99,7 +101,7 @@ def _read_word(key: str, text: str, methods: list[Method]) -> Any:
     """Column names and formulas are literal text."""
     takers = [method for method in methods if method.takes(key)]
     for_reader = is_for_the_reader(key, methods)
-    if for_reader and key not in ("order", "missing"):
+    if for_reader and key not in ("order", "missing", "codes"):
         return text
     is_list = for_reader or any(method.wants_list(key) for method in takers)
     if key in ("treated", "categorical") or (is_list and not text.startswith("{")):
@@ -123,6 +125,8 @@ def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
         given[key] = options[key] if is_wanted else options.pop(key)
     own = {key: conform(value, _OWN_TYPES.get(key), key) for key, value in given.items() if value is not None}
     refuse_unknown(methods, options)
+    for method in methods:
+        refuse_lacking(method, [*options, *own.keys() & {"weights", "cluster"}])
     sets = options.get("covariates")
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]

@@ -18,7 +18,7 @@ def fit(file: str, words: tuple[str, ...], report: str | None, form: str) -> Non
     simstudy fit trial.csv er_joint pi_weighting outcome=y assigned=z received=s covariates=age,sex
 
     Each estimator takes the options that it knows. These serve all: weights, cluster, treated,
-    categorical, order, case, missing, sheet, encoding, sep, decimal, bootstrap, level, seed and workers.
+    categorical, codes, order, case, missing, sheet, encoding, sep, decimal, bootstrap, level, seed and workers.
     Exits with status 1 if only some could be fitted.
     """
     with without_garbage_collection():

@@ -84,12 +84,17 @@ class Category:
         return [level in TRUE for level in spelt] if set(spelt) <= TRUE | FALSE else None
 
     def as_numbers(self, name: str) -> Floats:
-        """Two ordered levels, or yes and no, are 0 and 1. Other text has no numbers."""
-        numbers: Sequence[Any] | None = [0, 1] if self.ordered and len(self.levels) == 2 else self.ones()
+        """No and yes, or else two ordered levels, are 0 and 1. Other text has no numbers."""
+        numbers: Sequence[Any] | None = self.ones()
+        if numbers is None and self.ordered and len(self.levels) == 2:
+            numbers = [0, 1]
         if all(isinstance(level, int | float) for level in self.levels):
             numbers = self.levels
         if numbers is None:
-            raise InputError(f"'{name}' must hold numbers, or yes and no, not labels such as '{self.levels[0]}'.")
+            raise InputError(
+                f"'{name}' must hold numbers, or yes and no, not labels such as '{self.levels[0]}'. "
+                "For the numbers behind a column's value labels, name it in codes=."
+            )
         return self.with_values(numbers)
 
     def with_values(self, values: Sequence[Any]) -> Floats:

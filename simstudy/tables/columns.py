@@ -75,11 +75,12 @@ def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, st
     text = text.str.replace("[−–]", "-", regex=True).str.replace(r"^(-?)∞$", r"\1inf", regex=True)
     text = text.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
     mark = decimal_mark(text) or decimal
-    if mark is None and (unclear := text.str.fullmatch(_GROUPED[","])).any():
+    if mark is None and (unclear := may_group_thousands(text, ",")).any():
         value = written[unclear].iloc[0]
         return (
             column,
-            f"{unclear.idxmax()}: the comma in '{value}' may mark decimals or thousands. Use a point.",
+            f"{unclear.idxmax()}: the comma in '{value}' may mark decimals or thousands. "
+            "Use a point, or name the decimal mark with decimal=.",
         )
     mark, thousands = (",", ".") if mark == "," else (".", ",")
     grouped = text.str.fullmatch(rf"{_GROUPED[thousands]}(?:\{mark}\d*)?")
@@ -95,6 +96,10 @@ def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, st
         float
     ).to_numpy()
     return values, ""
+
+
+def may_group_thousands(text: pd.Series, mark: str) -> pd.Series:
+    return text.str.fullmatch(_GROUPED[mark])
 
 
 def decimal_mark(text: pd.Series) -> str | None:

@@ -20,8 +20,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
-from simstudy.tables.columns import MISSING, alike, decimal_mark, parse_numbers
-from simstudy.tables.spellings import LONG_INTEGER
+from simstudy.tables.columns import MISSING, alike, decimal_mark, may_group_thousands, parse_numbers
+from simstudy.tables.spellings import LONG_INTEGER, spell_a_number_twice
 from simstudy.tables.statistical_files import ValueLabels, read_r, read_stata_or_spss
 
 MAX_FILE_BYTES = 8 << 30
@@ -57,8 +57,12 @@ def read_file(
     sep: str | None = None,
     decimal: str | None = None,
     identifiers: Collection[str] = (),
+    categories: Collection[str] = (),
 ) -> Table:
-    """The columns named in ``identifiers`` stay text. The other arguments are those of :func:`read_columns`."""
+    """The columns named in ``identifiers`` stay text, and so do ``categories`` whose labels numbers would merge.
+
+    The other arguments are those of :func:`read_columns`.
+    """
     path = Path(source).expanduser()
     if not path.is_file():
         files = [file.name for file in path.parent.glob("*.*")]
@@ -68,7 +72,8 @@ def read_file(
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be . or , and not {decimal}.")
     try:
-        table = _read_by_kind(path, sheet, encoding, _NAMED_SEPARATORS.get(sep or "", sep), decimal, identifiers)
+        sep = _NAMED_SEPARATORS.get(sep or "", sep)
+        table = _read_by_kind(path, sheet, encoding, sep, decimal, identifiers, categories)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     except (ValueError, OSError, EOFError, csv.Error, zipfile.BadZipFile) as error:
@@ -101,6 +106,7 @@ def _read_by_kind(
     sep: str | None,
     decimal: str | None,
     identifiers: Collection[str],
+    categories: Collection[str],
 ) -> Table:
     suffix = path.suffix.lower()
     is_text = suffix not in (*_WORKBOOKS, *_R_FILES, ".parquet", ".pq", ".dta", ".sav", ".zsav")
@@ -110,10 +116,10 @@ def _read_by_kind(
         raise InputError("sep is for text files, and must be one character, tab or space.")
     if is_text:
         text, notes = _decode(path, encoding)
-        frame, header, decimal = _read_text(text, sep, decimal, identifiers)
-        return Table(_tidy(frame, header, decimal, identifiers), {}, decimal, notes)
+        frame, header, decimal = _read_text(text, sep, decimal, [*identifiers, *categories])
+        return Table(_tidy(frame, header, decimal, identifiers, categories), {}, decimal, notes)
     if suffix in _WORKBOOKS:
-        return Table(_tidy(*_read_workbook(path, sheet), decimal, identifiers), {}, decimal)
+        return Table(_tidy(*_read_workbook(path, sheet), decimal, identifiers, categories), {}, decimal)
     labels: ValueLabels = {}
     if suffix in (".parquet", ".pq"):
         frame = _read_parquet(path)
@@ -167,7 +173,7 @@ def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _read_text(
-    text: str, sep: str | None, decimal: str | None, identifiers: Collection[str]
+    text: str, sep: str | None, decimal: str | None, labels: Collection[str]
 ) -> tuple[pd.DataFrame, list[Any], str | None]:
     lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=None), _SAMPLE_ROWS))
     separator = sep or max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
@@ -180,6 +186,11 @@ def _read_text(
         pd.Series([cell.strip() for row in sample[top + 1 :] for cell in row], dtype="str"),
     )
     decimal = decimal or decimal_mark(cells)
+    if decimal is None and separator == ";" and (unclear := may_group_thousands(cells, ".")).any():
+        raise InputError(
+            f"the point in '{cells[unclear].iloc[0]}' may mark decimals or thousands. Say decimal=. or decimal=, for "
+            "the file's decimal mark."
+        )
     # Where a point may mark thousands, pandas must not be the one to read it.
     as_text = decimal == "," or (decimal is None and separator == ";")
     width = max(map(len, sample[top:]))
@@ -201,8 +212,8 @@ def _read_text(
             low_memory=False,
         )
 
-    # A row may also just end in a separator, so an identifier may be in either place.
-    named = [position for position, name in enumerate(header) if alike(list(identifiers), name)]
+    # A row may also just end in a separator, so a column of labels may be in either place.
+    named = [position for position, name in enumerate(header) if alike(list(labels), name)]
     textual = {*range(width + 1)} if as_text else {*named, *(position + has_row_names for position in named)}
     table = read(textual)
     floats = table.select_dtypes(float)
@@ -272,7 +283,8 @@ def _header_row(rows: list[list[str]]) -> int:
         )
         if (filled[position] >= usual or unnamed) and not title and not row[0].startswith("# "):
             if not _all_names(row) and all(_is_number(cell) for cell in row if cell.strip()):
-                raise InputError(f"row {position + 1} holds numbers where the column names should be.")
+                hint = " For one column with decimal commas, say sep=tab." if filled[0] == 1 and usual == 2 else ""
+                raise InputError(f"row {position + 1} holds numbers where the column names should be.{hint}")
             return position
     raise InputError("it has no row of column names.")
 
@@ -285,7 +297,13 @@ def _is_number(cell: str) -> bool:
     return cell.strip().lstrip("-+−").replace(",", "").replace(".", "").replace("e-", "").isdigit()
 
 
-def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None, identifiers: Collection[str]) -> pd.DataFrame:
+def _tidy(
+    table: pd.DataFrame,
+    header: list[Any],
+    decimal: str | None,
+    identifiers: Collection[str],
+    categories: Collection[str],
+) -> pd.DataFrame:
     """Name the columns, drop what is empty, and read as numbers the text that is all numbers."""
     names = [" ".join(str(name).split()) for name in header]
     textual = [position for position, kind in enumerate(table.dtypes) if kind in ("str", "object")]
@@ -302,8 +320,8 @@ def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None, identifie
         first = table[position].dropna().head(1).astype("str")
         may_be_numbers = first.empty or _is_number(first.iloc[0]) or not parse_numbers(first, decimal)[1]
         if may_be_numbers and not alike(list(identifiers), names[position]):
-            has_long_integers = table[position].astype("str").str.fullmatch(LONG_INTEGER.pattern).any()
-            table[position] = table[position] if has_long_integers else parse_numbers(table[position], decimal)[0]
+            convert = _category_as_numbers if alike(list(categories), names[position]) else _text_as_numbers
+            table[position] = convert(table[position], decimal)
     for position in table.columns:
         column = table[position]
         if column.dtype == float and (column.abs() < _LARGEST_EXACT_FLOAT).all() and (column == column.round()).all():
@@ -311,3 +329,18 @@ def _tidy(table: pd.DataFrame, header: list[Any], decimal: str | None, identifie
     kept = [position for position, name in enumerate(names) if name or table[position].notna().any()]
     table = table[kept].set_axis([names[position] or f"column {position + 1}" for position in kept], axis="columns")
     return table.infer_objects()
+
+
+def _text_as_numbers(column: pd.Series, decimal: str | None) -> pd.Series:
+    has_long_integers = column.astype("str").str.fullmatch(LONG_INTEGER.pattern).any()
+    return column if has_long_integers else parse_numbers(column, decimal)[0]
+
+
+def _category_as_numbers(column: pd.Series, decimal: str | None) -> pd.Series:
+    codes, labels = pd.factorize(column.astype("str"))
+    numbers = _text_as_numbers(pd.Series(labels), decimal)
+    if numbers.dtype != float:
+        return column
+    if spell_a_number_twice(labels.str.replace(",", ".")):
+        return column.astype("str").str.replace(",", ".")
+    return pd.Series(np.append(numbers, np.nan)[codes], column.index)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,20 @@ from simstudy.tables.columns import alike, column_of, find_column
 from simstudy.tables.files import Table, read_file
 from simstudy.tables.missing_codes import MissingCodes, question_codes, without_codes
 from simstudy.tables.orders import Orders
-from simstudy.tables.spellings import Case, spelling
+from simstudy.tables.spellings import Case, quoted, spell_a_number_twice, spelling
 from simstudy.tables.values import as_groups, as_numbers, as_written, is_categorical, refuse_doubtful_text
 from simstudy.tables.variables import Variables, common_length
 
 MAX_PEOPLE = 50_000_000
+
+
+class Claim(NamedTuple):
+    """A label of ``treated`` that a two-valued column holds."""
+
+    label: str
+    column: str
+    is_arm: bool
+    reverses: bool  # it makes no or 0 the one that means 1
 
 
 def read_columns(
@@ -29,6 +38,7 @@ def read_columns(
     incomplete: Collection[str] = (),
     treated: Sequence[Any] = (),
     categorical: Collection[str] = (),
+    codes: Collection[str] = (),
     order: Any = None,
     case: Literal["merge", "keep"] | None = None,
     missing: Any = None,
@@ -58,6 +68,8 @@ def read_columns(
         For two-valued labels, the one that means 1. With several arms, one for each, in their order.
     categorical
         Columns whose numbers are categories.
+    codes
+        Columns with value labels, to read as the numbers behind those.
     order
         Levels from lowest to highest: a list, several lists, or a mapping of column to list.
     case
@@ -83,8 +95,9 @@ def read_columns(
     is_file = isinstance(source, str | os.PathLike)
     if is_file:
         as_text = [*identifiers, *(name for name, role in roles.items() if role is Role.IDENTIFIER)]
-        source = read_file(source, sheet, encoding, sep, decimal, as_text)
-    reader = ColumnReader(source, is_file, treated, categorical, order, case, missing)
+        categories = [*listed(categorical), *(name for name, role in roles.items() if role is Role.CATEGORY)]
+        source = read_file(source, sheet, encoding, sep, decimal, as_text, categories)
+    reader = ColumnReader(source, is_file, treated, categorical, order, case, missing, codes)
     variables = reader.read(roles, identifiers, weights, incomplete)
     if missing:
         reader.refuse_unknown_columns([*roles, *identifiers, *filter(None, [weights])])
@@ -105,13 +118,18 @@ class ColumnReader:
         order: Any = None,
         case: Literal["merge", "keep"] | None = None,
         missing: Any = None,
+        codes: Collection[str] = (),
         asks_about_codes: bool = True,
     ) -> None:
         if case not in (None, "merge", "keep"):
             raise InputError(f"case must be merge or keep, not {case}.")
         self.table = source if isinstance(source, Table) else Table(source)
         self.asks, self.asks_about_codes = asks, asks and asks_about_codes
-        self.treated, self.categorical = listed(treated), listed(categorical)
+        self.treated, self.categorical, self.codes = listed(treated), listed(categorical), listed(codes)
+        for name in self.codes:
+            if not self.value_labels(name):
+                raise InputError(f"codes names '{name}', which has no value labels.")
+        self.claims: list[Claim] = []
         self.orders = order if isinstance(order, Orders) else Orders(order)
         self.case: Case = case or ("ask" if asks else "keep")
         self.missing = None if missing is None and not asks else MissingCodes(missing)
@@ -122,13 +140,15 @@ class ColumnReader:
     def read(
         self, roles: Mapping[str, Role], groups: Sequence[str], weights: str | None, incomplete: Collection[str]
     ) -> Variables:
-        columns, arms = {}, 0
+        arms = [name for name, role in roles.items() if role is Role.ARM]
+        # The arms come first, since ``treated`` speaks of them before any other column.
+        coded = {name: self.column(name, Role.ARM, position) for position, name in enumerate(arms)}
+        columns = {}
         for name, role in roles.items():
             if role is Role.IDENTIFIER:
                 groups = [*groups, name]
             else:
-                columns[name] = self.column(name, role, arms)
-                arms += role is Role.ARM
+                columns[name] = coded[name] if name in coded else self.column(name, role)
         return self.complete(columns, {name: self.identifiers(name) for name in groups}, weights, incomplete)
 
     def complete(
@@ -173,6 +193,11 @@ class ColumnReader:
                 self.logical.add(name)
         if isinstance(variable, Category):
             variable = self._with_spellings_merged(variable, name, role)
+            if is_text and not isinstance(numbers := as_written(np.array(variable.levels, object), name), Category):
+                variable, is_text = (
+                    variable.with_values(numbers.tolist()),
+                    False,
+                )  # its spellings were all that differed
         if role in (Role.NUMBER, Role.COUNTS, Role.ARM):
             return self._as_numbers(variable, column, name, role, position)
         if role is Role.CATEGORY or (self.categorical and alike(self.categorical, name)):
@@ -213,12 +238,34 @@ class ColumnReader:
         category = as_category(variable).observed()
         if (ones := category.ones(treated, position)) is None:
             return None
+        natural = category.ones()
+        if any(ones) and any(find_level(label, category.levels) is not None for label in treated):
+            label = spelling(category.levels[ones.index(True)])
+            claim = Claim(label, name, is_arm, reverses=natural not in (None, ones))
+            if (is_arm or natural) and not self._grant(claim, treated):
+                ones = natural or ones
         counts = category.counts().tolist()
         commonest = {
             one: level
             for _, one, level in sorted(zip(counts, ones, category.levels, strict=True), key=lambda row: row[0])
         }
         return category.with_values(ones), tuple(commonest.get(one) for one in (False, True))
+
+    def _grant(self, claim: "Claim", treated: Sequence[Any]) -> bool:
+        """Whether a label of ``treated`` is meant for this column. One label must not reverse several unasked."""
+        rivals = [other for other in self.claims if other.label == claim.label and other.column != claim.column]
+        if not claim.is_arm and any(other.is_arm for other in rivals):
+            return False
+        if claim not in self.claims:
+            self.claims.append(claim)
+        given = sum(spelling(label) == claim.label for label in treated)
+        if len(rivals) >= given and any(other.reverses for other in (claim, *rivals)):
+            names = quoted([other.column for other in (*rivals, claim)])
+            advice = "Give a label for each, in that order, as in treated=0,1."
+            if not claim.is_arm:
+                advice = "To set one column's baseline, name it, as in order={COLUMN: [yes, no]}."
+            raise InputError(f"treated={claim.label} fits {names}, and would reverse what 0 and 1 mean. {advice}")
+        return True
 
     def value_labels(self, name: str) -> Mapping[Any, str]:
         """Stata's or SPSS's, by code."""
@@ -232,11 +279,15 @@ class ColumnReader:
         values = without_codes(values, codes) if codes else values
         if self.asks_about_codes and self.missing and not self.missing.is_settled(name) and role is not Role.COUNTS:
             question_codes(values, name, value_labels)
-        if not value_labels or role is Role.COUNTS:
+        if not value_labels or role is Role.COUNTS or alike(self.codes, name):
             return values
         present = set(pd.unique(values[~np.isnan(values)]).tolist())
         named = set(map(spelling, self.treated)) & set(map(spelling, value_labels.values()))
-        if not present <= value_labels.keys() or (present <= {0, 1} and not named):
+        if not present <= value_labels.keys():
+            return values
+        if present <= {0, 1} and not named:
+            if 1 in value_labels and (note := f"In {name}, the code 1 is {value_labels[1]}.") not in self.notes:
+                self.notes.append(note)
             return values
         category = as_category(values)
         texts = [value_labels[code] for code in category.levels]
@@ -248,7 +299,8 @@ class ColumnReader:
     def _with_spellings_merged(self, category: Category, name: str, role: Role) -> Category:
         # More than two labels cannot be an arm, so there is no doubt that its spellings are one.
         is_misspelt = self.case == "keep" and role in (Role.ARM, Role.NUMBER) and len(category.levels) > 2
-        case = "merge" if is_misspelt else self.case
+        is_measured = role in (Role.NUMBER, Role.COUNTS) and spell_a_number_twice(map(str, category.levels))
+        case = "merge" if is_misspelt or is_measured else self.case
         category, notes = category.with_spellings_merged(name, case, identifiers=role is Role.IDENTIFIER)
         if not self.asks and len({str(level).casefold() for level in category.levels}) < len(category.levels):
             notes.append(f"In {name}, labels that differ only in letter case are different levels.")

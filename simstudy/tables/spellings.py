@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from simstudy.contract import InputError
@@ -32,6 +32,12 @@ def _spelling(text: str) -> str:
     return folded.rstrip(".")
 
 
+def spell_a_number_twice(labels: Iterable[str]) -> bool:
+    """Whether two labels, such as 1.1 and 1.10 or 7 and 007, are one number. As labels, they may be two."""
+    forms = {_form(label) for label in labels if NUMBER.fullmatch(label)}
+    return len(set(map(spelling, forms))) < len(forms)
+
+
 def same_labels(labels: Sequence[str], name: str, case: Case, identifiers: bool = False) -> list[list[int]]:
     """The positions of the labels, with those that are one together.
 
@@ -39,6 +45,7 @@ def same_labels(labels: Sequence[str], name: str, case: Case, identifiers: bool 
     ----------
     case
         What to do where letter case may be all that tells two real levels apart, as with the genotypes AA and Aa.
+        It also settles labels that are one number, such as 1.1 and 1.10.
     identifiers
         Then 1.10 and 1.1 are two labels, and case may matter at any length.
     """
@@ -50,11 +57,14 @@ def same_labels(labels: Sequence[str], name: str, case: Case, identifiers: bool 
     for key, positions in twins.items():
         forms = defaultdict(list)
         for position in positions if len(positions) > 1 else ():
-            forms[_spaced(labels[position])].append(position)
-        doubtful = not answers and key not in ("yes", "no") and _case_may_matter(list(forms), identifiers)
+            forms[_form(labels[position])].append(position)
+        one_number = not identifiers and spell_a_number_twice(forms)
+        by_case = not answers and key not in ("yes", "no") and _case_may_matter(list(forms), identifiers)
+        doubtful = one_number or by_case
         if doubtful and case == "ask":
+            likeness = "are equal as numbers" if one_number else "differ only in letter case"
             raise InputError(
-                f"Column '{name}' has {quoted(sorted(forms)[:4])}, which differ only in letter case. Say case=keep "
+                f"Column '{name}' has {quoted(sorted(forms)[:4])}, which {likeness}. Say case=keep "
                 "if they are different, or case=merge if they are the same."
             )
         groups += [forms[form] for form in sorted(forms)] if doubtful and case == "keep" else [positions]
@@ -75,6 +85,11 @@ def _case_may_matter(forms: list[str], identifiers: bool) -> bool:
     garbled = len(_WESTERN_BEYOND_ASCII.findall(text)) * 2 >= len(text)
     is_code = sum(map(str.isalpha, text)) <= _MOST_LETTERS_OF_A_CODE
     return is_code or garbled or mixed >= (1 if identifiers else 2)
+
+
+def _form(label: str) -> str:
+    """Programs write a whole number as 1 or 1.0, and mean no difference."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", _spaced(label))
 
 
 def _spaced(text: str) -> str:

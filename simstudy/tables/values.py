@@ -10,7 +10,7 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.tables.categories import Category, Floats, Variable, as_category, plain_level
 from simstudy.tables.columns import parse_numbers
-from simstudy.tables.spellings import LONG_INTEGER, NUMBER, spelling
+from simstudy.tables.spellings import LONG_INTEGER, NUMBER, spell_a_number_twice, spelling
 
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b")
 _NEARLY_NUMBER = re.compile(  # (0.5), 0.5-, 12% and $1,200
@@ -40,9 +40,11 @@ def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
     except TypeError:  # its cells hold lists or arrays
         codes, found = pd.factorize(pd.Series(values).map(repr, na_action="ignore"))
     texts = [str(level).strip() for level in found.tolist()]
-    if all(map(_is_number, texts)):
+    if all(map(_is_number, texts)) and not spell_a_number_twice(texts):
         return np.array([*(float(spelling(text)) for text in texts), np.nan])[codes]
     levels = tuple(sorted(set(texts), key=lambda text: (spelling(text), text)))
+    if all(map(_is_number, texts)):
+        levels = tuple(sorted(levels, key=lambda text: float(spelling(text))))
     places = {text: place for place, text in enumerate(levels)}
     return Category(np.array([*map(places.__getitem__, texts), -1])[codes], levels)
 
@@ -53,6 +55,11 @@ def refuse_doubtful_text(category: Category, name: str) -> None:
     if texts and all(map(_DATE.match, texts)):
         raise InputError(f"Column '{name}' holds dates. Turn them into numbers, or say categorical={name}.")
     numeric = [bool(NUMBER.fullmatch(text)) for text in texts]
+    if all(numeric) and spell_a_number_twice(texts):
+        raise InputError(
+            f"Column '{name}' is text in which one number has two spellings, as with 1.1 and 1.10. "
+            f"Turn it into numbers, or say categorical={name}."
+        )
     nearly = sum(known or bool(_NEARLY_NUMBER.fullmatch(text)) for known, text in zip(numeric, texts, strict=True))
     if nearly > len(texts) / 2 and not all(numeric):
         odd = texts[numeric.index(False)]
@@ -77,7 +84,8 @@ def as_numbers(column: Any, name: str, decimal: str | None = None) -> Floats:
     levels = [str(level) for level in variable.observed().levels]
     if is_categorical(column):
         raise InputError(
-            f"Column '{name}' is a category. Make it numeric, or name the one of two labels that is 1 with treated=."
+            f"Column '{name}' is a category. Make it numeric, or name the one of two labels that is 1 with treated=. "
+            f"If it has value labels, codes={name} gives the numbers behind them."
         )
     numbers, fault = parse_numbers(column if isinstance(column, pd.Series) else pd.Series(column), decimal)
     if not fault:

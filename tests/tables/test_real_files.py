@@ -310,3 +310,99 @@ def test_summarize_merges_spellings_and_drops_stated_codes(write):
 
 def test_the_readers_example():
     assert doctest.testmod(simstudy.tables.reader) == (0, 3)
+
+
+PLOTS = "y,plot\n1,{0}\n2,{0}\n5,{1}\n6,{1}\n9,12\n10,12\n"
+
+
+@pytest.mark.parametrize("labels", [("1.1", "1.10"), ("007", "7"), ("0E1", "0E2")])
+@pytest.mark.parametrize("words", [["formula=y ~ plot", "categorical=plot"], ["formula=y ~ factor(plot)"]])
+def test_labels_that_are_one_number_are_a_question(labels, words, write):
+    file = write("t.csv", PLOTS.format(*labels))
+    with pytest.raises(InputError, match="equal as numbers"):
+        fit(file, "ols", *words)
+    kept = fit(file, "ols", words[0], "categorical=plot", "case=keep")[0]
+    assert kept["estimate"].tolist()[:-2] == pytest.approx([1.5, 4, 8])
+    assert fit(file, "ols", *words, "case=merge")[0]["estimate"].tolist()[:-2] == pytest.approx([3.5, 6])
+
+
+def test_labels_that_are_one_number_stay_apart_in_memory(write):
+    data = pd.read_csv(io.StringIO(PLOTS.format("1.1", "1.10")), dtype={"plot": str})
+    assert read_columns(data, {"plot": Role.CATEGORY})["plot"].levels == ("1.1", "1.10", "12")
+    assert read_columns(data.astype({"plot": "category"}), {"plot": Role.PREDICTOR})["plot"].levels[1] == "1.10"
+    assert read_columns(data, {"plot": Role.NUMBER})["plot"].tolist() == [1.1] * 4 + [12] * 2
+    with pytest.raises(InputError, match="categorical=plot"):
+        regression.ols(data, "y ~ factor(plot)")
+    whole = write("t.csv", PLOTS.format("1", "1.0"))
+    assert fit(whole, "ols", "formula=y ~ factor(plot)")[0]["estimate"].tolist()[:-2] == pytest.approx([3.5, 6])
+
+
+def test_versions_are_not_pooled_in_a_summary(write):
+    file = write("t.csv", "estimate,v\n1,1.1\n2,1.1\n5,1.10\n6,1.10\n")
+    with pytest.raises(InputError, match="equal as numbers"):
+        simstudy.summarize(file, estimator="v", truth=0)
+    assert simstudy.summarize(file, estimator="v", truth=0, case="keep")["bias"].tolist() == [1.5, 5.5]
+
+
+ANSWERS = pd.DataFrame(
+    {
+        "y": ["yes", "yes", "yes", "no", "yes", "no", "no", "no"],
+        "control": ["no"] * 4 + ["yes"] * 4,
+        "arm": [0, 0, 0, 0, 1, 1, 1, 1],
+        "took": [1, 1, 1, 0, 0, 0, 0, 0],
+    }
+)
+
+
+def test_the_arms_label_does_not_reverse_the_outcome():
+    options = {"outcome": "y", "assigned": "control", "received": "took", "treated": "no"}
+    assert simstudy.fit(ANSWERS, "itt", **options).estimates["estimate"].tolist() == pytest.approx([0.5])
+    roles = {"y": Role.NUMBER, "control": Role.ARM}
+    assert read_columns(ANSWERS, roles, treated=["no"])["y"].tolist() == [1, 1, 1, 0, 1, 0, 0, 0]
+    with pytest.raises(InputError, match="treated=no fits 'y' and 'control'"):
+        simstudy.fit(ANSWERS, "ols", formula="y ~ control", treated="no")
+
+
+def test_one_code_does_not_reverse_two_arms():
+    options = {"outcome": "y", "assigned": "arm", "received": "took"}
+    with pytest.raises(InputError, match="treated=0,1"):
+        simstudy.fit(ANSWERS, "as_treated", treated="0", **options)
+    right = simstudy.fit(ANSWERS, "as_treated", treated=["0", "1"], **options).estimates["estimate"]
+    both = simstudy.fit(ANSWERS.assign(took=1 - ANSWERS["took"]), "as_treated", treated=["0", "0"], **options)
+    assert right.tolist() == both.estimates["estimate"].tolist() == pytest.approx([0.8])
+
+
+def test_yes_is_one_in_any_order():
+    fitted = simstudy.fit(ANSWERS, "ols", formula="y ~ arm", order=["yes", "no"])
+    assert fitted.estimates["estimate"].tolist()[:-2] == pytest.approx([0.75, -0.5])
+    with pytest.raises(InputError, match="reverse both 'y' and 'control'"):
+        simstudy.fit(ANSWERS, "logistic", formula="y ~ control", order=["yes", "no"])
+
+
+def test_value_labels_are_shown_and_codes_can_be_had(tmp_path):
+    data = pd.DataFrame({"severity": [1, 2, 3, 3, 1, 1, 2, 1], "arm": ANSWERS["arm"]})
+    labels = {"severity": {1: "low", 2: "mid", 3: "high"}, "arm": {0: "Drug", 1: "Placebo"}}
+    data.to_stata(tmp_path / "t.dta", write_index=False, value_labels=labels)
+    with pytest.raises(InputError, match="codes="):
+        fit(tmp_path / "t.dta", "ols", "formula=severity ~ arm")
+    rows, notes = fit(tmp_path / "t.dta", "ols", "formula=severity ~ arm", "codes=severity")
+    assert rows["estimate"].tolist()[:-2] == pytest.approx([2.25, -1])
+    assert "In arm, the code 1 is Placebo." in notes
+
+
+def test_points_that_may_mark_thousands_are_a_question(write):
+    file = write("t.csv", "y;x\n1.234;1\n2.500;2\n900;3\n")
+    with pytest.raises(InputError, match="decimals or thousands"):
+        read_columns(file, {"y": Role.NUMBER})
+    assert read_columns(file, {"y": Role.NUMBER}, decimal=",")["y"].tolist() == [1234, 2500, 900]
+    assert read_columns(file, {"y": Role.NUMBER}, decimal=".")["y"].tolist() == [1.234, 2.5, 900]
+
+
+def test_an_estimator_may_require_weights():
+    def weighted_mean(data, outcome, weights):
+        return np.average(data[outcome], weights=data[weights])
+
+    data = pd.DataFrame({"y": [1.0, 3.0], "w": [0.5, 1.5]})
+    assert simstudy.fit(data, weighted_mean, outcome="y", weights="w").estimates["estimate"].tolist() == [2.5]
+    with pytest.raises(InputError, match="For weighted_mean, weights needs a value"):
+        simstudy.fit(data, weighted_mean, outcome="y")

@@ -83,7 +83,7 @@ def compare(symbol: str, left: Value, right: Value, strict: bool) -> Value:
     elif category.ordered:
         sides = category.codes, _place(other, category.levels, strict=True)
     else:
-        raise ValueError("these labels have no order. List them, as in I(a %in% c('p', 'q'))")
+        raise ValueError("these labels have no order. State it with order=, or list them, as in I(a %in% c('p', 'q'))")
     return relation(*sides) if category is left else relation(*reversed(sides))
 
 
