@@ -37,7 +37,8 @@ def trials(peers: Path) -> None:
         (wald, jobs, partial(_linearmodels, jobs), "linearmodels", 5),
     ):
         ours = partial(estimator, data, "depress6", "Z", "W", _COVARIATES)
-        assert np.allclose((ours()["cace"].value, ours()["cace"].se), peer(), atol=1e-3)
+        like_peer = ours(standard_error="hc0") if estimator is wald else ours()
+        assert np.allclose((like_peer["cace"].value, like_peer["cace"].se), peer(), atol=1e-3)
         mine, theirs = np.min([(best_of(ours, 20), best_of(peer, 5)) for _ in range(10)], axis=0)
         case = (
             f"`{estimator.__name__}` on JOBS II with six covariates, from {'a DataFrame' if data is jobs else 'arrays'}"

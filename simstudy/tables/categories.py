@@ -1,5 +1,6 @@
 """A column of labels, as codes and levels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -134,6 +135,12 @@ def as_category(variable: Variable) -> Category:
     levels, codes = levels[levels == levels], np.searchsorted(levels, variable)
     codes[codes == len(levels)] = -1  # NaN sorts last
     return Category(codes, tuple(map(plain_level, levels.tolist())), ordered=True)
+
+
+def has_missing(variable: Variable) -> bool:
+    if isinstance(variable, Category):
+        return bool(variable.codes.min(initial=0) < 0)
+    return math.isnan(variable.min(initial=0))  # NaN if any value is, and no array is made
 
 
 def is_missing(variable: Variable) -> NDArray[np.bool_]:

@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import FitError, InputError, Role, listed, nearest
-from simstudy.tables.categories import Category, Floats, Variable, as_category, find_level, is_missing, plain_level
+from simstudy.tables.categories import (
+    Category,
+    Floats,
+    Variable,
+    as_category,
+    find_level,
+    has_missing,
+    is_missing,
+    plain_level,
+)
 from simstudy.tables.columns import alike, column_of, find_column
 from simstudy.tables.files import Table, read_file
 from simstudy.tables.missing_codes import MissingCodes, question_codes, without_codes
@@ -334,7 +343,7 @@ def whole_counts(counts: Floats, option: str, name: str) -> Floats:
 
 def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Any, list[str]]:
     """Their positions, or None if that is all; and a note that counts the others."""
-    missing = {name: gaps for name, column in columns.items() if (gaps := is_missing(column)).any()}
+    missing = {name: is_missing(column) for name, column in columns.items() if has_missing(column)}
     if not missing:
         return None, []
     dropped = np.any(list(missing.values()), axis=0)
