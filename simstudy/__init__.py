@@ -6,18 +6,6 @@ from typing import TYPE_CHECKING, Any
 from simstudy.startup import without_garbage_collection
 
 if TYPE_CHECKING:
-    from simstudy.api.analysis import Analysis as Analysis
-    from simstudy.api.analysis import from_estimates as from_estimates
-    from simstudy.api.analysis import summarize as summarize
-    from simstudy.api.checking import check as check
-    from simstudy.api.fitting import fit as fit
-    from simstudy.api.housekeeping import clean as clean
-    from simstudy.api.housekeeping import merge as merge
-    from simstudy.api.replaying import replay as replay
-    from simstudy.api.results import Results as Results
-    from simstudy.api.results import load as load
-    from simstudy.api.running import run as run
-    from simstudy.api.solving import solve as solve
     from simstudy.contract import Estimate as Estimate
     from simstudy.contract import Fit as Fit
     from simstudy.contract import FitError as FitError
@@ -28,21 +16,35 @@ if TYPE_CHECKING:
     from simstudy.contract import Section as Section
     from simstudy.contract import block_estimator as block_estimator
     from simstudy.contract import block_scenario as block_scenario
+    from simstudy.fitting.fitted import fit as fit
     from simstudy.measures.catalogue import replications_needed as replications_needed
+    from simstudy.simulating.analysis import Analysis as Analysis
+    from simstudy.simulating.checking import check as check
+    from simstudy.simulating.housekeeping import clean as clean
+    from simstudy.simulating.housekeeping import merge as merge
+    from simstudy.simulating.imported import from_estimates as from_estimates
+    from simstudy.simulating.replaying import replay as replay
+    from simstudy.simulating.results import Results as Results
+    from simstudy.simulating.results import load as load
+    from simstudy.simulating.running import run as run
+    from simstudy.simulating.solving import solve as solve
+    from simstudy.simulating.sources import summarize as summarize
     from simstudy.tables import read_columns as read_columns
 
 __version__ = "0.1.0"
 
 # Imported on first use: a worker process needs only the contract, and pandas takes half a second.
 _EXPORTS = {
-    "api.analysis": ("Analysis", "from_estimates", "summarize"),
-    "api.checking": ("check",),
-    "api.fitting": ("fit",),
-    "api.housekeeping": ("clean", "merge"),
-    "api.replaying": ("replay",),
-    "api.results": ("Results", "load"),
-    "api.running": ("run",),
-    "api.solving": ("solve",),
+    "simulating.analysis": ("Analysis",),
+    "simulating.imported": ("from_estimates",),
+    "simulating.sources": ("summarize",),
+    "simulating.checking": ("check",),
+    "fitting.fitted": ("fit",),
+    "simulating.housekeeping": ("clean", "merge"),
+    "simulating.replaying": ("replay",),
+    "simulating.results": ("Results", "load"),
+    "simulating.running": ("run",),
+    "simulating.solving": ("solve",),
     "contract": (
         "Estimate",
         "Fit",

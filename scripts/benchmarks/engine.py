@@ -43,7 +43,7 @@ def scale(peers: Path) -> None:
         "rows in 1 cell": {10**k: [f"replications={10**k}", "scenario.mean=0"] for k in (6, 7)},
         "cells of 100 replications": {n: [f"scenario.mean=range({n})", "replications=100"] for n in (1000, 10_000)},
     }
-    imports = python("-c", "import simstudy.api.commands").seconds
+    imports = python("-c", "import simstudy.cli.study_commands").seconds
     for unit, sizes in cases.items():
         with tempfile.TemporaryDirectory() as folder:
             (small, first), (large, second) = sizes.items()

@@ -1,4 +1,4 @@
-"""The command line: one thin file for each command, over the api."""
+"""The command line: words in, text out. Each command's file loads its work only when it is called."""
 
 import atexit
 import gc

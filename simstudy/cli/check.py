@@ -14,7 +14,7 @@ def check(study: str, words: tuple[str, ...], form: str) -> None:
 
     Takes the overrides of run, and writes nothing. Exits with status 1 if it finds a problem.
     """
-    from simstudy.api.commands import check_command
+    from simstudy.cli.study_commands import check_command
 
     text, passed = check_command(study, words, form)
     click.echo(text, nl=False)

@@ -14,7 +14,7 @@ from simstudy.cli import options
 @options.table_format
 def clean(folder: str, unused: bool, dry_run: bool, yes: bool, form: str) -> None:
     """Remove fits whose code has since been edited. Shows them first, and in a terminal asks."""
-    from simstudy.api.housekeeping import clean as remove
+    from simstudy.simulating.housekeeping import clean as remove
     from simstudy.tables import write_table
 
     def confirm(plan: Any) -> bool:

@@ -22,7 +22,7 @@ def fit(file: str, words: tuple[str, ...], report: str | None, form: str) -> Non
     Exits with status 1 if only some could be fitted.
     """
     with without_garbage_collection():
-        from simstudy.api.fitting import fit_command
+        from simstudy.cli.fit_command import fit_command
 
     fitted = fit_command(file, words)
     click.echo(fitted.write(form), nl=False)

@@ -7,6 +7,6 @@ from simstudy.cli import options
 @options.table_format
 def listing(form: str) -> None:
     """Show the bundled studies, scenarios and estimators, with their parameters."""
-    from simstudy.api.commands import list_command
+    from simstudy.cli.study_commands import list_command
 
     click.echo(list_command(form), nl=False)

@@ -8,6 +8,6 @@ from simstudy.cli import options
 @options.table_format
 def merge(folders: tuple[str, ...], form: str) -> None:
     """Join shards that wrote to separate folders, in results/<study> or output=."""
-    from simstudy.api.commands import merge_command
+    from simstudy.cli.study_commands import merge_command
 
     click.echo(merge_command(folders, form), nl=False)

@@ -20,6 +20,6 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
 
     scenario.NAME=, estimators= and estimands= select. Other words are as for summarize.
     """
-    from simstudy.api.analysis_commands import plot_command
+    from simstudy.cli.analysis_commands import plot_command
 
     click.echo(f"Wrote {plot_command(source, kind, [*words, *([f'output={output}'] if output else [])])}", err=True)

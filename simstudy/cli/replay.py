@@ -15,6 +15,6 @@ def replay(folder: str, words: tuple[str, ...], pdb: bool, save: str | None, for
     \b
     simstudy replay DIR replication=17 scenario.nace=0.5 [estimators=NAME]
     """
-    from simstudy.api.commands import replay_from_words
+    from simstudy.cli.study_commands import replay_from_words
 
     click.echo(replay_from_words(folder, words, pdb, save, form), nl=False)

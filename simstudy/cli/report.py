@@ -11,6 +11,6 @@ def report(source: str, words: tuple[str, ...]) -> None:
 
     Other words are as for summarize.
     """
-    from simstudy.api.analysis_commands import report_command
+    from simstudy.cli.analysis_commands import report_command
 
     click.echo(f"Wrote {report_command(source, words)}", err=True)

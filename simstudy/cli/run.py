@@ -21,7 +21,7 @@ def run(study: str, words: tuple[str, ...], form: str) -> None:
     Exits with status 1 if a published figure that the study names disagrees.
     """
     with without_garbage_collection():
-        from simstudy.api.commands import run_command
+        from simstudy.cli.study_commands import run_command
 
     text, agrees = run_command(study, words, form)
     click.echo(text, nl=False)

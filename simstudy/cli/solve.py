@@ -16,6 +16,6 @@ def solve(study: str, words: tuple[str, ...], form: str) -> None:
     estimand= chooses among several, and whole=true or false says whether the parameter takes whole
     numbers only. Any other words are overrides, as for run.
     """
-    from simstudy.api.commands import solve_command
+    from simstudy.cli.study_commands import solve_command
 
     click.echo(solve_command(study, words, form), nl=False)

@@ -21,6 +21,6 @@ def summarize(source: str, words: tuple[str, ...], form: str) -> None:
              estimand, replication, by; and study_level, two_rays
     Reading it: sheet, encoding, sep, decimal, missing, case
     """
-    from simstudy.api.analysis_commands import summarize_command
+    from simstudy.cli.analysis_commands import summarize_command
 
     click.echo(summarize_command(source, words, form), nl=False)

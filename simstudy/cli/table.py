@@ -16,6 +16,6 @@ def table(source: str, words: tuple[str, ...], form: str) -> None:
     A factor that is in neither rows nor columns gets a table for each of its values. digits= fixes
     the decimals. scenario.NAME=, estimators= and estimands= select. Other words are as for summarize.
     """
-    from simstudy.api.analysis_commands import table_command
+    from simstudy.cli.analysis_commands import table_command
 
     click.echo(table_command(source, words, form), nl=False)

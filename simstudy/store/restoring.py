@@ -82,3 +82,13 @@ def _fits(rows: pd.DataFrame) -> Fits:
             else:  # the rows do not show whether an error was the estimand's or the whole fit's
                 (outcome if found.status in _OF_AN_ESTIMAND else whole)[position] = fits.code(found)
     return fits
+
+
+def stored_journal(folder: Folder) -> Journal:
+    """The folder's fits, to read only. Where the journal has been deleted or damaged, the tables give them."""
+    journal, manifest = Journal(folder.journal_path(), writable=False), folder.read_manifest()
+    if manifest.complete and (journal.was_damaged or not journal.recipes()) and folder.has_whole(folder.estimates):
+        journal.close()
+        journal = Journal()
+        restore_from_tables(folder, manifest, journal)
+    return journal

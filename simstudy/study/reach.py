@@ -21,6 +21,7 @@ Namespace = dict[str, Any]
 
 # With one of these, code can reach a name that it does not mention.
 _DYNAMIC_LOOKUPS = {"globals", "eval", "exec"}
+_OUR_RESULTS = ("simstudy.simulating", "simstudy.fitting")
 _DYNAMIC_IMPORTS = {"import_module", "__import__"}
 _NOTEBOOK_HISTORY = re.compile(r"In|Out|exit|quit|get_ipython|_+|_i*\d*|_[dio]h")
 
@@ -207,5 +208,5 @@ def _public_names(namespace: Namespace) -> list[str]:
     return sorted(
         name
         for name, value in namespace.items()
-        if not _NOTEBOOK_HISTORY.fullmatch(name) and not str(type(value).__module__).startswith("simstudy.api")
+        if not _NOTEBOOK_HISTORY.fullmatch(name) and not str(type(value).__module__).startswith(_OUR_RESULTS)
     )

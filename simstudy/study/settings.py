@@ -19,7 +19,7 @@ Section = TypeVar("Section")
 
 
 @dataclass(frozen=True)
-class Backend:
+class BackendSettings:
     name: Literal["local", "dask"] = "local"
     address: str | None = None
     client: Any = None  # a dask Client that the caller has opened
@@ -53,7 +53,7 @@ class Settings:
     workers: Annotated[int, Ge(1), Le(1024)] | None = None
     output: str | None = None
     shard: tuple[int, int] | None = None
-    backend: Backend = Backend()
+    backend: BackendSettings = BackendSettings()
     audit: bool | None = None  # None audits what the time allows
     retry: bool = False
 
@@ -91,10 +91,10 @@ def _section(kind: type[Section], given: Mapping[str, Any], prefix: str) -> Sect
     return kind(**{key: conform(value, annotations[key], prefix + key) for key, value in given.items()})
 
 
-def _backend(given: Any) -> Backend:
+def _backend(given: Any) -> BackendSettings:
     if hasattr(given, "scheduler_info"):
-        return Backend("dask", given.scheduler.address, given)
-    backend = _section(Backend, given if isinstance(given, Mapping) else {"name": given}, "backend.")
+        return BackendSettings("dask", given.scheduler.address, given)
+    backend = _section(BackendSettings, given if isinstance(given, Mapping) else {"name": given}, "backend.")
     if (backend.name == "dask") != (backend.address is not None):
         raise InputError("backend=dask and backend.address=tcp://HOST:PORT go together.")
     return backend

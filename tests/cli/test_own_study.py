@@ -10,7 +10,7 @@ from helpers import assert_same_rows, median, normal_mean, run, t_interval
 
 import simstudy
 from simstudy import InputError, Sample
-from simstudy.api.commands import run_command
+from simstudy.cli.study_commands import run_command
 
 
 def test_a_new_study_passes_its_check_and_runs(cli, here):

@@ -12,7 +12,7 @@ from scipy.optimize import approx_fprime
 
 import simstudy
 from simstudy import FitError, InputError, NotConverged
-from simstudy.api.fitting import fit_command
+from simstudy.cli.fit_command import fit_command
 from simstudy.methods import ordinal as o
 from simstudy.methods.numerics import nuts
 from simstudy.methods.ordinal import comparators

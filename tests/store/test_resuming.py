@@ -125,7 +125,7 @@ def test_clean_shows_and_removes_stale_rows_and_keeps_valid_ones(study, here, wr
 
 def test_a_failed_summary_costs_no_fit(study, here, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("simstudy.api.publishing.summarize_groups", lambda *arguments: 1 / 0)
+        patch.setattr("simstudy.simulating.publishing.summarize_groups", lambda *arguments: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             again(study)
     calls(here)

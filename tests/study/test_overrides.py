@@ -9,7 +9,7 @@ from helpers import median, normal_mean, t_interval
 from scipy import stats
 
 from simstudy import InputError, Sample
-from simstudy.api.requests import resolve
+from simstudy.simulating.requests import resolve
 
 
 def study(*words):

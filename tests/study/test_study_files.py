@@ -2,7 +2,7 @@ import pytest
 from helpers import assert_same_rows, run
 
 from simstudy import InputError
-from simstudy.api.requests import resolve
+from simstudy.simulating.requests import resolve
 
 OWN = """
     import numpy as np

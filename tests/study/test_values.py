@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from simstudy import InputError, Sample
-from simstudy.api.requests import resolve
+from simstudy.simulating.requests import resolve
 from simstudy.study.config import dump_study, load_group, load_study
 from simstudy.study.grammar import _parser, parse_scalar, parse_value
 from simstudy.study.signature import conform, read_signature

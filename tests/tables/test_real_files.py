@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import simstudy
 from simstudy import InputError, Role, read_columns
-from simstudy.api.analysis_commands import summarize_command
-from simstudy.api.fitting import fit_command
+from simstudy.cli.analysis_commands import summarize_command
+from simstudy.cli.fit_command import fit_command
 from simstudy.methods import ordinal, principal, regression
 from simstudy.tables import read_table
 

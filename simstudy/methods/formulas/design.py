@@ -26,7 +26,7 @@ class Step(NamedTuple):
     level: Any
 
 
-class Design:
+class DesignMatrix:
     def __init__(self, factors: Factors, terms: tuple[Term, ...], keep_empty_steps: bool = False) -> None:
         self.factors, self.levels = factors, {}
         self.values = values = {factor: factors[factor] for term in terms for factor in term}

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError, Role, listed
-from simstudy.methods.fits import ModelFit
 from simstudy.methods.formulas.design import INTERCEPT
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.loglinear import LogLinear
 from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
+from simstudy.methods.results import ModelFit
 from simstudy.methods.wording import significant
 from simstudy.tables import Category, Orders, Variables, as_category, read_columns, spelling, whole_counts
 

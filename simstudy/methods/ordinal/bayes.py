@@ -9,7 +9,6 @@ import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import Estimate, FitError, InputError, listed, nearest
-from simstudy.methods.fits import reads
 from simstudy.methods.numerics import nuts
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.fit import OrdinalFit, parameter_stacks
@@ -18,6 +17,7 @@ from simstudy.methods.ordinal.model import Model
 from simstudy.methods.ordinal.posterior import constrained, log_posterior
 from simstudy.methods.ordinal.uncertainty import Posterior
 from simstudy.methods.parameters import Positive
+from simstudy.methods.results import reads
 from simstudy.methods.wording import significant
 
 _WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.

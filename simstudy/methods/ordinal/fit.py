@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
-from simstudy.methods.fits import ModelFit
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.model import Model, distinct_variables
 from simstudy.methods.ordinal.population import population
 from simstudy.methods.ordinal.uncertainty import DeltaMethod, Posterior
+from simstudy.methods.results import ModelFit
 from simstudy.tables import Variables
 
 _VALUES_AT_ONCE = 4_000_000

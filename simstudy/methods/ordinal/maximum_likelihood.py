@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
-from simstudy.methods.fits import reads
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.newton import whitening
 from simstudy.methods.numerics.regression import covariance, without_se
@@ -18,6 +17,7 @@ from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.likelihood import LOCATION, THRESHOLDS, log_likelihood, maximum
 from simstudy.methods.ordinal.model import Model
 from simstudy.methods.ordinal.uncertainty import Clustered, DeltaMethod
+from simstudy.methods.results import reads
 
 # Weights are scaled to at most this sum, so that rounding in the log-likelihood stays below Newton's tolerance.
 _MOST_WEIGHT = 10_000

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from simstudy.contract import FitError, InputError, Role, listed
-from simstudy.methods.formulas.design import Design
+from simstudy.methods.formulas.design import DesignMatrix
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import Factor, read_formula, read_terms, variables_of
 from simstudy.methods.numerics.compiled import Floats, Integers
@@ -85,7 +85,7 @@ class Model:
         category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
         if listed(scores) and not (treatment or at or target is not None):
             self.notes.append("scores change no estimate here: mean scores need treatment=, target= or at=.")
-        self.designs = [Design(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
+        self.designs = [DesignMatrix(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
         if self.designs[0].steps or self.designs[2].steps:
             raise InputError("mo() serves only in the formula, not in category_specific or scale.")
         orders.refuse_unused()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contract import FitError, InputError, Role, listed
-from simstudy.methods.formulas.design import INTERCEPT, Design
+from simstudy.methods.formulas.design import INTERCEPT, DesignMatrix
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import read_formula, variables_of
 from simstudy.methods.numerics.compiled import Floats
@@ -49,10 +49,10 @@ class Model:
         self.groups = None if groups is None else variables.groups[groups].observed()
 
     @cached_property
-    def design(self) -> Design:
+    def design(self) -> DesignMatrix:
         if not self.formula.terms:
             raise InputError("The formula has no terms. For the mean alone, write 'y ~ 1'.")
-        return Design(self.factors, self.formula.terms)
+        return DesignMatrix(self.factors, self.formula.terms)
 
     @cached_property
     def scaling(self) -> Scaling:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
-from simstudy.methods.fits import ModelFit
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.ranks import outranking, ranked
 from simstudy.methods.regression.model import Model
+from simstudy.methods.results import ModelFit
 from simstudy.tables import Category, Variables, as_category
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError, Role, listed
-from simstudy.methods.fits import ModelFit
-from simstudy.methods.formulas.design import Design
+from simstudy.methods.formulas.design import DesignMatrix
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import column_factor
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.regression import Logit, Scaling, full_rank_gram
+from simstudy.methods.results import ModelFit
 from simstudy.tables import Category, read_columns
 
 IMBALANCE = 0.1
@@ -45,7 +45,7 @@ class Scored:
             self.y = self.y.as_numbers(outcome)
         if self.treated.all() or not self.treated.any():
             raise FitError(f"there are no {'controls' if self.treated.all() else 'treated rows'}")
-        design = Design(Factors(variables), ((), *((column_factor(name),) for name in self.covariates)))
+        design = DesignMatrix(Factors(variables), ((), *((column_factor(name),) for name in self.covariates)))
         self.logit = self._fit(Scaling(design.matrix(), True).design, design.names)
         self.score = self.logit.probability.round(10)  # so that scores which are equal in theory tie
 

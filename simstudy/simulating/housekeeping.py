@@ -1,22 +1,21 @@
 """Joining the folders of shards, and removing rows that no longer hold."""
 
-import contextlib
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from simstudy.api.publishing import publish
-from simstudy.api.results import Results, load, refuse_missing_shards
-from simstudy.api.running import refuse_only_copy
-from simstudy.api.schedule import Schedule, share_of
 from simstudy.contract import InputError
+from simstudy.simulating.publishing import publish
+from simstudy.simulating.results import Results, load, refuse_missing_shards
+from simstudy.simulating.schedule import Schedule, share_of
+from simstudy.store.access import exclusive_journal, refuse_only_copy
 from simstudy.store.folder import Folder
-from simstudy.store.journal import Journal, Segment
+from simstudy.store.journal import Segment
 from simstudy.store.origins import conflicting_input
 from simstudy.study.design import Design, Recipe
 
@@ -33,10 +32,10 @@ def merge(folders: Iterable[str | os.PathLike[str]], output: str | os.PathLike[s
     target = Folder(output or Path("results", manifest.design.name))
     with target.reporting_disk_errors():
         target.create()
-        with _exclusive_journal(target) as journal:
+        with exclusive_journal(target) as journal:
             refuse_only_copy(target, journal)
             for source in (source for source in sources if not source.path.samefile(target.path)):
-                with _exclusive_journal(source) as shard:
+                with exclusive_journal(source) as shard:
                     journal.copy_from(shard)
             refuse_missing_shards(journal, manifest)
             if differing := conflicting_input(journal.origins_of(manifest.design)):
@@ -60,7 +59,7 @@ def clean(
     """
     folder = Folder(path)
     design = folder.read_manifest().design
-    with folder.reporting_disk_errors(), _exclusive_journal(folder) as journal:
+    with folder.reporting_disk_errors(), exclusive_journal(folder) as journal:
         recipes = journal.recipes()
         stale, cells = _stale_keys(recipes, design), set(design.cell_keys)
         doomed: list[Segment] = []
@@ -89,16 +88,6 @@ def clean(
             if previous:
                 shutil.rmtree(folder.path / "previous")
     return plan
-
-
-@contextlib.contextmanager
-def _exclusive_journal(folder: Folder) -> Iterator[Journal]:
-    with folder.guard():
-        if folder.live_writers():
-            raise InputError(f"A run is still writing to {folder.shown}.")
-        with contextlib.closing(Journal(folder.journal_path())) as journal:
-            folder.absorb_shards(journal)
-            yield journal
 
 
 def _stale_keys(recipes: dict[str, Recipe], design: Design) -> dict[str, str]:

@@ -12,19 +12,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.api.analysis import Analysis
-from simstudy.api.comparison import Comparison
-from simstudy.api.publishing import grouped, publish, tabulate, with_caveats
-from simstudy.api.schedule import Schedule, share_of
 from simstudy.contract import InputError
 from simstudy.measures.groups import Grouped
 from simstudy.report.factors import key_columns, varying
+from simstudy.simulating.analysis import Analysis
+from simstudy.simulating.comparison import Comparison
+from simstudy.simulating.provenance import provenance
+from simstudy.simulating.publishing import grouped, publish, tabulate, with_caveats
+from simstudy.simulating.schedule import Schedule, share_of
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
 from simstudy.store.origins import same_origins
 from simstudy.store.parquet import Layout, decode_text, read_numbers
-from simstudy.store.restoring import restore_from_tables
+from simstudy.store.restoring import stored_journal
 from simstudy.store.rows import Rows
 from simstudy.study.model import Study
 
@@ -107,9 +108,7 @@ class Results(Analysis):
         return Path(self._folder.shown if self._folder else "", name)
 
     def _provenance(self) -> "Provenance":
-        from simstudy.api.provenance import provenance
-
-        return provenance(self, self._folder)
+        return provenance(self.manifest, self._folder, self.caveats)
 
     def _incidents(self, failed: bool) -> pd.DataFrame:
         rows: list[dict[str, Any]] = [
@@ -152,15 +151,6 @@ def load(path: str | os.PathLike[str]) -> Results:
         stacklevel=2,
     )
     return results
-
-
-def stored_journal(folder: Folder) -> Journal:
-    """The folder's fits, to read only. Where the journal has been deleted or damaged, the tables give them."""
-    journal, manifest = Journal(folder.journal_path(), writable=False), folder.read_manifest()
-    if manifest.complete and (journal.was_damaged or not journal.recipes()) and folder.has_whole(folder.estimates):
-        journal.close()
-        restore_from_tables(folder, manifest, journal := Journal())
-    return journal
 
 
 def repair_tables(folder: Folder, manifest: Manifest, journal: Journal) -> None:

@@ -6,33 +6,29 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
-from simstudy.api.analysis import FILE_OPTIONS, Analysis, open_source
+from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.report.factors import measure_columns
 from simstudy.report.layout import write_summary
+from simstudy.simulating.analysis import Analysis
+from simstudy.simulating.imported import FILE_OPTIONS
+from simstudy.simulating.sources import open_source
 from simstudy.study.flags import read_flags
-from simstudy.study.grammar import parse_value, split_commas, split_list, split_words
+from simstudy.study.grammar import split_commas, split_list, split_words
 from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
 
-_NUMBERS = {"level", "study_level", "null", "digits", "width", "height", "dpi"}
-_FLAGS = {"drop_outliers", "two_rays"}
-_COLUMN_LISTS = {
-    "estimate",
-    "se",
-    "variance",
-    "df",
-    "lower",
-    "upper",
-    "p_value",
-    "truth",
-    "estimator",
-    "estimand",
-    "by",
-}
-_LISTS = {"rows", "columns", "facet", "missing"}
+_FLAGS = ("drop_outliers", "two_rays")
+_LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing")
+_NUMBERS = ("level", "study_level", "null", "digits", "width", "height", "dpi", "outlier_limits", "truth", "df")
+_COLUMNS = ("estimate", "se", "variance", "lower", "upper", "p_value", "estimator", "estimand", "by")
+_KINDS = (
+    dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES)
+    | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
+    | dict.fromkeys(_FLAGS, Kind.VALUE)
+)
 _SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
 _FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
@@ -88,23 +84,11 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
 
 
 def _value(key: str, text: str) -> Any:
+    value = read_value(text, _KINDS.get(key, Kind.TEXT))
     if key == "measures":
-        return [Importer(None).function(name) if "." in name else name for name in split_list(text)]
+        return [Importer(None).function(name) if "." in name else name for name in value]
     if key in _FLAGS:
-        return read_flags({"true": True, "false": False}.get(text.lower(), text), bool)
-    if key == "outlier_limits":
-        return [_number(piece) for piece in split_list(text)]
-    if key in ("truth", "missing") and text.startswith("{"):
-        return parse_value(text)
-    if key in _COLUMN_LISTS | _LISTS:
-        pieces = [_number(piece) if key in ("truth", "df") else piece for piece in split_list(text)]
-        return pieces if key in _LISTS or len(pieces) != 1 else pieces[0]
-    return _number(text) if key in _NUMBERS else text
-
-
-def _number(text: str) -> Any:
-    """The text itself if it is not a number, for the option's own check to judge."""
-    try:
-        return int(text) if text.isdigit() else float(text)
-    except ValueError:
-        return text
+        return read_flags(value, bool)
+    if isinstance(value, list) and len(value) == 1 and key not in _LISTS:
+        return value[0]
+    return value

@@ -7,10 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from simstudy.api.replaying import replay, replay_command
-from simstudy.api.requests import resolve
-from simstudy.api.results import Results
-from simstudy.api.running import run_study
+from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.engine.processes import output_to_stderr
 from simstudy.engine.progress import Progress
@@ -18,7 +15,12 @@ from simstudy.measures.catalogue import MEASURES
 from simstudy.report.best import best_table
 from simstudy.report.digits import supported_decimals
 from simstudy.report.layout import write_summary
-from simstudy.study.grammar import parse_value, split_list, split_words
+from simstudy.simulating.provenance import replay_command
+from simstudy.simulating.replaying import replay
+from simstudy.simulating.requests import resolve
+from simstudy.simulating.results import Results
+from simstudy.simulating.running import run_study
+from simstudy.study.grammar import split_list, split_words
 from simstudy.study.model import Study
 from simstudy.study.signature import conform
 from simstudy.study.values import label
@@ -61,7 +63,7 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
 @output_to_stderr()
 def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The table to print, and whether the study passed."""
-    from simstudy.api.checking import check_study
+    from simstudy.simulating.checking import check_study
 
     study = resolve(source, overrides=words)
     progress = _announce(study)
@@ -80,7 +82,8 @@ def replay_from_words(folder: str, words: Iterable[str], pdb: bool, save: str | 
     given = split_words(words)
     if "replication" not in given:
         raise InputError("replay needs replication=NUMBER, counting from 1.")
-    number, names = parse_value(given.pop("replication")), given.pop("estimators", given.pop("estimator", ""))
+    number = read_value(given.pop("replication"), Kind.VALUE)
+    names = given.pop("estimators", given.pop("estimator", ""))
     with contextlib.nullcontext() if pdb else output_to_stderr():  # the debugger talks on standard output
         rows = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save).estimates
     if form not in ("csv", "json"):
@@ -90,17 +93,17 @@ def replay_from_words(folder: str, words: Iterable[str], pdb: bool, save: str | 
 
 @output_to_stderr()
 def solve_command(source: str, words: Iterable[str], form: str) -> str:
-    from simstudy.api.solving import solve
+    from simstudy.simulating.solving import solve
 
     given = split_words(words)
     for key in ("parameter", "between", "measure", "target"):
         if key not in given:
             raise InputError(f"solve needs {key}=, as in: parameter=n between=10,200 measure=power target=0.8")
     arguments: dict[str, Any] = {key: given.pop(key) for key in ("parameter", "measure", "estimand") if key in given}
-    arguments |= {key: parse_value(given.pop(key)) for key in ("target", "whole") if key in given}
+    arguments |= {key: read_value(given.pop(key), Kind.VALUE) for key in ("target", "whole") if key in given}
     if "whole" in arguments:
         arguments["whole"] = conform(arguments["whole"], bool, "whole")
-    arguments["between"] = [parse_value(end) for end in split_list(given.pop("between"))]
+    arguments["between"] = read_value(given.pop("between"), Kind.NUMBERS)
     table = solve(source, overrides=[f"{key}={text}" for key, text in given.items()], **arguments)
     if form not in ("csv", "json"):
         decimals = supported_decimals(table["value"], (table["upper"] - table["lower"]) / 4)
@@ -112,7 +115,7 @@ def solve_command(source: str, words: Iterable[str], form: str) -> str:
 
 
 def merge_command(words: Iterable[str], form: str) -> str:
-    from simstudy.api.housekeeping import merge
+    from simstudy.simulating.housekeeping import merge
 
     output = split_words(word for word in words if word.startswith("output=")).get("output")
     results = merge([word for word in words if not word.startswith("output=")], output)
@@ -121,7 +124,7 @@ def merge_command(words: Iterable[str], form: str) -> str:
 
 
 def list_command(form: str) -> str:
-    from simstudy.api.bundled import contents
+    from simstudy.simulating.bundled import contents
 
     table = contents()
     if form != "text":
@@ -150,7 +153,7 @@ def incident_lines(results: Results, folder: str) -> list[str]:
         if len(table) > _CAUSES_SHOWN:
             lines.append(f"{'':>9}  and more causes, in the message column of estimates.parquet")
     if len(failures := results.failures):
-        lines.append(f"To see the first of these again: {replay_command(folder, failures.iloc[0])}")
+        lines.append(f"To see the first of these again: {replay_command(folder, failures.to_dict('records')[0])}")
         lines.append("To fit them all again, add retry=true.")
     return lines
 

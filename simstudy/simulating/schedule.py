@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from simstudy.api.precision import imprecise_cells, looks
 from simstudy.engine.blocks import Block
+from simstudy.simulating.precision import imprecise_cells, looks
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 

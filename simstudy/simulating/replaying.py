@@ -1,7 +1,6 @@
 """Drawing and fitting one replication of a run again."""
 
 import os
-import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,14 +12,15 @@ import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
 
-from simstudy.api.requests import resolve
-from simstudy.api.results import Results, from_journal, stored_journal
 from simstudy.contract import InputError, nearest
 from simstudy.engine.agreement import row_of
 from simstudy.engine.fits import WHOLE_FIT
 from simstudy.engine.in_caller import replicate, runner_in_caller
+from simstudy.simulating.requests import resolve
+from simstudy.simulating.results import Results, from_journal
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
+from simstudy.store.restoring import stored_journal
 from simstudy.study.design import Design
 from simstudy.study.settings import MAX_REPLICATIONS
 from simstudy.study.signature import conform
@@ -102,13 +102,6 @@ def _differences(
         row, again = (row_of(fits, number - 1 - fits.start, of_run.estimands) for fits in (before, now))
         if row.differences(again):
             yield f"{name} differs from its stored row: it now gives {row.contrast(again)}.{hint}"
-
-
-def replay_command(folder: str, incident: Any) -> str:
-    """The command that shows a failure again."""
-    words = [f"replication={incident['replication']}"]
-    words += [f"scenario.{name}={label(value)}" for name, value in incident["cell"].items()]
-    return "simstudy replay " + " ".join(map(shlex.quote, [folder, *words, f"estimators={incident['estimator']}"]))
 
 
 def _find_cell(design: Design, parameters: Mapping[str, Any]) -> int:

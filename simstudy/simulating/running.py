@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from simstudy.api.comparison import Publication
-from simstudy.api.publishing import publish
-from simstudy.api.requests import resolve
-from simstudy.api.results import Results, from_journal, load, missing_shards, repair_tables
-from simstudy.api.schedule import Schedule, share_of
-from simstudy.api.stored_rows import audit_stored_rows, explain_changed_code, explain_changed_inputs
 from simstudy.contract import InputError
 from simstudy.engine.execution import Execution, WrongRows
 from simstudy.engine.progress import Progress
 from simstudy.engine.triage import RunStopped
 from simstudy.measures.catalogue import find_measure
 from simstudy.measures.summary import SUMMARY_COLUMNS
+from simstudy.simulating.comparison import Publication
+from simstudy.simulating.publishing import publish
+from simstudy.simulating.requests import resolve
+from simstudy.simulating.results import Results, from_journal, load, missing_shards, repair_tables
+from simstudy.simulating.schedule import Schedule, share_of
+from simstudy.simulating.stored_rows import audit_stored_rows, explain_changed_code, explain_changed_inputs
+from simstudy.store.access import WHOLE_RUN, refuse_if_busy, refuse_only_copy
 from simstudy.store.folder import FORMAT_1_FOLDER, Folder
 from simstudy.store.journal import Journal, Segment
 from simstudy.store.manifest import Manifest, library_versions
@@ -76,17 +77,11 @@ def check_before_running(study: Study) -> Publication | None:
     return Publication(study) if study.settings.published else None
 
 
-def refuse_only_copy(folder: Folder, journal: Journal) -> None:
-    """Finished tables whose journal has been deleted must not be replaced."""
-    if folder.estimates.exists() and not journal.recipes():
-        raise InputError(f"{folder.shown} holds the only copy of other results. Choose another output.")
-
-
 class _Run:
     def __init__(self, study: Study, progress: Progress, from_python: bool) -> None:
         self.study, self.design, self.progress = study, study.design, progress
         self.shard = study.settings.shard
-        self.writer = "shard-{}-of-{}".format(*self.shard) if self.shard else "fits"
+        self.writer = "shard-{}-of-{}".format(*self.shard) if self.shard else WHOLE_RUN
         columns, versions = column_names(self.design, SUMMARY_COLUMNS), library_versions(study.dependencies.libraries())
         self.manifest = Manifest(self.design, columns, versions, shards=self.shard and self.shard[1])
         self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
@@ -102,7 +97,7 @@ class _Run:
         """True if the study is complete, as against only this shard."""
         with contextlib.ExitStack() as stack:
             with folder.guard():
-                self._refuse_if_busy(folder)
+                refuse_if_busy(folder, self.writer, self.manifest)
                 main = stack.enter_context(contextlib.closing(Journal(folder.journal_path())))
                 folder.absorb_shards(main)
                 own_path = stack.enter_context(folder.claim(self.writer))
@@ -240,7 +235,7 @@ class _Run:
         """The last shard to finish writes the tables."""
         design = self.design
         with folder.guard():
-            if "fits" in folder.live_writers() or not folder.read_manifest().design.gives_same_rows(design):
+            if WHOLE_RUN in folder.live_writers() or not folder.read_manifest().design.gives_same_rows(design):
                 return False  # another run has taken the folder over in this instant
             with contextlib.closing(Journal(folder.journal_path())) as main:
                 folder.absorb_shards(main)
@@ -255,17 +250,6 @@ class _Run:
                     assert schedule.is_done()
                     publish(folder, main, self.manifest, schedule.replications)
         return True
-
-    def _refuse_if_busy(self, folder: Folder) -> None:
-        """Only different shards of one design may share a folder."""
-        if live := folder.live_writers():
-            running = folder.read_manifest()
-            if "fits" in (self.writer, *live) or self.writer in live or running.shards != self.manifest.shards:
-                raise InputError(f"Another run is writing to {folder.shown}. Wait for it, or choose another output.")
-            if differences := running.design.differences(self.design):
-                raise InputError(
-                    f"The shards running in {folder.shown} differ from this one in: {', '.join(differences)}."
-                )
 
 
 def _unproven(journal: Journal, design: Design) -> list[Segment]:

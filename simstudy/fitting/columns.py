@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from simstudy.api.fit_request import Method, options_for
 from simstudy.contract import InputError, Role
+from simstudy.fitting.request import Method, options_for
 from simstudy.study.signature import REQUIRED
 from simstudy.tables import alike, find_column, without_row_names
 

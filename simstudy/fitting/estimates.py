@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from simstudy.api.fit_request import Method
 from simstudy.contract import FitError, InputError, Sample
 from simstudy.engine import returns
 from simstudy.engine.fits import FIELDS, Fits
+from simstudy.fitting.request import Method
 from simstudy.measures.intervals import critical_values, two_sided_p_values
 
 _DEFAULT_RESAMPLES = 1000
@@ -174,7 +174,7 @@ def _bootstrap(
     resamples: int,
 ) -> tuple[pd.DataFrame, str]:
     """A study whose scenario resamples the people, or the clusters. So every step is refitted, on all cores."""
-    from simstudy.api.running import run
+    from simstudy.simulating.running import run
 
     cluster, settled = own.get("cluster"), getattr(result, "settled", {})
     settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,8 +9,9 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.api.fit_estimates import fit_one
-from simstudy.api.fit_request import (
+from simstudy.contract import Fit, FitError, InputError, Role
+from simstudy.fitting.estimates import fit_one
+from simstudy.fitting.request import (
     OWN_OPTIONS,
     READING_OPTIONS,
     Method,
@@ -21,10 +21,8 @@ from simstudy.api.fit_request import (
     refuse_lacking,
     refuse_unknown,
 )
-from simstudy.api.fit_table import prepare_tables
-from simstudy.contract import Fit, FitError, InputError, Role
-from simstudy.report.fits import COLUMNS, fit_table, render_fits
-from simstudy.study.grammar import Sweep, parse_value, split_commas, split_list, split_words
+from simstudy.fitting.table import prepare_tables
+from simstudy.report.fit_page import COLUMNS, fit_table, render_fits
 from simstudy.study.signature import conform
 from simstudy.tables import write_table
 
@@ -85,39 +83,10 @@ def fit(data: Any, estimators: Any, **options: Any) -> Fitted:
     options of :func:`simstudy.read_columns` that say how to read the table. ``covariates`` may be a list of
     lists, for several sets.
     """
-    return _fit(data, read_methods(estimators), options)
+    return fit_methods(data, read_methods(estimators), options)
 
 
-def fit_command(file: str, words: Iterable[str]) -> Fitted:
-    words = list(words)
-    first_option = next((position for position, word in enumerate(words) if "=" in word), len(words))
-    methods = read_methods([name for word in words[:first_option] for name in split_list(word)])
-    return _fit(
-        file, methods, {key: _read_word(key, text, methods) for key, text in split_words(words[first_option:]).items()}
-    )
-
-
-def _read_word(key: str, text: str, methods: list[Method]) -> Any:
-    """Column names and formulas are literal text."""
-    takers = [method for method in methods if method.takes(key)]
-    for_reader = is_for_the_reader(key, methods)
-    if for_reader and key not in ("order", "missing", "codes"):
-        return text
-    is_list = for_reader or any(method.wants_list(key) for method in takers)
-    if key in ("treated", "categorical") or (is_list and not text.startswith("{")):
-        pieces = split_commas(text)
-        if len(pieces) > 1 and all(piece.startswith("[") and piece.endswith("]") for piece in pieces):
-            return [split_list(piece) for piece in pieces]
-        numeric = any("float" in str(method.signature.annotations.get(key)) for method in takers)
-        values = [parse_value(piece) if numeric else piece for piece in split_list(text)]
-        return [item for value in values for item in (value.values if isinstance(value, Sweep) else [value])]
-    if any(method.is_textual(key) for method in takers) or key in ("weights", "cluster", "sheet") or "~" in text:
-        return text
-    value = parse_value(text)
-    return value.values if isinstance(value, Sweep) else value
-
-
-def _fit(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
+def fit_methods(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
     given = {key: options.pop(key) for key in OWN_OPTIONS if key in options}
     for key in (key for key in READING_OPTIONS if key in options and is_for_the_reader(key, methods)):
         # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simstudy.api.publishing import grouped
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import MEASURES
 from simstudy.measures.options import Options
 from simstudy.measures.summary import summarize_groups
+from simstudy.simulating.publishing import grouped
 from simstudy.store.journal import Journal
 from simstudy.store.parquet import Layout
 from simstudy.store.rows import Rows

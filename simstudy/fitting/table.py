@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.api.fit_columns import Use, categories_in, columns_used, uses_of
-from simstudy.api.fit_request import Method
 from simstudy.contract import InputError, Role, nearest
+from simstudy.fitting.columns import Use, categories_in, columns_used, uses_of
+from simstudy.fitting.request import Method
 from simstudy.tables import (
     Category,
     ColumnReader,

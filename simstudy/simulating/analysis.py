@@ -1,30 +1,25 @@
 """Measures, tables, figures and a report, for estimates from a run or from anywhere else."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
-from simstudy.measures.frames import ROLE_NAMES, Roles, candidate_factors, group_frame
-from simstudy.measures.groups import Grouped, RepeatedReplication
+from simstudy.measures.groups import Grouped
 from simstudy.measures.options import OPTION_NAMES, Options
 from simstudy.measures.summary import summarize_groups
 from simstudy.report.factors import select
 from simstudy.report.layout import overview, usual_measures
 from simstudy.report.pivot import Tables, pivot, table_html
-from simstudy.tables import ColumnReader, Table, read_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from simstudy.report.page import Provenance
-
-FILE_OPTIONS = ("sheet", "study_level", "case", "missing", "encoding", "sep", "decimal")
 
 
 class Analysis:
@@ -133,72 +128,3 @@ class Analysis:
             return found
 
         return read
-
-
-def from_estimates(
-    source: pd.DataFrame | str | os.PathLike[str],
-    *,
-    sheet: str | None = None,
-    study_level: float = 0.95,
-    case: Literal["merge", "keep"] | None = None,
-    missing: Any = None,
-    encoding: str | None = None,
-    sep: str | None = None,
-    decimal: str | None = None,
-    **roles: Any,
-) -> Analysis:
-    """Estimates made elsewhere, as a data frame or a file. The other keywords are those of :class:`Roles`.
-
-    ``study_level`` is the level at which the table's own limits hold. ``sheet``, ``case``, ``missing``,
-    ``encoding``, ``sep`` and ``decimal`` are as for :func:`simstudy.read_columns`.
-    """
-    for name in roles.keys() - ROLE_NAMES:
-        raise InputError(f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, *FILE_OPTIONS])}")
-    is_file = isinstance(source, str | os.PathLike)
-    if isinstance(source, str | os.PathLike):
-        labels = [name for role in ("estimator", "estimand", "by") for name in listed(roles.get(role, role))]
-        table = read_file(source, sheet, encoding, sep, decimal, categories=labels)
-    else:
-        table = Table(pd.DataFrame(source))
-    for note in table.notes:
-        warnings.warn(note, stacklevel=2)
-    # Estimates may be any number at all, so none is taken for a code unless ``missing`` says so.
-    reader = ColumnReader(table, asks=is_file, case=case, missing=missing, asks_about_codes=False)
-    return _Imported(reader, Roles(**roles), study_level)
-
-
-def summarize(source: pd.DataFrame | str | os.PathLike[str], **keywords: Any) -> pd.DataFrame:
-    """The measures of a data frame, a file or a results folder.
-
-    The keywords are the options of :meth:`Analysis.summary` and the column roles of :func:`from_estimates`.
-    """
-    options = {name: keywords.pop(name) for name in OPTION_NAMES if name in keywords}
-    return open_source(source, keywords).summary(**options)
-
-
-def open_source(source: Any, roles: Mapping[str, Any]) -> Analysis:
-    if isinstance(source, Analysis) or (isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir()):
-        from simstudy.api.results import load
-
-        for name in roles:
-            hint = "A run knows its own columns." if name in ROLE_NAMES else nearest(name, OPTION_NAMES)
-            raise InputError(f"Unknown option '{name}'. {hint}")
-        return source if isinstance(source, Analysis) else load(source)
-    return from_estimates(source, **roles)
-
-
-class _Imported(Analysis):
-    def __init__(self, reader: ColumnReader, roles: Roles, level: float) -> None:
-        grouped = group_frame(reader, roles)
-        super().__init__(lambda: iter([grouped]), level)
-        self._frame, self._roles = reader.table.frame, roles
-
-    def summary(self, **options: Any) -> pd.DataFrame:
-        try:
-            return super().summary(**options)
-        except RepeatedReplication as error:
-            factors = candidate_factors(self._frame, self._roles)
-            advice = (
-                f"Should by= or estimator= name {', '.join(factors[:8])}?" if factors else "Remove the repeated rows."
-            )
-            raise InputError(f"{error} {advice}") from None

@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.api.publishing import grouped
-from simstudy.api.requests import resolve
 from simstudy.contract import InputError, nearest
 from simstudy.engine.blocks import Block
 from simstudy.engine.execution import Execution
@@ -17,6 +15,8 @@ from simstudy.measures.catalogue import find_measure
 from simstudy.measures.crossing import Crossing, bracket, locate
 from simstudy.measures.options import Options
 from simstudy.measures.summary import summarize_groups
+from simstudy.simulating.publishing import grouped
+from simstudy.simulating.requests import resolve
 from simstudy.store.journal import Journal
 from simstudy.store.parquet import Layout
 from simstudy.store.recorder import Recorder

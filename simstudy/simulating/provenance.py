@@ -2,37 +2,46 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from simstudy.api.replaying import replay_command
-from simstudy.report.page import Provenance
 from simstudy.store.folder import Folder
+from simstudy.store.manifest import Manifest
+from simstudy.study.values import label
 
 if TYPE_CHECKING:
-    from simstudy.api.results import Results
+    from simstudy.report.page import Provenance
 
 _INCIDENTS_SHOWN = 50
 
 
-def provenance(results: "Results", folder: Folder | None) -> Provenance:
-    manifest = results.manifest
+def replay_command(folder: str, incident: Mapping[Any, Any]) -> str:
+    """The command that shows a failure again."""
+    words = [f"replication={incident['replication']}"]
+    words += [f"scenario.{name}={label(value)}" for name, value in incident["cell"].items()]
+    return "simstudy replay " + " ".join(map(shlex.quote, [folder, *words, f"estimators={incident['estimator']}"]))
+
+
+def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) -> "Provenance":
+    from simstudy.report.page import Provenance
+
     design, scenario = manifest.design, manifest.design.recipes[manifest.design.scenario_key]
     targets = [recipe.target for recipe in design.recipes.values()]
     # Functions from a script or a notebook cannot be imported by a command.
     by_command = folder is not None and not any(t.startswith("__main__.") or "<" in t for t in targets)
     estimators = [
         {
-            "label": label,
+            "label": name,
             "target": design.recipes[key].target,
             "options": ", ".join(
-                f"{name}={value}" for name, value in design.recipes[key].settings.items() if name.isidentifier()
+                f"{option}={value}" for option, value in design.recipes[key].settings.items() if option.isidentifier()
             ),
             "description": design.summaries.get(key, ""),
-            "fits": manifest.fits.get(label, 0),
-            "seconds": manifest.seconds.get(label, 0.0),
+            "fits": manifest.fits.get(name, 0),
+            "seconds": manifest.seconds.get(name, 0.0),
         }
-        for label, key in design.estimator_keys.items()
+        for name, key in design.estimator_keys.items()
     ]
     incidents = [vars(incident) | {"cell": design.cells[incident.cell]} for incident in manifest.incidents]
     for incident in incidents:
@@ -60,7 +69,7 @@ def provenance(results: "Results", folder: Folder | None) -> Provenance:
             library: " and ".join([*manifest.earlier_versions.get(library, ()), version])
             for library, version in manifest.versions.items()
         },
-        caveats=results.caveats,
+        caveats=caveats,
         command=f"simstudy run {shlex.quote(str(Path(folder.shown, 'study.yaml')))} output=again"
         if folder and by_command
         else "",

@@ -1,0 +1,34 @@
+"""The text after an option's ``=``, as the kind of value that the option takes."""
+
+import enum
+from typing import Any
+
+from simstudy.study.grammar import Sweep, parse_scalar, parse_value, split_commas, split_list
+
+
+class Kind(enum.Enum):
+    TEXT = enum.auto()  # as typed, since a column's name or a formula may look like anything
+    VALUE = enum.auto()  # as in a study's overrides, where a sweep is a list
+    NAMES = enum.auto()  # a list of texts, several lists, or a mapping
+    NUMBERS = enum.auto()  # likewise, with numbers and ranges read as such. Other words stay text
+
+
+def read_value(text: str, kind: Kind) -> Any:
+    if kind is Kind.TEXT:
+        return text
+    if kind is Kind.VALUE or text.startswith("{"):
+        value = parse_value(text)
+        return value.values if isinstance(value, Sweep) else value
+    lists = split_commas(text)
+    if len(lists) > 1 and all(piece.startswith("[") and piece.endswith("]") for piece in lists):
+        return [split_list(piece) for piece in lists]
+    if kind is Kind.NAMES:
+        return split_list(text)
+    return [number for word in split_list(text) for number in _numbers(word)]
+
+
+def _numbers(word: str) -> list[Any]:
+    if word.startswith(("range(", "choice(")):
+        return list(parse_value(word).values)
+    value = parse_scalar(word)
+    return [value if type(value) in (int, float) else word]  # a column may be called true
