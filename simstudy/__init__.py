@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from simstudy.startup import without_garbage_collection
+from simstudy.startup import submodule, without_garbage_collection
 
 if TYPE_CHECKING:
     from simstudy.contract import Estimate as Estimate
@@ -69,7 +69,7 @@ def __getattr__(name: str) -> Any:
             with without_garbage_collection():
                 globals()[name] = getattr(importlib.import_module(f"simstudy.{module}"), name)
             return globals()[name]
-    raise AttributeError(f"module 'simstudy' has no attribute '{name}'")
+    return submodule(__name__, name)
 
 
 def __dir__() -> list[str]:

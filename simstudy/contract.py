@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import enum
 import functools
+import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,11 +17,24 @@ ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value")
 # In an option's ``Annotated`` type: ``fit`` also passes this estimator the rows that lack only that column.
 MAY_BE_MISSING = "may be missing"
 
+Estimator = str | Callable[..., object]  # a function, a bundled name or "module.function"
+Estimators = Estimator | Iterable[Estimator] | Mapping[str, Estimator | Mapping[str, object]]
+StudySource = str | os.PathLike[str] | Callable[..., object]  # a study's name or file, or a scenario
+
 
 class Role(enum.Enum):
-    """What an estimator's option names, as in ``outcome: Annotated[str, Role.NUMBER]``.
+    """What an estimator's option names, when it is put in the option's ``Annotated`` type.
 
-    ``fit`` then checks and reads those columns, and drops the rows in which one is missing.
+    :func:`simstudy.fit` then checks and reads those columns, and drops the rows in which one is missing.
+
+    Examples
+    --------
+    >>> from typing import Annotated
+    >>> import simstudy
+    >>> def share(data, answer: Annotated[str, simstudy.Role.NUMBER]):
+    ...     return data[answer].mean()
+    >>> simstudy.fit({"vote": ["yes", "no", None, "no", "no"]}, share, answer="vote").estimates["estimate"].item()
+    0.25
     """
 
     NUMBER = "numbers, with yes and no as 1 and 0"
@@ -36,7 +50,23 @@ class Role(enum.Enum):
 
 @dataclass(slots=True)
 class Sample:
-    """One simulated data set, and the true value of each estimand in it."""
+    """One simulated data set, as a scenario returns it.
+
+    Parameters
+    ----------
+    data
+        Whatever the estimators take, such as an array, a data frame or a mapping of columns.
+    truth
+        The true value of each estimand in this data set.
+
+    Examples
+    --------
+    >>> import numpy as np, simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> normal(np.random.default_rng(1), mean=2.0).truth
+    {'mean': 2.0}
+    """
 
     data: Any
     truth: Mapping[str, Any] = field(default_factory=dict)
@@ -44,11 +74,32 @@ class Sample:
 
 @dataclass(slots=True)
 class Estimate:
-    """One estimand's estimate. Only ``value`` is required; a non-finite one is a failed fit.
+    """One estimand's estimate. In the block form, each field may be an array with an entry for each replication.
 
-    ``two_rays`` marks a confidence set that is everything outside the two limits.
-    ``failure`` says why this one estimand has no value. In the block form every field may be
-    an array with an entry for each replication, and ``failure`` maps positions to errors.
+    Parameters
+    ----------
+    value
+        The estimate. One that is not finite is a failed fit.
+    se
+        Its standard error.
+    df
+        The degrees of freedom of t limits. Without them, limits are normal.
+    lower, upper
+        The estimator's own confidence limits, which are used in place of those from ``se``.
+    p_value
+        Its own test, which is used for power.
+    two_rays
+        Whether the confidence set is everything outside the two limits.
+    failure
+        Why this one estimand has no value. In the block form, it maps positions to errors.
+
+    Examples
+    --------
+    >>> import numpy as np, simstudy
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> float(average(np.array([1.0, 3.0])).se)
+    1.0
     """
 
     value: Any
@@ -64,9 +115,22 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Section:
-    """A part of a fit's report, built only when it is shown. ``build`` gives text, data frames and figures.
+    """A part of a fit's report, built only when it is shown.
 
-    Of several fits' sections with one title, the first is shown, unless they are marked as adding to it.
+    Parameters
+    ----------
+    title
+        Its heading. Of several fits' sections with one title, the first is shown.
+    build
+        Gives its texts, data frames and figures.
+    adds
+        Whether it is shown after an earlier section of the same title.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> simstudy.Section("Residuals", lambda: ["They look normal."]).build()
+    ['They look normal.']
     """
 
     title: str
@@ -75,7 +139,25 @@ class Section:
 
 
 class Fit(dict[str, Any]):
-    """Estimates by estimand, with what a person fitting real data should know. A simulation reads only the mapping."""
+    """Estimates by estimand, with what a person fitting real data should know. A simulation reads only the mapping.
+
+    Parameters
+    ----------
+    estimates
+        For each estimand, an :class:`Estimate` or a number.
+    notes
+        Remarks for :func:`simstudy.fit` to print.
+    sections
+        Given the confidence level, it returns the :class:`Section` objects of the fit's report.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def midrange(data):
+    ...     return simstudy.Fit({"centre": (data["y"].min() + data["y"].max()) / 2}, notes=["Two rows settle it."])
+    >>> simstudy.fit({"y": [1.0, 2.0, 7.0]}, midrange).notes[1]
+    'midrange: Two rows settle it.'
+    """
 
     sections: Any = None  # a subclass may make it a method
     not_resampled: str | None = None  # why a bootstrap of the data's rows would be wrong for it
@@ -90,7 +172,6 @@ class Fit(dict[str, Any]):
         notes: Iterable[str] = (),
         sections: Callable[[float], Sequence[Section]] | None = None,
     ) -> None:
-        """``sections`` takes the confidence level."""
         super().__init__(estimates)
         self._notes = list(notes)
         self._warnings: list[str] = []
@@ -118,15 +199,41 @@ class Fit(dict[str, Any]):
 
 
 class InputError(ValueError):
-    """A mistake in a study, a command or a file. Its message is shown without a traceback."""
+    """A mistake in a study, a command or a file. The command line shows its message without a traceback.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> simstudy.fit({"height": [1.0, 2.0]}, "ols", formula="hieght ~ 1")
+    Traceback (most recent call last):
+    simstudy.contract.InputError: There is no column 'hieght'. Did you mean 'height'?
+    """
 
 
 class FitError(Exception):
-    """This data set has no estimate, for the reason given."""
+    """Raised by an estimator when this data set has no estimate. A study records the reason as a failed fit.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def log_mean(data):
+    ...     raise simstudy.FitError("a value is negative")
+    >>> simstudy.fit({"y": [-1.0, 2.0]}, {"mean": lambda data: data["y"].mean(), "log": log_mean}).failures
+    ['log failed: a value is negative.']
+    """
 
 
 class NotConverged(FitError):
-    """The fit did not converge."""
+    """Raised by an estimator whose search did not converge. A study counts these apart from other failures.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def newton(data):
+    ...     raise simstudy.NotConverged("50 steps were not enough")
+    >>> simstudy.fit({"y": [1.0, 2.0]}, {"mean": lambda data: data["y"].mean(), "newton": newton}).failures
+    ['newton failed: 50 steps were not enough.']
+    """
 
 
 def nearest(name: object, valid: Iterable[object]) -> str:
@@ -149,10 +256,28 @@ def listed(value: Any) -> list[Any]:
 def block_scenario(function: Callable[..., Sample] | None = None, *, threads: bool = False) -> Any:
     """Mark a scenario that draws a block of replications in one call.
 
-    It takes a list of generators, one for each replication. Its data is an array, or a mapping
-    of arrays, with one replication in each row. The result is an ordinary scenario, which draws
-    a block of one. ``threads=True`` promises that it releases the GIL, cannot crash, and leaves
-    global state (random, warnings) alone, so that it needs no process of its own.
+    Parameters
+    ----------
+    function
+        It takes a list of generators, one for each replication. Its data is an array, or a mapping of arrays, with one
+        replication in each row.
+    threads
+        A promise that the function releases the GIL, cannot crash, and leaves global state (random, warnings) alone,
+        so that it needs no process of its own.
+
+    Returns
+    -------
+    callable
+        An ordinary scenario, which draws a block of one when you call it.
+
+    Examples
+    --------
+    >>> import numpy as np, simstudy
+    >>> @simstudy.block_scenario
+    ... def normal(rngs, n=20):
+    ...     return simstudy.Sample(np.array([rng.normal(size=n) for rng in rngs]), truth={"mean": 0.0})
+    >>> normal(np.random.default_rng(1)).data.shape
+    (20,)
     """
     if function is None:
         return functools.partial(block_scenario, threads=threads)
@@ -169,8 +294,27 @@ def block_scenario(function: Callable[..., Sample] | None = None, *, threads: bo
 def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool = False) -> Any:
     """Mark an estimator that fits a block of replications in one call.
 
-    Its data is as :func:`block_scenario` draws it, and ``rng`` is a list. The result is an
-    ordinary estimator, which fits a block of one and raises if no estimand has a value.
+    Parameters
+    ----------
+    function
+        Its data has one replication in each row, and its ``rng``, if it takes one, is a list.
+    threads
+        A promise that the function releases the GIL, cannot crash, and leaves global state (random, warnings) alone,
+        so that it needs no process of its own.
+
+    Returns
+    -------
+    callable
+        An ordinary estimator, which fits a block of one when you call it, and raises if no estimand has a value.
+
+    Examples
+    --------
+    >>> import numpy as np, simstudy
+    >>> @simstudy.block_estimator
+    ... def average(y):
+    ...     return simstudy.Estimate(y.mean(axis=1))
+    >>> average(np.array([1.0, 3.0])).value
+    2.0
     """
     if function is None:
         return functools.partial(block_estimator, threads=threads)

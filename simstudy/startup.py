@@ -1,26 +1,45 @@
 """Keeping imports quick."""
 
+import atexit
 import contextlib
 import gc
+import importlib.util
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 
 _MANY_MODULES = 100
+_owns_process = False
+
+
+def tune_own_process() -> None:
+    """For the command line alone. As a library, simstudy leaves its caller's garbage collector as it was."""
+    global _owns_process
+    _owns_process = True
+    gc.set_threshold(20_000)  # most objects are made by imports, and never freed
+    atexit.register(gc.freeze)  # or Python walks them all again, several times
 
 
 @contextlib.contextmanager
 def without_garbage_collection() -> Iterator[None]:
     """Imports make many objects and no garbage, and collecting meanwhile adds a fifth to their time.
 
-    After a large import, which happens a few times in a process, the collector is told to pass them over
-    for good. Otherwise it would walk them again in the next collections, and several times at exit.
+    In a process of our own, the collector is told after a large import to pass those objects over for good.
     """
-    enabled, modules = gc.isenabled(), len(sys.modules)
+    enabled = gc.isenabled()
+    modules = len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        if len(sys.modules) > modules + _MANY_MODULES:
+        if _owns_process and len(sys.modules) > modules + _MANY_MODULES:
             gc.freeze()
         if enabled:
             gc.enable()
+
+
+def submodule(package: str, name: str) -> ModuleType:
+    """For a package's ``__getattr__``, so that its parts are reachable, and are imported only when first used."""
+    if not name.isidentifier() or name.startswith("_") or importlib.util.find_spec(f"{package}.{name}") is None:
+        raise AttributeError(f"module '{package}' has no attribute '{name}'")
+    return importlib.import_module(f"{package}.{name}")

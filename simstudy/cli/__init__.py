@@ -1,7 +1,5 @@
 """The command line: words in, text out. Each command's file loads its work only when it is called."""
 
-import atexit
-import gc
 import io
 import sys
 import warnings
@@ -11,6 +9,7 @@ import click
 
 from simstudy import __version__
 from simstudy.cli import check, clean, fit, listing, merge, new, plot, replay, report, run, solve, summarize, table
+from simstudy.startup import tune_own_process
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -25,8 +24,7 @@ for module in (check, clean, fit, listing, merge, new, plot, replay, report, run
 
 def main() -> None:
     """A mistake gets a short message and exit status 2. Only the user's own code gets a traceback."""
-    gc.set_threshold(20_000)  # most objects are made by imports, and never freed
-    atexit.register(gc.freeze)  # or Python walks them all again, several times
+    tune_own_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a redirected table would be in the ANSI code page
         sys.stdout.reconfigure(encoding="utf-8")
     warnings.formatwarning = _one_line

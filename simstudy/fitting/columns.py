@@ -40,11 +40,11 @@ def categories_in(use: Use) -> list[str]:
     return ["".join(found) for found in re.findall(r"\b(?:factor|C)\(\s*(?:`(.+?)`|([\w.]+))", use.text)]
 
 
-def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[Any, Use]:
+def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[str, Use]:
     """Each column, with the use that decides its form: an option that names it comes before a formula."""
     columns = list(frame.columns)
-    named: dict[Any, Use] = {}
-    mentioned: dict[Any, Use] = {}
+    named: dict[str, Use] = {}
+    mentioned: dict[str, Use] = {}
     for use in uses:
         if use.role is Role.FORMULA or (use.role is None and use.text not in columns):
             mentioned = dict.fromkeys(_columns_in(use.text, frame), use) | mentioned
@@ -64,7 +64,7 @@ def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[Any, Use]:
     return named
 
 
-def _columns_in(text: str, frame: pd.DataFrame) -> list[Any]:
+def _columns_in(text: str, frame: pd.DataFrame) -> list[str]:
     """Those that a text names, in any letter case. A formula names its columns too, and its dot names them all."""
     columns, words = list(frame.columns), {text}
     if text not in columns and re.search(r"[~(:*+]", text):

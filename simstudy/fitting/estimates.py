@@ -24,7 +24,7 @@ _MOST_LACKING = 0.2  # of the resamples; those that are left would be a selected
 
 def fit_one(
     table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any], level: float
-) -> tuple[pd.DataFrame, Any, list[str]]:
+) -> tuple[pd.DataFrame, object, list[str]]:
     """Its rows, what it returned, and its notes."""
     cluster, asked, fewest = own.get("cluster"), own.get("bootstrap"), math.ceil(2 / (1 - level) - 1e-6)
     clusters_itself = bool(cluster) and "cluster" in method.signature.defaults
@@ -36,7 +36,7 @@ def fit_one(
     if asked == 0 and cluster and not clusters_itself:
         raise InputError(f"{method.name} has no cluster-robust SE of its own, so cluster= cannot go with bootstrap=0.")
 
-    def call(rows: pd.DataFrame, **more: str) -> Any:
+    def call(rows: pd.DataFrame, **more: str) -> object:
         supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own.get("seed", 1))}
         return method.function(rows, **options | {name: supplies[name] for name in method.signature.supplied} | more)
 
@@ -69,7 +69,7 @@ def fit_one(
     return resampled, result, [*notes, " ".join([remark, *remarks])]
 
 
-def _read(result: Any) -> tuple[pd.DataFrame, list[str]]:
+def _read(result: object) -> tuple[pd.DataFrame, list[str]]:
     """A row for each estimand that has an estimate, and a note for each that has none."""
     record = Fits(0, 1)
     returns.record_fits(record, [returns.read_fit(result, ["estimate"])])
@@ -99,7 +99,7 @@ def _t_limits(found: pd.DataFrame, se: pd.Series, df: NDArray[np.float64], level
 
 
 def _cluster_limits(
-    found: pd.DataFrame, table: pd.DataFrame, cluster: str, call: Callable[[pd.DataFrame], Any], level: float
+    found: pd.DataFrame, table: pd.DataFrame, cluster: str, call: Callable[[pd.DataFrame], object], level: float
 ) -> pd.DataFrame:
     """Limits from the cluster bootstrap's SEs that allow for few clusters, in all or in one arm.
 
@@ -132,7 +132,7 @@ def _small_groups(table: pd.DataFrame, clusters: NDArray[np.intp]) -> Iterator[t
                 yield holding, others, rows
 
 
-def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], Any], rows: pd.DataFrame) -> NDArray[np.bool_]:
+def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], object], rows: pd.DataFrame) -> NDArray[np.bool_]:
     """Which estimands have no estimate in these rows."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -167,8 +167,8 @@ def _bootstrap(
     found: pd.DataFrame,
     table: pd.DataFrame,
     method: Method,
-    options: dict[str, Any],
-    result: Any,
+    options: dict[str, object],
+    result: object,
     own: Mapping[str, Any],
     level: float,
     resamples: int,

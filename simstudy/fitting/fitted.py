@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Fit, FitError, InputError, Role
+from simstudy.contract import Estimators, Fit, FitError, InputError, Role
 from simstudy.fitting.estimates import fit_one
 from simstudy.fitting.request import (
     OWN_OPTIONS,
@@ -26,7 +27,7 @@ from simstudy.report.fit_page import COLUMNS, fit_table, render_fits
 from simstudy.study.signature import conform
 from simstudy.tables import write_table
 
-_OWN_TYPES: dict[str, Any] = {
+_OWN_TYPES: dict[str, object] = {
     "level": Annotated[float, Gt(0), Lt(1)],
     "bootstrap": Annotated[int, Ge(0), Le(1_000_000)],
     "seed": Annotated[int, Ge(0)],
@@ -61,7 +62,7 @@ class Fitted:
         from simstudy.report.html import save
 
         offered = [fit.sections(self.level) for fit in self.fits.values() if getattr(fit, "sections", None)]
-        scope = "The sections below use the last set." * (len(self.estimates.columns) > len(COLUMNS))
+        scope = "The sections below use the last set." if "covariates" in self.estimates else ""
         page = render_fits(
             self.title,
             self.estimates,
@@ -76,22 +77,89 @@ class Fitted:
         return self.write()
 
 
-def fit(data: Any, estimators: Any, **options: Any) -> Fitted:
-    """Fit estimators to a data frame or a file. Each takes the options that it knows.
+def fit(
+    data: pd.DataFrame | Mapping[str, object] | str | os.PathLike[str],
+    estimators: Estimators,
+    *,
+    weights: str | None = None,
+    cluster: str | None = None,
+    treated: object = None,
+    categorical: str | Sequence[str] | None = None,
+    bootstrap: int | None = None,
+    level: float = 0.95,
+    seed: int = 1,
+    workers: int | None = None,
+    sheet: str | None = None,
+    **options: object,
+) -> Fitted:
+    """Fit estimators to real data. All of them get the same rows: those with no missing value in a column that is used.
 
-    ``weights``, ``cluster``, ``bootstrap``, ``level``, ``seed`` and ``workers`` serve any estimator, and so do the
-    options of :func:`simstudy.read_columns` that say how to read the table. ``covariates`` may be a list of
-    lists, for several sets.
+    Parameters
+    ----------
+    data
+        A data frame, a mapping of columns, or a file's path.
+    estimators
+        Functions, bundled names or ``module.function`` names: one, a list, or a mapping by label.
+    weights
+        A column that counts the people whom each row stands for.
+    cluster
+        A column of groups. An estimator with no cluster-robust SE of its own gets a bootstrap of the clusters.
+    treated
+        For two-valued labels, the one that means 1. With several arms, one for each, assignment first.
+    categorical
+        Columns whose numbers are categories.
+    bootstrap
+        The number of resamples for SEs and limits. By default there are none, unless the estimator's own limits are
+        known to fall short on such data. 0 turns that off too.
+    level
+        Of the confidence limits.
+    seed
+        For the bootstrap, and for an estimator that draws random numbers.
+    workers
+        How many resamples are fitted at once. None uses every core.
+    sheet
+        In a workbook or an R file that holds several tables.
+    **options
+        The estimators' own, of which each takes those that it knows. ``covariates`` may be a list of lists, for several
+        sets. ``order``, ``codes``, ``case``, ``missing``, ``encoding``, ``sep`` and ``decimal`` are as for
+        :func:`simstudy.read_columns`.
+
+    Returns
+    -------
+    Fitted
+        Its ``estimates`` have a row for each estimator and estimand, ``fits`` holds what each estimator returned, and
+        ``notes`` and ``failures`` say what to know. ``report`` writes a page of diagnostics.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> data = {"score": [3.0, 4.0, 5.0, 1.0, 2.0, 3.0], "arm": ["drug"] * 3 + ["placebo"] * 3}
+    >>> fitted = simstudy.fit(data, "itt", outcome="score", assigned="arm", treated="drug")
+    >>> fitted.estimates[["estimate", "se"]].round(3)
+       estimate     se
+    0       2.0  0.816
     """
-    return fit_methods(data, read_methods(estimators), options)
+    own = {
+        "weights": weights,
+        "cluster": cluster,
+        "treated": treated,
+        "categorical": categorical,
+        "bootstrap": bootstrap,
+        "level": level,
+        "seed": seed,
+        "workers": workers,
+        "sheet": sheet,
+    }
+    return fit_methods(data, read_methods(estimators), options | own)
 
 
-def fit_methods(data: Any, methods: list[Method], options: dict[str, Any]) -> Fitted:
+def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) -> Fitted:
     given = {key: options.pop(key) for key in OWN_OPTIONS if key in options}
-    for key in (key for key in READING_OPTIONS if key in options and is_for_the_reader(key, methods)):
-        # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.
-        is_wanted = any(method.role(key) is Role.ORDER for method in methods)
-        given[key] = options[key] if is_wanted else options.pop(key)
+    for key in READING_OPTIONS:
+        if key in options and is_for_the_reader(key, methods):
+            # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.
+            is_wanted = any(method.role(key) is Role.ORDER for method in methods)
+            given[key] = options[key] if is_wanted else options.pop(key)
     own = {key: conform(value, _OWN_TYPES.get(key), key) for key, value in given.items() if value is not None}
     refuse_unknown(methods, options)
     for method in methods:
@@ -99,31 +167,31 @@ def fit_methods(data: Any, methods: list[Method], options: dict[str, Any]) -> Fi
     sets = options.get("covariates")
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]
-    is_file = isinstance(data, str | os.PathLike)
+    title = Path(data).name if isinstance(data, str | os.PathLike) else "Estimates"
     prepared, notes = prepare_tables(data, methods, option_sets, own)
     warnings: list[str] = []  # against a fit's assumptions, which are said first
-    level, parts, fits, failures = own.get("level", 0.95), [], {}, []
+    level = own.get("level", 0.95)
+    parts, fits, failures = [], {}, []
     for options, method in itertools.product(option_sets, methods):
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
         who = f"{method.name} ({covariates})" if swept else method.name
         try:
             table, implied = prepared[method.name].table, prepared[method.name].options
-            rows, fits[method.name], remarks = fit_one(
-                table, method, options_for(method, options) | implied, own, level
-            )
+            rows, result, remarks = fit_one(table, method, options_for(method, options) | implied, own, level)
         except FitError as error:
             failures.append(f"{who} failed: {error}.")
             continue
         parts.append(rows.assign(estimator=method.name, **({"covariates": covariates} if swept else {})))
-        found = fits[method.name].warnings if isinstance(fits[method.name], Fit) else []
+        fits[method.name] = result
+        found = result.warnings if isinstance(result, Fit) else []
         warnings += [f"{who}: {warning}" for warning in found]
         notes += [f"{who}: {remark}" for remark in remarks if remark not in found]
     if not parts:
         raise InputError(" ".join([*failures, *(note for note in notes if note.startswith("Dropped"))]))
-    estimates = pd.concat(parts, ignore_index=True)[[*COLUMNS, *["covariates"] * swept]]
+    estimates = pd.concat(parts, ignore_index=True)[[*COLUMNS, "covariates"] if swept else list(COLUMNS)]
     if (estimates["lower"] > estimates["upper"]).any():
         notes.append(
             "Where lower is above upper, the confidence set is two rays: everything from lower up, and from upper down."
         )
     notes[0] += f" Limits are at level {level:g}."
-    return Fitted(estimates, fits, [*warnings, *notes], failures, level, Path(data).name if is_file else "Estimates")
+    return Fitted(estimates, fits, [*warnings, *notes], failures, level, title)

@@ -1,11 +1,11 @@
 """Estimators and their options, checked against each other before anything is fitted."""
 
 import typing
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from simstudy.contract import MAY_BE_MISSING, InputError, Role, nearest
+from simstudy.contract import MAY_BE_MISSING, Estimators, InputError, Role, nearest
 from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import Signature, read_signature
@@ -28,9 +28,9 @@ _USUAL_ROLES = {
 @dataclass(frozen=True)
 class Method:
     name: str
-    function: Any
+    function: Callable[..., object]
     signature: Signature
-    options: dict[str, Any]  # those that make it a variant
+    options: dict[str, object]  # those that make it a variant
 
     def takes(self, option: str) -> bool:
         return self.signature.takes(option)
@@ -94,7 +94,7 @@ def is_for_the_reader(option: str, methods: list[Method]) -> bool:
     return option in READING_OPTIONS and not any(claimed)
 
 
-def read_methods(estimators: Any) -> list[Method]:
+def read_methods(estimators: Estimators) -> list[Method]:
     """From functions, bundled names and ``module.function`` names, or from a mapping of labels to those."""
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
@@ -105,7 +105,8 @@ def read_methods(estimators: Any) -> list[Method]:
     methods, importer = [], Importer(None)
     for name, entry in estimators.items():
         is_bundled = isinstance(entry, str) and "." not in entry
-        function, options = importer.split(load_group("estimators", entry)[entry] if is_bundled else entry, name)
+        section = load_group("estimators", str(entry))[str(entry)] if is_bundled else entry
+        function, options = importer.split(section, name)
         method = Method(
             name, function, read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS), options
         )

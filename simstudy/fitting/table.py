@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contract import InputError, Role, nearest
 from simstudy.fitting.columns import Use, categories_in, columns_used, uses_of
@@ -33,11 +34,11 @@ _NUMERIC_ROLES = (Role.NUMBER, Role.ARM, Role.COUNTS)
 @dataclass(frozen=True)
 class Prepared:
     table: pd.DataFrame
-    options: dict[str, Any]  # that follow from how the table was read
+    options: dict[str, object]  # that follow from how the table was read
 
 
 def prepare_tables(
-    data: Any, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
+    data: object, methods: list[Method], option_sets: list[dict[str, Any]], own: Mapping[str, Any]
 ) -> tuple[dict[str, Prepared], list[str]]:
     """Each method's table, with no missing value in a column that any fit uses; and what was done to get that."""
     weights, cluster = own.get("weights"), own.get("cluster")
@@ -63,7 +64,7 @@ def prepare_tables(
     return prepared, [size, *counted.notes, *reading.notes]
 
 
-def _open(data: Any, own: Mapping[str, Any], groups: list[str], categories: list[str]) -> Table:
+def _open(data: object, own: Mapping[str, Any], groups: list[str], categories: list[str]) -> Table:
     file_options = {key: own[key] for key in ("sheet", "encoding", "sep", "decimal") if key in own}
     if isinstance(data, str | os.PathLike):
         return read_file(data, identifiers=groups, categories=categories, **file_options)
@@ -76,7 +77,7 @@ class _Reading:
     """Every column that is used, read once. ``uses`` has each method's columns."""
 
     def __init__(
-        self, table: Table, uses: dict[str, dict[Any, Use]], groups: list[str], own: Mapping[str, Any]
+        self, table: Table, uses: dict[str, dict[str, Use]], groups: list[str], own: Mapping[str, Any]
     ) -> None:
         self.frame, self.uses, self.weights = table.frame, uses, own.get("weights")
         self.weights_column = self.weights and find_column(self.frame.columns, self.weights)
@@ -94,7 +95,7 @@ class _Reading:
         self.columns = {name: self.reader.column(name, Role.ANY) for name in names}
         self.groups = {name: self.reader.identifiers(name) for name in groups}
         self.notes: list[str] = []
-        self.coded: dict[Any, tuple[Any, tuple[Any, ...]]] = {}  # as 0 and 1, with the two labels
+        self.coded: dict[str, tuple[NDArray[np.float64], tuple[object, ...]]] = {}  # as 0 and 1, with the two labels
         self._code_two_valued()
 
     def complete(self, incomplete: set[str], as_people: bool) -> Variables:
@@ -123,7 +124,7 @@ class _Reading:
             options["treated"] = list(map(self._treated_label, arms))
         return Prepared(table if len(rows) == len(table) and not self.weights else table.take(rows.rows), options)
 
-    def _form(self, name: Any, use: Use | None, method: Method) -> Any:
+    def _form(self, name: str, use: Use | None, method: Method) -> Any:
         """An option with no annotated role gets two labels as 0 and 1, and other text as text."""
         variable, column = self.columns[name], column_of(self.frame, name)
         role = use.role if use and method.is_annotated(use.option) else None
@@ -145,7 +146,7 @@ class _Reading:
         unchanged = column.dtype.kind in "fiu" and np.count_nonzero(np.isnan(variable)) == column.isna().sum()
         return column if unchanged else variable
 
-    def _as_labels(self, name: Any, category: Category, role: Role | None, method: Method) -> Any:
+    def _as_labels(self, name: str, category: Category, role: Role | None, method: Method) -> Any:
         reader, column = self.reader, column_of(self.frame, name)
         has_order = name in reader.orders.arranged or bool(getattr(column.dtype, "ordered", False))
         is_text = column.dtype.kind in "OMm" and not isinstance(column.dtype, pd.CategoricalDtype)
@@ -163,7 +164,7 @@ class _Reading:
     def _code_two_valued(self) -> None:
         """Yes and no, and any two labels of which ``treated`` names one, with a note for each."""
         reader = self.reader
-        positions: dict[Any, int] = {}  # of each arm, among its method's
+        positions: dict[str, int] = {}  # of each arm, among its method's
         for used in self.uses.values():
             for place, name in enumerate(name for name, use in used.items() if use.role is Role.ARM):
                 positions.setdefault(name, place)
@@ -198,11 +199,11 @@ class _Reading:
                 f"treated={next(iter(unused.values()))} is not one of the two values of any column. {hint}"
             )
 
-    def _some_values(self, name: Any) -> Any:
+    def _some_values(self, name: str) -> Any:
         variable = self.columns[name]
         return variable.levels[:4] if isinstance(variable, Category) else column_of(self.frame, name).unique()[:4]
 
-    def _treated_label(self, name: Any) -> str:
+    def _treated_label(self, name: str) -> str:
         """A dose has none."""
         variable = self.columns[name]
         if name in self.coded and None not in self.coded[name][1]:

@@ -7,14 +7,13 @@ follows from its measure's formula by the delta method (see statistic.py).
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures import statistic
 from simstudy.measures.replications import Replications
-from simstudy.measures.statistic import Statistic
+from simstudy.measures.statistic import Column, Matrix, Statistic
 
 _NORMAL_IQR = 2 * NormalDist().inv_cdf(0.75)
 TRUTH, SE, INTERVAL = "a truth", "an SE", "an SE or limits"
@@ -30,7 +29,7 @@ class Measure:
     compute: Callable[..., Statistic]
     needs: str = "estimates"
     target: Callable[[float], float] | None = None  # the ideal value, given the level
-    normal_mcse: Callable[..., Any] | None = None  # the textbook MCSE, where that holds only for normal estimates
+    normal_mcse: Callable[..., Column] | None = None  # the textbook MCSE, where that holds only for normal estimates
     is_share: bool = False
     counts_failures: bool = False  # it can be computed with failed fits among the replications
 
@@ -53,7 +52,7 @@ def _median_variance(r: Replications) -> Statistic:
     return median.mapped(value, 2 * median.value)
 
 
-def _model_se_error_mcse(r: Replications) -> Any:
+def _model_se_error_mcse(r: Replications) -> Column:
     variance = r.mean_variance
     spread = (variance.mcse / variance.value) ** 2 / 4 + 1 / (2 * (r.n - 1))
     return 100 * np.sqrt(variance.value / r.variance.value * spread)
@@ -63,7 +62,7 @@ def _coverage(r: Replications) -> Statistic:
     return r.hit_rate(r.covers(r.narrow_truth), r.judged)
 
 
-def _covers_mean_estimate(r: Replications, shift: Any = 0.0) -> Statistic:
+def _covers_mean_estimate(r: Replications, shift: Matrix | float = 0.0) -> Statistic:
     centre = np.where(r.has("truth")[:, None], r.narrow_truth, 0.0)
     known = r.judged if r.has("truth").all() else r.has_interval & ~np.isnan(centre)
     return r.hit_rate(r.covers(centre + (r.centre.value + shift)[:, None]), known)
@@ -73,7 +72,7 @@ def _bias_eliminated_coverage(r: Replications) -> Statistic:
     """The mean that it covers has an error too, which matters when misses fall mostly on one side."""
     step = np.sqrt(r.variance.value) * r.n**-0.25
     slope = (_covers_mean_estimate(r, step).value - _covers_mean_estimate(r, -step).value) / (2 * step)
-    return _covers_mean_estimate(r) + r.centre.mapped(0 * r.n, np.nan_to_num(slope))
+    return _covers_mean_estimate(r) + r.centre.mapped(np.zeros(len(r.n)), np.nan_to_num(slope))
 
 
 def _interval_width(r: Replications) -> Statistic:
@@ -95,7 +94,7 @@ def _power(r: Replications) -> Statistic:
     return r.hit_rate(rejects, known)
 
 
-def _relative_precision_mcse(r: Replications, reference: Replications) -> Any:
+def _relative_precision_mcse(r: Replications, reference: Replications) -> Column:
     own, other = (side.scatter - side.centre.value[:, None] for side in (r, reference))
     covariance = r.mean(own * other).value * r.n / (r.n - 1)
     unshared = np.maximum(1 - covariance**2 / (r.variance.value * reference.variance.value), 0)
@@ -221,7 +220,29 @@ def target_of(column: str, level: float) -> float | None:
 
 
 def replications_needed(bias: float, empirical_se: float, power: float = 0.9, level: float = 0.95) -> int:
-    """The replications with which a test at this level detects a bias of this size with this power."""
+    """Find how many replications detect a given bias.
+
+    The number is ((z₁ + z₂)·SE/bias)², rounded up, where z₁ and z₂ are the normal quantiles at (1 + level)/2 and power.
+
+    Parameters
+    ----------
+    bias
+        The smallest that matters.
+    empirical_se
+        The SD of the estimates, from a pilot run.
+    power, level
+        Of the two-sided test that the bias is 0.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> simstudy.replications_needed(bias=0.01, empirical_se=0.1)
+    1051
+    """
     if not (bias != 0 and empirical_se > 0 and 0 < power < 1 and 0 < level < 1):
         raise InputError("bias must not be 0, empirical_se must be positive, and power and level lie in (0, 1).")
     z = NormalDist().inv_cdf((1 + level) / 2) + NormalDist().inv_cdf(power)

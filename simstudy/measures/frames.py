@@ -3,7 +3,7 @@
 import numbers as abstract
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,14 @@ import pandas as pd
 
 from simstudy.contract import InputError, Role, listed, nearest
 from simstudy.measures.groups import Grouped
+from simstudy.measures.statistic import Integers, Matrix, is_constant
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.tables import Category, ColumnReader, alike, as_groups, find_column, match_columns
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
 _VARIANCE = re.compile(r"(?i)(.*[_. ])?var(iance)?([_. ].*)?")
 _LABELS = ("estimator", "estimand", "replication")
+Columns = str | Sequence[str] | None
 _FAULTS: dict[str, tuple[Any, str]] = {
     "se": (lambda x: x < 0, "an SE cannot be negative"),
     "variance": (lambda x: x < 0, "a variance cannot be negative"),
@@ -29,28 +31,21 @@ _FAULTS: dict[str, tuple[Any, str]] = {
 
 @dataclass(frozen=True)
 class Roles:
-    """Which column holds what. A role that is not given is looked for under its own name.
+    """Which column holds what. :func:`simstudy.from_estimates` explains each."""
 
-    For a wide table, ``estimate`` lists a column for each estimator, as do ``se`` and the rest, and
-    ``estimator`` may list their names. If ``estimator`` is a column instead, or ``estimand`` lists names,
-    the columns are estimands. ``variance`` serves in place of ``se``. ``truth`` and ``df`` may be
-    numbers, and ``truth`` may map estimands to numbers. ``two_rays`` says that swapped limits stand for
-    the set outside them.
-    """
-
-    estimate: Any = None
-    se: Any = None
-    df: Any = None
-    lower: Any = None
-    upper: Any = None
-    p_value: Any = None
-    truth: Any = None
-    estimator: Any = None
-    estimand: Any = None
-    replication: Any = None
-    by: Any = None
+    estimate: Columns = None
+    se: Columns = None
+    df: Columns | float = None
+    lower: Columns = None
+    upper: Columns = None
+    p_value: Columns = None
+    truth: Columns | float | Mapping[str, float] = None
+    estimator: Columns = None
+    estimand: Columns = None
+    replication: str | None = None
+    by: Columns = None
     two_rays: bool = False
-    variance: Any = None
+    variance: Columns = None
 
 
 ROLE_NAMES = tuple(Roles.__dataclass_fields__)
@@ -160,11 +155,11 @@ def _is_a_run(frame: pd.DataFrame) -> bool:
     return {*_LABELS, *_RESULTS, "truth", "status"} <= set(frame.columns)
 
 
-def _key_name(name: Any) -> str:
+def _key_name(name: object) -> str:
     return f"scenario.{name}" if name in (*SUMMARY_COLUMNS, "estimator", "estimand") else str(name)
 
 
-def _labels(frame: pd.DataFrame, name: Any, otherwise: str) -> Any:
+def _labels(frame: pd.DataFrame, name: Columns, otherwise: str) -> pd.Series | str:
     """A column of names, or one name for all rows."""
     if name is None:
         return otherwise
@@ -200,19 +195,19 @@ def _values(reader: ColumnReader, role: str, source: Any) -> Any:
     else:
         values = reader.column(source, Role.NUMBER)
     wrong, why = _FAULTS.get(role, (None, ""))
-    if wrong and (faults := wrong(values[:1] if values.strides == (0,) else values)).any():
+    if wrong and (faults := wrong(values[:1] if is_constant(values) else values)).any():
         raise InputError(f"{role}={source}, row {frame.index[faults.argmax()]}: {why}.")
     return values
 
 
 def _replication_numbers(frame: pd.DataFrame, name: Any) -> Any:
-    column = _labels(frame, name, "")
+    column = pd.Series(_labels(frame, name, ""))
     if pd.api.types.is_numeric_dtype(column) and isinstance(column.dtype, np.dtype):
         return column.to_numpy()
     return as_groups(column, str(column.name)).codes
 
 
-def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
+def _group(keys: dict[str, pd.Series | str], columns: dict[str, Matrix]) -> Grouped:
     """Groups in the order of their keys. Rows that already lie together are not moved."""
     rows = len(columns["estimate"])
     varying = {name: key.reset_index(drop=True) for name, key in keys.items() if not isinstance(key, str)}
@@ -233,7 +228,7 @@ def _group(keys: dict[str, Any], columns: dict[str, Any]) -> Grouped:
     return Grouped(labels, counts, np.cumsum(counts) - counts, columns, _order(codes, columns.get("replication")))
 
 
-def _group_numbers(keys: pd.DataFrame) -> Any:
+def _group_numbers(keys: pd.DataFrame) -> Integers:
     """As ``groupby().ngroup()``, without hashing each row's combination of keys."""
     numbers, size = np.zeros(len(keys), np.int64), 1
     for _, key in keys.items():
@@ -248,7 +243,7 @@ def _group_numbers(keys: pd.DataFrame) -> Any:
     return numbers if occurs.all() else (np.cumsum(occurs) - 1)[numbers]
 
 
-def _order(groups: Any, replications: Any) -> Any:
+def _order(groups: Integers, replications: Matrix | None) -> Any:
     """The rows by group, and where it costs nothing also by replication.
 
     All three numbers are packed into one, since sorting values is five times as fast as argsort.
@@ -281,7 +276,9 @@ def _run_heads(keys: list[pd.Series], rows: int) -> Any:
     return np.flatnonzero(changes)
 
 
-def _with_spellings_merged(keys: dict[str, Any], labels: pd.DataFrame, reader: ColumnReader) -> dict[str, Any]:
+def _with_spellings_merged(
+    keys: dict[str, pd.Series | str], labels: pd.DataFrame, reader: ColumnReader
+) -> dict[str, pd.Series]:
     """The keys that change. 'Weibull' in some rows and 'weibull ' in others would split one method in two."""
     merged = {}
     for name, key in keys.items():
@@ -297,5 +294,5 @@ def _with_spellings_merged(keys: dict[str, Any], labels: pd.DataFrame, reader: C
     return merged
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)

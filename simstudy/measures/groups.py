@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.measures.statistic import Matrix
+from simstudy.measures.statistic import Integers, Matrix, is_constant
 
 _SHEET_SIZE = 200_000  # values in one matrix: the work stays in cache, and Python's share of it small
 
@@ -19,33 +18,33 @@ class Grouped:
     """A group is one estimator's estimates of one estimand in one cell. Cells are whole."""
 
     keys: pd.DataFrame  # a row for each group: the parameters, estimator and estimand
-    counts: Any
-    starts: Any  # where each group's rows begin: in the columns, or in ``order`` if there is one
-    columns: Mapping[str, Any]
-    order: Any = None
+    counts: Integers
+    starts: Integers  # where each group's rows begin: in the columns, or in ``order`` if there is one
+    columns: Mapping[str, Matrix]
+    order: Integers | None = None
 
     @classmethod
-    def consecutive(cls, keys: pd.DataFrame, counts: Any, columns: Mapping[str, Any]) -> "Grouped":
+    def consecutive(cls, keys: pd.DataFrame, counts: Integers | list[int], columns: Mapping[str, Matrix]) -> "Grouped":
         return cls(keys, np.asarray(counts), np.cumsum(counts) - counts, columns)
 
     @cached_property
-    def units(self) -> Any:
+    def units(self) -> Integers:
         """Groups that differ only in their estimator share a number."""
         others = [name for name in self.keys if name != "estimator"]
         return self.keys.groupby(others, sort=False, dropna=False, observed=True).ngroup().to_numpy()
 
-    def rows(self, groups: Any) -> dict[str, Any]:
+    def rows(self, groups: Integers) -> dict[str, Matrix]:
         """The columns for these groups, one after another."""
         starts, counts = self.starts[groups], self.counts[groups]
         if (starts[1:] == starts[:-1] + counts[:-1]).all():
-            rows: Any = slice(starts[0], starts[-1] + counts[-1])
+            rows: slice | Integers = slice(starts[0], starts[-1] + counts[-1])
         else:
             rows = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
         rows = rows if self.order is None else self.order[rows]
         # A column that repeats one value stays a view, and takes no memory.
-        return {name: c[: counts.sum()] if c.strides == (0,) else c[rows] for name, c in self.columns.items()}
+        return {name: c[: counts.sum()] if is_constant(c) else c[rows] for name, c in self.columns.items()}
 
-    def sheets(self, aligned: bool) -> Iterator[Any]:
+    def sheets(self, aligned: bool) -> Iterator[Integers]:
         """Sets of groups of about one size. If ``aligned``, a unit's groups stay together."""
         units = self.units if aligned else np.arange(len(self.counts))
         sizes = np.zeros(units.max() + 1, np.int64)
@@ -59,7 +58,7 @@ class Grouped:
                 first = position
         yield groups[first:]
 
-    def matrices(self, groups: Any, aligned: bool) -> tuple[dict[str, Matrix], Matrix]:
+    def matrices(self, groups: Integers, aligned: bool) -> tuple[dict[str, Matrix], Matrix]:
         """The columns as matrices, and which of their places hold a replication.
 
         The order within a row never depends on the order of the input. If ``aligned``, a replication
@@ -87,8 +86,10 @@ class Grouped:
         spread = {name: _scatter(matrix[present], places, shape) for name, matrix in matrices.items()}
         return spread, _scatter(1.0, places, shape) == 1
 
-    def _refuse_repeats(self, groups: Any, numbers: Matrix) -> None:
-        for row in np.flatnonzero((numbers[:, 1:] == numbers[:, :-1]).any(axis=1))[:1]:
+    def _refuse_repeats(self, groups: Integers, numbers: Matrix) -> None:
+        repeats = (numbers[:, 1:] == numbers[:, :-1]).any(axis=1)
+        if repeats.any():
+            row = repeats.argmax()
             group = ", ".join(f"{name}={value}" for name, value in self.keys.iloc[groups[row]].items())
             raise RepeatedReplication(f"A replication appears more than once for {group}.")
 
@@ -97,7 +98,7 @@ class RepeatedReplication(InputError):
     """Rows of different scenarios would be pooled."""
 
 
-def _scatter(values: Any, places: Any, shape: tuple[int, int]) -> Matrix:
+def _scatter(values: Matrix | float, places: Matrix | tuple[Integers, Integers], shape: tuple[int, int]) -> Matrix:
     matrix = np.full(shape, np.nan)
     matrix[places] = values
     return matrix
@@ -114,4 +115,4 @@ def _by_value(matrices: Mapping[str, Matrix], present: Matrix) -> Matrix:
 
 def _reorder(matrices: Mapping[str, Matrix], order: Matrix) -> dict[str, Matrix]:
     flat = order + np.arange(len(order))[:, None] * order.shape[1]
-    return {name: matrix if matrix.strides == (0, 0) else matrix.take(flat) for name, matrix in matrices.items()}
+    return {name: matrix if is_constant(matrix) else matrix.take(flat) for name, matrix in matrices.items()}

@@ -2,18 +2,22 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures.catalogue import COMPARISONS, MEASURES, Measure, find_measure
+from simstudy.measures.replications import Replications
+from simstudy.measures.statistic import Statistic
 
 FAILURE_RULES = {
     "separate": "Each estimator is judged on its own successful fits.",
     "common": "Only replications in which every estimator succeeded are used.",
     "miss": "A failed fit counts as a miss in coverage and power; other measures use the successful fits.",
 }
+OneMeasure = str | Callable[[Replications], Statistic]
+Measures = OneMeasure | Iterable[OneMeasure] | Mapping[str, OneMeasure]
 _MCSE_RULES = ("auto", "normal", "robust")
 
 
@@ -38,8 +42,9 @@ class Options:
     @classmethod
     def read(cls, study_level: float, **given: Any) -> "Options":
         given = {"level": study_level} | {key: value for key, value in given.items() if value is not None}
-        for key in given.keys() - OPTION_NAMES:
-            raise InputError(f"Unknown option '{key}'. {nearest(key, OPTION_NAMES)}")
+        for key in given:
+            if key not in OPTION_NAMES:
+                raise InputError(f"Unknown option '{key}'. {nearest(key, OPTION_NAMES)}")
         for key, value in (("level", given["level"]), ("study_level", study_level)):
             if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
                 raise InputError(f"{key} must lie between 0 and 1, as 0.95 does, not {value}.")

@@ -1,6 +1,6 @@
 """A run's measures against the figures that a paper printed."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,11 +53,11 @@ def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapp
     within its measure's fixed tolerance.
     """
     keys = [*published.parameters, "estimator", "estimand"]
-    ours: dict[tuple[Any, ...], list[dict[Any, Any]]] = {}
+    ours: dict[tuple[object, ...], list[dict[Hashable, Any]]] = {}
     for row in summary.to_dict("records"):
         ours.setdefault(tuple(cell_key(row[name]) for name in keys), []).append(row)
 
-    def find(row: Mapping[Any, Any], estimator: str) -> list[dict[Any, Any]]:
+    def find(row: Mapping[Hashable, Any], estimator: str) -> list[dict[Hashable, Any]]:
         return ours.get(tuple(cell_key({**row, "estimator": estimator}[name]) for name in keys), [])
 
     figures = []
@@ -94,7 +94,7 @@ def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapp
     return pd.DataFrame(figures)
 
 
-def _tolerance(row: Mapping[Any, Any], ours: Mapping[Any, Any], measure: str) -> float:
+def _tolerance(row: Mapping[Hashable, Any], ours: Mapping[Hashable, Any], measure: str) -> float:
     used, theirs = max(ours["replications"] - ours["failures"], 1), row["replications"]
     # The published run's MCSE is ours, scaled to its number of replications.
     variance = ours[f"{measure}_mcse"] ** 2 * used
@@ -104,5 +104,5 @@ def _tolerance(row: Mapping[Any, Any], ours: Mapping[Any, Any], measure: str) ->
     return float(0.5 * 10.0 ** -row["digits"] + MONTE_CARLO_SES * np.sqrt(variance * (1 / used + 1 / theirs)))
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return "" if pd.isna(value) else f"{value:g}" if isinstance(value, float) else str(value).strip()

@@ -11,7 +11,7 @@ import numpy as np
 
 from simstudy.measures import statistic
 from simstudy.measures.intervals import critical_values
-from simstudy.measures.statistic import Matrix, Ranked, Statistic, count
+from simstudy.measures.statistic import Flags, Integers, Matrix, Ranked, Statistic, count
 
 _RESULTS = ("estimate", "se", "lower", "upper", "p_value")
 
@@ -58,18 +58,18 @@ class Replications:
         return Ranked(np.where(self.used, values, np.nan)).quantile(p)
 
     @cached_property
-    def n(self) -> Any:
+    def n(self) -> Integers:
         return count(self.used)
 
-    def has(self, name: str) -> Any:
+    def has(self, name: str) -> Flags:
         """For each group, whether any used replication gives this column."""
         if name not in self._has:
             given, values = name in self.columns, self.narrow_truth if name == "truth" else getattr(self, name)
-            self._has[name] = (self.used & ~np.isnan(values)).any(axis=1) if given else self.n < 0
+            self._has[name] = count(self.used & ~np.isnan(values)) > 0 if given else np.zeros(len(self.n), bool)
         return self._has[name]
 
     @cached_property
-    def _has(self) -> dict[str, Any]:
+    def _has(self) -> dict[str, Flags]:
         return {}
 
     @cached_property
@@ -90,9 +90,9 @@ class Replications:
     @cached_property
     def narrow_truth(self) -> Matrix:
         """One column if each group has one truth, which spares most of the work on it."""
-        return (
-            self.truth[:, :1] if self.truth.strides[1] == 0 or (self.truth == self.truth[:, :1]).all() else self.truth
-        )
+        if statistic.is_constant(self.truth) or (self.truth == self.truth[:, :1]).all():
+            return self.truth[:, :1]
+        return self.truth
 
     @cached_property
     def relative_bias(self) -> Statistic:
@@ -182,7 +182,7 @@ class Replications:
         """Swapped limits stand for the set outside them."""
         return self.interval[0] > self.interval[1] if "lower" in self.columns else np.zeros_like(self.used)
 
-    def covers(self, value: Any) -> Matrix:
+    def covers(self, value: Matrix | float) -> Matrix:
         """Intervals are closed."""
         above, below = self.interval[0] <= value, value <= self.interval[1]
         inside: Matrix = above & below

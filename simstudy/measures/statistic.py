@@ -15,13 +15,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 Column = NDArray[np.float64]  # a value for each group
 Matrix = NDArray[Any]  # a row for each group
 
 
-def count(events: Matrix) -> Any:
+def is_constant(values: Matrix) -> bool:
+    """Whether it is one number that NumPy has broadcast. Knowing so saves time and memory, and changes no result."""
+    return not any(values.strides)
+
+
+def count(events: Matrix) -> Integers:
     # Eight booleans at a time, which is ten times as fast as summing them.
-    return np.bitwise_count(np.packbits(events, axis=1)).sum(axis=1, dtype=np.int64)
+    counts: Integers = np.bitwise_count(np.packbits(events, axis=1)).sum(axis=1, dtype=np.int64)
+    return counts
 
 
 def mean(values: Matrix) -> Statistic:
@@ -43,7 +52,7 @@ def share(events: Matrix, known: Matrix) -> Statistic:
     return _share(events, count(events & known) / sizes, known, sizes)
 
 
-def _share(events: Matrix, centre: Column, known: Matrix | None, sizes: Any) -> Statistic:
+def _share(events: Matrix, centre: Column, known: Matrix | None, sizes: Integers) -> Statistic:
     deviations = Deviations(events, centre, known, sizes)
     deviations.known_products[id(deviations)] = sizes * centre * (1 - centre), None
     return Statistic(centre, ((1 / sizes, deviations),))
@@ -58,7 +67,7 @@ class Ranked:
         self.known = None if whole else ~np.isnan(values)
         self.sizes = np.full(len(values), values.shape[1]) if self.known is None else count(self.known)
 
-    def at(self, position: Any) -> Column:
+    def at(self, position: NDArray[np.floating]) -> Column:
         """The order statistic at a position that counts from 0, and may be a fraction."""
         position, rows = np.clip(position, 0, np.maximum(self.sizes - 1, 0)), np.arange(len(self.sorted))
         below, above = (self.sorted[rows, rounded(position).astype(np.intp)] for rounded in (np.floor, np.ceil))
@@ -89,8 +98,10 @@ class Deviations:
     values: Matrix
     centre: Column
     known: Matrix | None
-    sizes: Any
-    known_products: dict[int, tuple[Column, Any]] = field(default_factory=dict)  # holds the other, to keep its id
+    sizes: Integers
+    known_products: dict[int, tuple[Column, Deviations | None]] = field(
+        default_factory=dict
+    )  # holds the other, to keep its id
 
     @functools.cached_property
     def whole(self) -> bool:
@@ -140,19 +151,19 @@ class Statistic:
             variance = variance + 2 * weight * other_weight * term.products(other)
         if len(terms) > 1 and np.any(variance < 1e-6 * alone):  # the terms cancel, as for two near-equal estimators
             influence = sum(weight[:, None] * term.matrix() for weight, term in terms)
-            variance = _row_products(influence, influence)
+            variance = _row_products(np.asarray(influence), np.asarray(influence))
         return np.where(np.isfinite(self.value) & (terms[0][1].sizes > 1), np.sqrt(variance), np.nan)
 
-    def mapped(self, value: Column, slope: Any) -> Statistic:
+    def mapped(self, value: Column, slope: Column | float) -> Statistic:
         """f(self), given f and its derivative at this value."""
         return Statistic(value, tuple((slope * weight, deviations) for weight, deviations in self.terms))
 
-    def __add__(self, other: Any) -> Statistic:
+    def __add__(self, other: Statistic | Matrix | float) -> Statistic:
         if isinstance(other, Statistic):
             return Statistic(self.value + other.value, self.terms + other.terms)
         return self.mapped(self.value + other, 1.0)
 
-    def __mul__(self, other: Any) -> Statistic:
+    def __mul__(self, other: Statistic | Matrix | float) -> Statistic:
         if isinstance(other, Statistic):
             product = self.value * other.value
             return Statistic(product, self.mapped(product, other.value).terms + other.mapped(product, self.value).terms)
@@ -167,22 +178,22 @@ class Statistic:
     def __abs__(self) -> Statistic:
         return self * np.where(self.value < 0, -1.0, 1.0)
 
-    def __sub__(self, other: Any) -> Statistic:
+    def __sub__(self, other: Statistic | Matrix | float) -> Statistic:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Statistic:
+    def __rsub__(self, other: Statistic | Matrix | float) -> Statistic:
         return -self + other
 
-    def __truediv__(self, other: Any) -> Statistic:
+    def __truediv__(self, other: Statistic | Matrix | float) -> Statistic:
         return self * other**-1.0
 
-    def __rtruediv__(self, other: Any) -> Statistic:
+    def __rtruediv__(self, other: Statistic | Matrix | float) -> Statistic:
         return self**-1.0 * other
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-def _row_products(one: Any, other: Any) -> Column:
+def _row_products(one: Matrix, other: Matrix) -> Column:
     sums: Column = np.einsum("ij,ij->i", one, other)  # not BLAS, whose sums depend on its threads
     return sums

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contract import InputError
 from simstudy.measures import screening
 from simstudy.measures.catalogue import COMPARISONS, MEASURES, Measure
 from simstudy.measures.groups import Grouped
+from simstudy.measures.notes import Note, read_notes, write_notes
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
-from simstudy.measures.statistic import Statistic, count
+from simstudy.measures.statistic import Column, Integers, Matrix, Statistic, count
 
 _MOST_THREADS = 4
 _LARGE = 500_000  # replications in a group
@@ -38,7 +40,7 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
             raise InputError(f"'{measure.name}' is the name of a parameter. Give the measure another.")
     sheets = list(grouped.sheets(options.aligns))
 
-    def work(groups: Any) -> dict[str, Any]:
+    def work(groups: Integers) -> dict[str, Matrix]:
         with np.errstate(all="ignore"):
             return _summarize_sheet(grouped, groups, options)
 
@@ -52,15 +54,15 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
     if np.ptp(grouped.counts):  # a program that writes no row for a failed fit leaves only this trace
         absent = pd.Series(grouped.counts).groupby(grouped.units).transform("max").to_numpy() - grouped.counts
         for group in np.flatnonzero(absent):
-            lacks = f"{absent[group]} fewer rows than another estimator has, which are not counted as failures"
-            notes[group] = "; ".join(filter(None, [notes[group], lacks]))
+            lacks = Note("fewer rows than another estimator has, which are not counted as failures", int(absent[group]))
+            notes[group] = write_notes([*read_notes(notes[group]), lacks])
     if "coverage" in table:
         table["bradley"] = _bradley(table["coverage"], options.level)
     table |= {"failure_rule": options.failures, "notes": pd.array(notes, dtype="str")}
     return pd.concat([grouped.keys.reset_index(drop=True), pd.DataFrame(table)], axis="columns")
 
 
-def _summarize_sheet(grouped: Grouped, groups: Any, options: Options) -> dict[str, Any]:
+def _summarize_sheet(grouped: Grouped, groups: Integers, options: Options) -> dict[str, Matrix]:
     screened = screening.screen(*grouped.matrices(groups, options.aligns), options)
     if screened.replications.used.size > _LARGE:
         screened = replace(screened, replications=replace(screened.replications))
@@ -85,7 +87,7 @@ def _summarize_sheet(grouped: Grouped, groups: Any, options: Options) -> dict[st
     return table | {"notes": screening.notes(screened, r, options, table.get("pairs"))}
 
 
-def _compare(r: Replications, rows: Any, options: Options) -> dict[str, Any]:
+def _compare(r: Replications, rows: Integers, options: Options) -> dict[str, Matrix]:
     """Each group against the group in ``rows``, or against nothing where that is −1."""
     attempted = r.attempted & r.attempted[rows] & (rows >= 0)[:, None]
     columns = {name: matrix[rows] for name, matrix in r.columns.items()}
@@ -96,7 +98,7 @@ def _compare(r: Replications, rows: Any, options: Options) -> dict[str, Any]:
         ),
     ]
     pairs = [side.keeping(sides[0].used & sides[1].used) for side in sides]
-    table = {"pairs": pairs[0].n}
+    table: dict[str, Matrix] = {"pairs": pairs[0].n}
     for measure in options.comparisons:
         table |= _evaluate(measure, options, *pairs)
     for measure in options.measures:
@@ -109,7 +111,7 @@ def _compare(r: Replications, rows: Any, options: Options) -> dict[str, Any]:
     return table
 
 
-def _evaluate(measure: Measure, options: Options, *replications: Replications) -> Mapping[str, Any]:
+def _evaluate(measure: Measure, options: Options, *replications: Replications) -> Mapping[str, Matrix]:
     statistic = measure.compute(*replications)
     if not isinstance(statistic, Statistic):
         raise InputError(
@@ -124,7 +126,7 @@ def _evaluate(measure: Measure, options: Options, *replications: Replications) -
     return {measure.name: statistic.value, f"{measure.name}_mcse": mcse}
 
 
-def _bradley(coverage: Any, level: float) -> Any:
+def _bradley(coverage: Column, level: float) -> NDArray[np.str_]:
     """Bradley's (1978) bands: the error rate within 10% (stringent) or 50% (liberal) of the nominal one."""
     excess = np.abs((1 - coverage) / (1 - level) - 1).round(9)
     return np.select([excess <= 0.1, excess <= 0.5, excess > 0.5], ["stringent", "liberal", "outside"], "")

@@ -1,7 +1,6 @@
 """The factors of a summary: its parameters, the estimator and the estimand."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ def find_factor(summary: pd.DataFrame, name: str) -> str:
     raise InputError(f"There is no factor '{name}'. {nearest(name, keys)}")
 
 
-def select(summary: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
+def select(summary: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
     """The rows at which each named factor has one of the given values."""
     for key, wanted in where.items():
         name = find_factor(summary, key)
@@ -42,7 +41,7 @@ def select(summary: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     return summary
 
 
-def positions(summary: pd.DataFrame, factors: Sequence[str]) -> tuple[pd.Series, list[tuple[Any, ...]]]:
+def positions(summary: pd.DataFrame, factors: Sequence[str]) -> tuple[pd.Series, list[tuple[object, ...]]]:
     """Each row's place among the combinations of the factors that occur, and those, in nested order.
 
     Each factor's values keep the order that they have in the summary.
@@ -55,17 +54,17 @@ def positions(summary: pd.DataFrame, factors: Sequence[str]) -> tuple[pd.Series,
     return pd.Series(place.ravel(), summary.index), list(values)
 
 
-def levels(summary: pd.DataFrame, factors: Sequence[str]) -> list[tuple[tuple[Any, ...], pd.DataFrame]]:
+def levels(summary: pd.DataFrame, factors: Sequence[str]) -> list[tuple[tuple[object, ...], pd.DataFrame]]:
     """Each combination of the factors, with its rows."""
     place, values = positions(summary, factors)
     return list(zip(values, (rows for _, rows in summary.groupby(place.to_numpy())), strict=True))
 
 
-def level_text(value: Any) -> str:
+def level_text(value: object) -> str:
     return cell_text(value) or "null"
 
 
-def caption(factors: Sequence[str], values: Sequence[Any]) -> str:
+def caption(factors: Sequence[str], values: Sequence[object]) -> str:
     pairs = zip(factors, map(level_text, values), strict=True)
     return ", ".join(
         text if name in ("estimator", "estimand", "measure") else f"{name} = {text}" for name, text in pairs

@@ -40,7 +40,7 @@ def render_fits(
 ) -> str:
     from simstudy.report.html import template
 
-    built: dict[str, list[Any]] = {"Estimates": []}
+    built: dict[str, list[object]] = {"Estimates": []}
     if len(rows.columns) > len(COLUMNS):
         built["Estimates"].append(fit_table(rows, ()).cells)
     flat = pd.concat([rows.drop(columns=COLUMNS), fit_table(rows[COLUMNS], ()).cells], axis="columns")
@@ -62,7 +62,7 @@ def render_fits(
     )
 
 
-def _block(part: Any) -> dict[str, Any]:
+def _block(part: object) -> dict[str, object]:
     from simstudy.report.html import embedded
 
     if isinstance(part, pd.DataFrame):

@@ -1,10 +1,12 @@
 """Tables of measures, laid out for reading. No measure is shown without its Monte Carlo SE."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
 
+from simstudy.measures.notes import NO_RELATIVE_BIAS, read_notes
 from simstudy.measures.options import FAILURE_RULES
 from simstudy.report.digits import supported_decimals, with_mcse
 from simstudy.report.factors import key_columns, measure_columns, varying
@@ -71,20 +73,16 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
     failures, total = summary["failures"].sum(), summary["replications"].sum()
     rule = FAILURE_RULES[summary["failure_rule"].iloc[0]]
     lines = [f"{MCSE_NOTE} {f'{failures:,} of {total:,} estimates failed.' if failures else 'No fit failed.'} {rule}"]
-    found: dict[tuple[str, str], int] = {}
+    found: Counter[tuple[str, str]] = Counter()
     several = summary["estimand"].nunique() > 1
+    shows_relative = any("relative" in name or "percent" in name for name in measures)
     for row in summary.loc[summary["notes"] != "", ["estimator", "estimand", "notes"]].itertuples():
-        for note in row.notes.split("; "):
-            if "relative bias" in note and not any("relative" in name or "percent" in name for name in measures):
-                continue
-            number, _, rest = note.partition(" ")
-            key = (
-                f"{row.estimator}, {row.estimand}" if several else row.estimator,
-                rest if number.isdigit() else note,
-            )
-            found[key] = found.get(key, 0) + (int(number) if number.isdigit() else 0)
+        who = f"{row.estimator}, {row.estimand}" if several else row.estimator
+        for note in read_notes(row.notes):
+            if shows_relative or note.text != NO_RELATIVE_BIAS:
+                found[who, note.text] += note.replications
     by_note: dict[str, list[str]] = {}
-    for (who, note), count in found.items():
-        by_note.setdefault(f"{count:,} {note}" if count else note, []).append(who)
+    for (who, text), count in found.items():
+        by_note.setdefault(f"{count:,} {text}" if count else text, []).append(who)
     lines += [f"{'; '.join(who)}: {note}." for note, who in by_note.items()]
     return lines if len(lines) <= _NOTES_SHOWN else [*lines[:_NOTES_SHOWN], "More is in the summary's notes column."]

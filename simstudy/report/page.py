@@ -87,7 +87,7 @@ def _truth_text(low: float, high: float) -> str:
     return f"truth {' to '.join(ends)}"
 
 
-def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str, Any]:
+def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str, object]:
     """Each cell as (text, number to sort by, whether it is flagged)."""
     flagged = attention.distances(summary, level) > attention.threshold(summary)
     shown = summary.head(_MOST_ROWS)

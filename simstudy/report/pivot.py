@@ -3,7 +3,6 @@
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -53,7 +52,13 @@ def table_html(table: Table) -> str:
     return f"{title}{cells.to_html(index=False, max_rows=200, border=0)}<p><small>{notes}</small></p>"
 
 
-def pivot(summary: pd.DataFrame, measures: Sequence[str], rows: Any, columns: Any, digits: int | None) -> Tables:
+def pivot(
+    summary: pd.DataFrame,
+    measures: Sequence[str],
+    rows: str | Sequence[str] | None,
+    columns: str | Sequence[str] | None,
+    digits: int | None,
+) -> Tables:
     """By default the estimators and measures go across, and the other factors down."""
     if digits is not None and not (isinstance(digits, int) and 0 <= digits <= 8):
         raise InputError(f"digits must be a whole number from 0 to 8, not {digits}.")

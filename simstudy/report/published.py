@@ -36,7 +36,7 @@ def verdict(figures: pd.DataFrame, skipped: int) -> list[str]:
 
 def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
     keys = varying(figures, [*parameters, "estimand"])
-    lines: list[dict[tuple[str, str], Any]] = []
+    lines: list[dict[tuple[str, str], object]] = []
     groups = figures.groupby(keys, sort=False, dropna=False) if keys else [((), figures)]
     for values, rows in groups:
         by_source: dict[str, dict[tuple[str, str], Any]] = {"simstudy": {}}

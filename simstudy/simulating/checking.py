@@ -1,15 +1,14 @@
 """A trial run: does a study work, does it give the same rows twice, and what will it cost?"""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import block_form
+from simstudy.contract import Estimators, StudySource, block_form
 from simstudy.engine.audit import CASES, Auditor, Finding, choose_cases, explain, spread_over
 from simstudy.engine.backends import Backend, open_backend
 from simstudy.engine.blocks import Block, BlockResult, run_whole
@@ -36,9 +35,40 @@ class Check:
     bytes: float
 
 
-def check(study: Any, estimators: Any = None, **arguments: Any) -> Check:
-    """Takes the arguments of :func:`simstudy.run`, and writes nothing."""
-    return check_study(resolve(study, estimators, **arguments), from_python=True)
+def check(
+    study: StudySource,
+    estimators: Estimators | None = None,
+    *,
+    grid: Mapping[str, object] | None = None,
+    parameters: Mapping[str, object] | None = None,
+    overrides: Iterable[str] = (),
+    **settings: object,
+) -> Check:
+    """Try a few replications of every cell, and project the cost of the whole study. Nothing is written.
+
+    Parameters
+    ----------
+    study, estimators, grid, parameters, overrides, **settings
+        As for :func:`simstudy.run`.
+
+    Returns
+    -------
+    Check
+        ``problems`` lists what is wrong, in words, and ``trials`` has a row for each estimator. ``seconds`` and
+        ``bytes`` are the projected computing time on ``workers`` workers, and the space on disk.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> simstudy.check(normal, [average], workers=1).problems
+    []
+    """
+    resolved = resolve(study, estimators, grid=grid, parameters=parameters, overrides=overrides, **settings)
+    return check_study(resolved, from_python=True)
 
 
 def check_study(study: Study, from_python: bool = False) -> Check:
@@ -124,7 +154,7 @@ def _audit(study: Study, backend: Backend, tried: list[BlockResult], from_python
     return examination.findings
 
 
-def _trial(label: str, fits: list[Fits]) -> dict[str, Any]:
+def _trial(label: str, fits: list[Fits]) -> dict[str, object]:
     failures = [outcome for found in fits for outcome in found.outcomes if outcome.status != OK]
     count = sum(map(len, fits))
     return {
@@ -149,7 +179,7 @@ def _differ(one: Fits, other: Fits) -> bool:
     )
 
 
-def _checksum(data: Any) -> dict[str, int]:
+def _checksum(data: object) -> dict[str, int]:
     try:
         return {"checksum": int(joblib.hash(data)[:12], 16)}
     except Exception:  # data that cannot be pickled: the estimators' rows will have to tell

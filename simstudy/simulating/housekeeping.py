@@ -21,7 +21,31 @@ from simstudy.study.design import Design, Recipe
 
 
 def merge(folders: Iterable[str | os.PathLike[str]], output: str | os.PathLike[str] | None = None) -> Results:
-    """Join shards that wrote to separate folders, in ``output`` (by default results/<study>)."""
+    """Join shards that wrote to separate folders.
+
+    Parameters
+    ----------
+    folders
+        Those of all the shards of one study.
+    output
+        The folder for the whole results. The default is ``results/<study>``.
+
+    Returns
+    -------
+    Results
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> for k in (1, 2):
+    ...     simstudy.run(normal, [average], replications=6, shard=f"{k}/2", output=f"shard{k}", progress=False)
+    >>> len(simstudy.merge(["shard1", "shard2"], "whole").estimates)
+    6
+    """
     sources = [Folder(path) for path in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
     if not sources:
         raise InputError("merge needs the folders of the shards.")
@@ -52,17 +76,40 @@ def clean(
     unused: bool = False,
     confirm: Callable[[pd.DataFrame], bool] = lambda plan: True,
 ) -> pd.DataFrame:
-    """Remove the fits whose code or files have since been edited, and say which they were.
+    """Remove the stored fits whose code or files have since been edited.
 
-    ``unused`` also removes valid fits that the folder's current design does not use, and previous/.
-    ``confirm`` sees the table before anything is removed, and can refuse.
+    Parameters
+    ----------
+    path
+        A results folder.
+    unused
+        Whether also to remove valid fits that the folder's current design does not use, and ``previous/``.
+    confirm
+        Is given the table before anything is removed, and can refuse by returning False.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``what`` was to be removed, ``why``, and how many ``fits``.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> for n in (10, 20):
+    ...     _ = simstudy.run(normal, [average], parameters={"n": n}, replications=5, output="means", progress=False)
+    >>> simstudy.clean("means", unused=True).loc[0].tolist()[:2]
+    ['average', 'valid, but not in the current design']
     """
     folder = Folder(path)
     design = folder.read_manifest().design
     with folder.reporting_disk_errors(), exclusive_journal(folder) as journal:
         recipes = journal.recipes()
         stale, cells = _stale_keys(recipes, design), set(design.cell_keys)
-        doomed: list[Segment] = []
+        removed: list[Segment] = []
         counts: Counter[tuple[str, str]] = Counter()
         for segment in journal.segments():
             keys = (segment.scenario, segment.cell, segment.estimator)
@@ -75,7 +122,7 @@ def clean(
             if not reason and unused and not (current and segment.start < design.replications):
                 reason = "valid, but not in the current design"
             if reason:
-                doomed.append(segment)
+                removed.append(segment)
                 name = recipes[segment.estimator].name if segment.estimator in recipes else "an estimator"
                 counts[name, reason] += segment.stop - segment.start
         rows: list[tuple[str, str, int | None]] = [(*key, fits) for key, fits in counts.items()]
@@ -83,7 +130,7 @@ def clean(
             rows.append(("previous/", "the tables of the run before", None))
         plan = pd.DataFrame(rows, columns=["what", "why", "fits"]).astype({"fits": "Int64"})
         if confirm(plan) and rows:
-            journal.delete(doomed)
+            journal.delete(removed)
             journal.shrink()
             if previous:
                 shutil.rmtree(folder.path / "previous")

@@ -2,16 +2,17 @@
 
 import os
 import warnings
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
-from simstudy.measures.frames import ROLE_NAMES, Roles, candidate_factors, group_frame
+from simstudy.measures.frames import ROLE_NAMES, Columns, Roles, candidate_factors, group_frame
 from simstudy.measures.groups import RepeatedReplication
-from simstudy.measures.options import OPTION_NAMES
+from simstudy.measures.options import OPTION_NAMES, Options
 from simstudy.simulating.analysis import Analysis
-from simstudy.tables import ColumnReader, Table, read_file
+from simstudy.tables import ColumnReader, MissingOption, Table, read_file
 
 FILE_OPTIONS = ("sheet", "study_level", "case", "missing", "encoding", "sep", "decimal")
 
@@ -19,25 +20,81 @@ FILE_OPTIONS = ("sheet", "study_level", "case", "missing", "encoding", "sep", "d
 def from_estimates(
     source: pd.DataFrame | str | os.PathLike[str],
     *,
-    sheet: str | None = None,
+    estimate: Columns = None,
+    se: Columns = None,
+    variance: Columns = None,
+    df: Columns | float = None,
+    lower: Columns = None,
+    upper: Columns = None,
+    p_value: Columns = None,
+    truth: Columns | float | Mapping[str, float] = None,
+    estimator: Columns = None,
+    estimand: Columns = None,
+    replication: str | None = None,
+    by: Columns = None,
+    two_rays: bool = False,
     study_level: float = 0.95,
+    sheet: str | None = None,
     case: Literal["merge", "keep"] | None = None,
-    missing: Any = None,
+    missing: MissingOption = None,
     encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
-    **roles: Any,
+    **unknown: object,
 ) -> Analysis:
-    """Estimates made elsewhere, as a data frame or a file. The other keywords are those of :class:`Roles`.
+    """Analyse estimates that were made elsewhere.
 
-    ``study_level`` is the level at which the table's own limits hold. ``sheet``, ``case``, ``missing``,
-    ``encoding``, ``sep`` and ``decimal`` are as for :func:`simstudy.read_columns`.
+    A column that is not named is looked for under its argument's name. In a wide table, ``estimate`` lists a column for
+    each estimator, as do ``se`` and the rest.
+
+    Parameters
+    ----------
+    source
+        A data frame, or a file's path.
+    estimate, se, lower, upper, p_value
+        The columns that hold these.
+    variance
+        A column to use in place of ``se``.
+    df
+        The degrees of freedom of t limits: a column or a number.
+    truth
+        A column, a number, or a number for each estimand.
+    estimator, estimand
+        The column of their labels, or for a wide table the labels themselves. If ``estimator`` is a column, or
+        ``estimand`` lists labels, a wide table's columns are estimands.
+    replication
+        The column that numbers the data sets, which paired comparisons need.
+    by
+        The columns that tell the cells apart.
+    two_rays
+        Whether swapped limits stand for the set outside them.
+    study_level
+        The level at which the table's own limits hold.
+    sheet, case, missing, encoding, sep, decimal
+        As for :func:`simstudy.read_columns`.
+    **unknown
+        Any other keyword is an error that names the nearest option.
+
+    Returns
+    -------
+    Analysis
+
+    Examples
+    --------
+    >>> import pandas as pd, simstudy
+    >>> table = pd.DataFrame({"b": [0.9, 1.1, 1.3, 1.1], "se": 0.1})
+    >>> round(simstudy.from_estimates(table, estimate="b", truth=1).summary()["bias"].item(), 3)
+    0.1
     """
-    for name in roles.keys() - ROLE_NAMES:
+    if unknown:
+        name = next(iter(unknown))
         raise InputError(f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, *FILE_OPTIONS])}")
+    roles = Roles(
+        estimate, se, df, lower, upper, p_value, truth, estimator, estimand, replication, by, two_rays, variance
+    )
     is_file = isinstance(source, str | os.PathLike)
     if isinstance(source, str | os.PathLike):
-        labels = [name for role in ("estimator", "estimand", "by") for name in listed(roles.get(role, role))]
+        labels = [*listed(estimator or "estimator"), *listed(estimand or "estimand"), *listed(by)]
         table = read_file(source, sheet, encoding, sep, decimal, categories=labels)
     else:
         table = Table(pd.DataFrame(source))
@@ -45,7 +102,7 @@ def from_estimates(
         warnings.warn(note, stacklevel=2)
     # Estimates may be any number at all, so none is taken for a code unless ``missing`` says so.
     reader = ColumnReader(table, asks=is_file, case=case, missing=missing, asks_about_codes=False)
-    return _Imported(reader, Roles(**roles), study_level)
+    return _Imported(reader, roles, study_level)
 
 
 class _Imported(Analysis):
@@ -54,9 +111,9 @@ class _Imported(Analysis):
         super().__init__(lambda: iter([grouped]), level)
         self._frame, self._roles = reader.table.frame, roles
 
-    def summary(self, **options: Any) -> pd.DataFrame:
+    def _summarized(self, chosen: Options) -> pd.DataFrame:
         try:
-            return super().summary(**options)
+            return super()._summarized(chosen)
         except RepeatedReplication as error:
             factors = candidate_factors(self._frame, self._roles)
             advice = (

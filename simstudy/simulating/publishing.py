@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures.groups import Grouped
+from simstudy.measures.notes import Note, read_notes, write_notes
 from simstudy.measures.options import Options
 from simstudy.measures.summary import summarize_groups
 from simstudy.store.folder import Folder
@@ -40,8 +41,9 @@ def tabulate(
     for batch in rows.batches():
         summary = summarize_groups(grouped(layout, batch), Options.read(design.level))
         parts.append(with_caveats(summary, _caveats(manifest, batch)))
-        for table in layout.tables(batch) if write else ():
-            write(table)  # type: ignore[misc]
+        if write:
+            for table in layout.tables(batch):
+                write(table)
         del batch
     if not rows.fits:
         raise InputError("The run has no finished replications yet.")
@@ -58,7 +60,7 @@ def with_caveats(summary: pd.DataFrame, caveats: list[list[str]]) -> pd.DataFram
     if not any(caveats):
         return summary
     notes = zip(caveats, summary["notes"], strict=True)
-    return summary.assign(notes=["; ".join(filter(None, [*texts, others])) for texts, others in notes])
+    return summary.assign(notes=[write_notes([*map(Note, texts), *read_notes(others)]) for texts, others in notes])
 
 
 def _caveats(manifest: Manifest, batch: Batch) -> list[list[str]]:

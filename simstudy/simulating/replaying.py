@@ -41,16 +41,47 @@ class Replay:
 def replay(
     results: Results | str | os.PathLike[str],
     replication: int,
-    parameters: Mapping[str, Any] | None = None,
+    parameters: Mapping[str, object] | None = None,
     *,
     estimators: str | list[str] | None = None,
     pdb: bool = False,
     save: str | os.PathLike[str] | None = None,
 ) -> Replay:
-    """Regenerate one data set and refit it in this process, with no time limit.
+    """Draw one replication's data again and refit it in this process, with no time limit.
 
-    ``parameters`` picks the cell. ``save`` writes the data as CSV, before any fit can crash.
     Unlike :func:`simstudy.load`, this runs the code that the study names.
+
+    Parameters
+    ----------
+    results
+        A run's results, or their folder.
+    replication
+        Its number, counting from 1.
+    parameters
+        Enough of the scenario's values to pick one cell.
+    estimators
+        The labels of those to fit. By default, all.
+    pdb
+        Whether to open the debugger where a fit fails.
+    save
+        A CSV file for the data, which is written before any fit can crash.
+
+    Returns
+    -------
+    Replay
+        Its ``data`` and ``truth``, the ``estimates`` as a run's rows, and any ``differences`` from the stored rows.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> results = simstudy.run(normal, [average], replications=5, workers=1, progress=False)
+    >>> third = simstudy.replay(results, 3)
+    >>> bool(third.data.mean() == results.estimates["estimate"][2])
+    True
     """
     if isinstance(results, Results) and results.study:
         study, manifest, stored = results.study, results.manifest, results._journal()
@@ -104,7 +135,7 @@ def _differences(
             yield f"{name} differs from its stored row: it now gives {row.contrast(again)}.{hint}"
 
 
-def _find_cell(design: Design, parameters: Mapping[str, Any]) -> int:
+def _find_cell(design: Design, parameters: Mapping[str, object]) -> int:
     cells = {position: design.fixed | cell for position, cell in enumerate(design.cells)}
     for key, value in parameters.items():
         name = key.removeprefix("scenario.")

@@ -6,25 +6,24 @@ import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from simstudy.contract import InputError
 from simstudy.measures.groups import Grouped
-from simstudy.report.factors import key_columns, varying
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.comparison import Comparison
 from simstudy.simulating.provenance import provenance
 from simstudy.simulating.publishing import grouped, publish, tabulate, with_caveats
 from simstudy.simulating.schedule import Schedule, share_of
+from simstudy.simulating.stored_groups import read_groups
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
 from simstudy.store.origins import same_origins
-from simstudy.store.parquet import Layout, decode_text, read_numbers
+from simstudy.store.parquet import Layout, decode_text
 from simstudy.store.restoring import stored_journal
 from simstudy.store.rows import Rows
 from simstudy.study.model import Study
@@ -32,11 +31,30 @@ from simstudy.study.model import Study
 if TYPE_CHECKING:
     from simstudy.report.page import Provenance
 
-_PART_ROWS = 500_000
-
 
 class Results(Analysis):
-    """Made by :func:`simstudy.run` and :func:`simstudy.load`."""
+    """The results of a study, from :func:`simstudy.run` or :func:`simstudy.load`.
+
+    It has all the methods of :class:`simstudy.Analysis`.
+
+    Attributes
+    ----------
+    manifest
+        The design, the library versions and the time that the fits took.
+    comparison
+        With the published figures that the study names, if any, when it was run in this process.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> results = simstudy.run(normal, [average], replications=5, workers=1, progress=False)
+    >>> results.estimates["replication"].tolist(), len(results.failures)
+    ([1, 2, 3, 4, 5], 0)
+    """
 
     def __init__(self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None) -> None:
         self.manifest = manifest
@@ -47,6 +65,7 @@ class Results(Analysis):
 
     @property
     def path(self) -> Path | None:
+        """The results folder, or None for results in memory."""
         return self._folder.path if self._folder else None
 
     @property
@@ -92,17 +111,8 @@ class Results(Analysis):
         if self._rows:
             layout = Layout(self.manifest.design, self.manifest.columns)
             yield from (grouped(layout, batch) for batch in self._rows.batches())
-            return
-        # The rows of estimates.parquet lie in the order of the summary's groups.
-        summary = self.summary()
-        keys, counts = summary[key_columns(summary)], summary["replications"].to_numpy()
-        parameters = varying(summary, key_columns(summary)[:-2])
-        cell = keys.groupby(parameters, sort=False, dropna=False).ngroup().to_numpy() if parameters else 0 * counts
-        part = (np.cumsum(counts) - counts)[np.searchsorted(cell, cell)] // _PART_ROWS
-        groups = np.split(np.arange(len(keys)), np.flatnonzero(np.diff(part)) + 1)
-        parts = read_numbers(self._unchanged().estimates, [int(counts[rows].sum()) for rows in groups])
-        for rows, columns in zip(groups, parts, strict=True):
-            yield Grouped.consecutive(keys.iloc[rows], counts[rows], columns)
+        else:
+            yield from read_groups(self._unchanged().estimates, self.summary())
 
     def _default_output(self, name: str) -> Path:
         return Path(self._folder.shown if self._folder else "", name)
@@ -111,7 +121,7 @@ class Results(Analysis):
         return provenance(self.manifest, self._folder, self.caveats)
 
     def _incidents(self, failed: bool) -> pd.DataFrame:
-        rows: list[dict[str, Any]] = [
+        rows: list[dict[str, object]] = [
             {**vars(incident), "cell": self.manifest.design.cells[incident.cell]}
             for incident in self.manifest.incidents
             if (incident.status != "ok") == failed
@@ -132,7 +142,28 @@ class Results(Analysis):
 
 
 def load(path: str | os.PathLike[str]) -> Results:
-    """The results that a run wrote to a folder."""
+    """Open the results that a run wrote to a folder. None of the study's code is run.
+
+    Parameters
+    ----------
+    path
+        The folder. If its run was stopped, the finished replications are given, with a warning.
+
+    Returns
+    -------
+    Results
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> _ = simstudy.run(normal, [average], replications=5, workers=1, output="results/means", progress=False)
+    >>> len(simstudy.load("results/means").estimates)
+    5
+    """
     folder = Folder(path)
     manifest = folder.read_manifest()
     if manifest.complete:

@@ -1,11 +1,12 @@
 """Running a study."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+import enum
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from simstudy.contract import InputError
+from simstudy.contract import Estimators, InputError, StudySource
 from simstudy.engine.execution import Execution, WrongRows
 from simstudy.engine.progress import Progress
 from simstudy.engine.triage import RunStopped
@@ -30,23 +31,113 @@ from simstudy.study.design import Design
 from simstudy.study.model import Study
 
 
+class Unset(enum.Enum):
+    """An argument that is left out. None cannot stand for that, since ``timeout=None`` lifts a study file's limit."""
+
+    AS_IN_STUDY = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+AS_IN_STUDY = Unset.AS_IN_STUDY
+
+
 def run(
-    study: Any,
-    estimators: Any = None,
+    study: StudySource,
+    estimators: Estimators | None = None,
     *,
-    grid: Mapping[str, Any] | None = None,
-    parameters: Mapping[str, Any] | None = None,
+    grid: Mapping[str, object] | None = None,
+    parameters: Mapping[str, object] | None = None,
+    replications: int | Unset = AS_IN_STUDY,
+    seed: int | Unset = AS_IN_STUDY,
+    level: float | Unset = AS_IN_STUDY,
+    estimands: Sequence[str] | Unset | None = AS_IN_STUDY,
+    common_random_numbers: Sequence[str] | Unset = AS_IN_STUDY,
+    precision: Mapping[str, float] | Unset = AS_IN_STUDY,
+    output: str | os.PathLike[str] | Unset | None = AS_IN_STUDY,
+    workers: int | Unset | None = AS_IN_STUDY,
+    timeout: float | Unset | None = AS_IN_STUDY,
+    retry: bool | Unset = AS_IN_STUDY,
+    audit: bool | Unset | None = AS_IN_STUDY,
     overrides: Iterable[str] = (),
     progress: bool = True,
-    **settings: Any,
+    **settings: object,
 ) -> Results | None:
-    """Run a scenario function, a bundled study or a study file.
+    """Run a simulation study, or resume one that is stored in ``output``.
 
-    ``estimators`` maps names to functions, or lists functions or bundled names. ``grid`` sweeps
-    parameters and ``parameters`` fixes them. ``overrides`` takes the words of the command line.
-    Any other keyword is a key of a study file, such as ``replications``, ``seed`` or ``workers``.
-    Nothing is written to disk without ``output``. A shard that is not the last returns None.
+    Parameters
+    ----------
+    study
+        A scenario function, the name of a bundled study, or the path of a study file.
+    estimators
+        Functions or bundled names, in a list or by label. They replace the study's own.
+    grid
+        For each parameter of the scenario, the values to sweep. Every combination is a cell.
+    parameters
+        Values that every cell shares.
+    replications
+        Data sets in each cell, 1,000 unless the study says otherwise. With ``precision``, the most.
+    seed
+        With a cell's parameters and a replication's number, it settles the random numbers. The default is 1.
+    level
+        Of the confidence intervals. The default is 0.95.
+    estimands
+        Those to keep in the tables. None keeps all.
+    common_random_numbers
+        Cells that differ only in these parameters share their random numbers.
+    precision
+        For some measures, the Monte Carlo SE at which a cell may stop, as in ``{"bias": 0.002}``.
+    output
+        The folder for the results. Without one, nothing is written to disk.
+    workers
+        How many fits run at once. None uses every core. The rows are the same for any number.
+    timeout
+        The seconds that one fit may take. One that takes longer is a failure.
+    retry
+        Whether to fit the stored failures again.
+    audit
+        Whether to replay a few fits, as a check that they repeat. None audits what its time allowance permits.
+    overrides
+        Words as on the command line, such as ``"scenario.n=200,500"``.
+    progress
+        Whether to show progress on standard error.
+    **settings
+        Any other key of a study file: ``cells``, ``exclude``, ``prepare``, ``setup``, ``published``, ``backend``,
+        ``shard``, ``blas_threads``, ``modules``, ``name`` and ``description``.
+
+    Returns
+    -------
+    Results or None
+        None from a shard that is not the last to finish.
+
+    Examples
+    --------
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> results = simstudy.run(normal, [average], grid={"n": [10, 40]}, replications=200, progress=False)
+    >>> results.summary()[["n", "replications", "failures"]]
+        n  replications  failures
+    0  10           200         0
+    1  40           200         0
     """
+    named = {
+        "replications": replications,
+        "seed": seed,
+        "level": level,
+        "estimands": estimands,
+        "common_random_numbers": common_random_numbers,
+        "precision": precision,
+        "output": output,
+        "workers": workers,
+        "timeout": timeout,
+        "retry": retry,
+        "audit": audit,
+    }
+    settings |= {key: value for key, value in named.items() if value is not AS_IN_STUDY}
     resolved = resolve(study, estimators, grid=grid, parameters=parameters, overrides=overrides, **settings)
     return run_study(resolved, resolved.settings.output, Progress(resolved.design.name, progress), from_python=True)
 

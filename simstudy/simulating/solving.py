@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import InputError, nearest
+from simstudy.contract import Estimators, InputError, StudySource, nearest
 from simstudy.engine.blocks import Block
 from simstudy.engine.execution import Execution
 from simstudy.engine.progress import Progress
 from simstudy.measures.catalogue import find_measure
 from simstudy.measures.crossing import Crossing, bracket, locate
 from simstudy.measures.options import Options
+from simstudy.measures.statistic import Floats
 from simstudy.measures.summary import summarize_groups
 from simstudy.simulating.publishing import grouped
 from simstudy.simulating.requests import resolve
@@ -48,8 +49,8 @@ class _Search:
 
 
 def solve(
-    study: Any,
-    estimators: Any = None,
+    study: StudySource,
+    estimators: Estimators | None = None,
     *,
     parameter: str,
     between: Sequence[float],
@@ -60,11 +61,50 @@ def solve(
     progress: bool = True,
     **arguments: Any,
 ) -> pd.DataFrame:
-    """A row for each estimator and each cell of the other parameters, with a confidence interval.
+    """Find the value of a parameter at which a measure reaches a target, such as the sample size for 80% power.
 
-    A few rounds of 7 points narrow the range. Then 12 fresh points there are fitted by a quadratic,
-    so the narrowing cannot bias the result. Each point has ``replications``. ``whole`` says whether
-    the parameter takes whole numbers only. The other arguments are those of :func:`simstudy.run`.
+    A few rounds of 7 points narrow the range. Then 12 fresh points there are fitted by a quadratic, so the narrowing
+    cannot bias the result. Each point has ``replications``.
+
+    Parameters
+    ----------
+    study, estimators
+        As for :func:`simstudy.run`.
+    parameter
+        The scenario's parameter to vary.
+    between
+        The lowest and highest value to try.
+    measure, target
+        The measure's name, and the value that it should reach.
+    estimand
+        The one to judge, if there are several.
+    whole
+        Whether the parameter takes whole numbers only. By default, ``between`` and the parameter's default tell.
+    progress
+        Whether to show progress on standard error.
+    **arguments
+        The other arguments of :func:`simstudy.run`, except ``output``, ``shard`` and ``precision``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each estimator and each cell of the other parameters. ``lower`` and ``upper`` bound the Monte Carlo
+        error of ``value``.
+
+    Examples
+    --------
+    The SD of a mean is 1/√n, so it is 0.2 at n = 25.
+
+    >>> import simstudy
+    >>> def normal(rng, n=20, mean=0.0):
+    ...     return simstudy.Sample(rng.normal(mean, 1, n), truth={"mean": mean})
+    >>> def average(y):
+    ...     return simstudy.Estimate(y.mean(), se=y.std(ddof=1) / len(y) ** 0.5, df=len(y) - 1)
+    >>> found = simstudy.solve(
+    ...     normal, [average], parameter="n", between=[10, 60], measure="model_se", target=0.2, progress=False
+    ... )
+    >>> bool(23 <= found["value"].item() <= 27)
+    True
     """
     parameter, target = parameter.removeprefix("scenario."), conform(target, float, "target")
     if parameter.startswith("estimators."):
@@ -133,7 +173,7 @@ class _Solver:
             else:
                 self._narrow(search, x, gap, mcse, stage)
 
-    def row(self, search: _Search) -> dict[str, Any]:
+    def row(self, search: _Search) -> dict[str, object]:
         cell = {name: value for name, value in self.study.design.cells[search.cell].items() if name != self.parameter}
         crossing = search.crossing or Crossing(np.nan, np.nan, np.nan)
         if search.crossing and np.isinf([crossing.lower, crossing.upper]).any():
@@ -150,7 +190,7 @@ class _Solver:
         row |= {"fits": search.fits, "failures": search.failures, "note": note}
         return {f"scenario.{name}" if name in row else name: value for name, value in cell.items()} | row
 
-    def _narrow(self, search: _Search, x: Any, gap: Any, mcse: Any, stage: int) -> None:
+    def _narrow(self, search: _Search, x: Floats, gap: Floats, mcse: Floats, stage: int) -> None:
         found = bracket(x, gap, mcse)
         if found is None and stage == 0:
             ends = [f"{gap[i] + self.target:.3g} at {self.parameter}={x[i]:g}" for i in (0, -1)]

@@ -3,6 +3,7 @@
 from simstudy.tables.categories import Category, Variable, as_category, place_of
 from simstudy.tables.columns import alike, cell_key, column_of, find_column, flags, match_columns, numbers
 from simstudy.tables.files import Table, read_file, read_table, without_row_names
+from simstudy.tables.missing_codes import MissingOption
 from simstudy.tables.orders import Orders
 from simstudy.tables.reader import ColumnReader, read_columns, whole_counts
 from simstudy.tables.spellings import spelling
@@ -14,6 +15,7 @@ __all__ = [
     "FORMATS",
     "Category",
     "ColumnReader",
+    "MissingOption",
     "Orders",
     "Table",
     "Variable",

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.contract import InputError, nearest
-from simstudy.tables.columns import FALSE, TRUE
+from simstudy.tables.columns import FALSE, TRUE, Level
 from simstudy.tables.spellings import Case, quoted, same_labels, spelling
 
 Floats = NDArray[np.float64]
@@ -44,7 +44,7 @@ class Category:
         levels = tuple(level for level, kept in zip(self.levels, seen, strict=True) if kept)
         return Category(np.append(np.cumsum(seen) - 1, -1)[self.codes], levels, self.ordered)
 
-    def recoded(self, levels: Sequence[Any], name: str) -> "Category":
+    def recoded(self, levels: Sequence[Level], name: str) -> "Category":
         """On other levels, which must include all that occur."""
         if self.levels == tuple(levels):
             return self
@@ -52,7 +52,7 @@ class Category:
         places = [place_of(level, levels, name) if occurs else -1 for level, occurs in held]
         return Category(np.array([*places, -1])[self.codes], tuple(levels), self.ordered)
 
-    def starting_at(self, baseline: Any, name: str) -> "Category":
+    def starting_at(self, baseline: Level, name: str) -> "Category":
         first = self.levels[place_of(baseline, self.levels, name)]
         return self.recoded([first, *(level for level in self.levels if level != first)], name)
 
@@ -73,7 +73,7 @@ class Category:
         note = f"In {name}, other spellings are read as one level: {'; '.join(merges[:_MERGES_NAMED])}{more}."
         return Category(places[self.codes], tuple(levels), self.ordered), [note]
 
-    def ones(self, treated: Sequence[Any] = (), position: int = 0) -> list[bool] | None:
+    def ones(self, treated: Sequence[Level] = (), position: int = 0) -> list[bool] | None:
         """Which levels mean 1, if they are two of which one is in ``treated``, or else yes and no.
 
         If both are in ``treated``, the one at ``position`` counts.
@@ -98,7 +98,7 @@ class Category:
             )
         return self.with_values(numbers)
 
-    def with_values(self, values: Sequence[Any]) -> Floats:
+    def with_values(self, values: Sequence[object]) -> Floats:
         """Each row's value, from each level's."""
         return np.array([*values, np.nan], float)[self.codes]
 
@@ -109,7 +109,7 @@ class Category:
 Variable = Floats | Category
 
 
-def find_level(label: Any, levels: Sequence[Any]) -> int | None:
+def find_level(label: Level, levels: Sequence[Level]) -> int | None:
     """The place of this very label, or else of the only level that is a spelling of it."""
     if label in levels:
         return levels.index(label)
@@ -117,7 +117,7 @@ def find_level(label: Any, levels: Sequence[Any]) -> int | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def place_of(label: Any, levels: Sequence[Any], name: str) -> int:
+def place_of(label: Level, levels: Sequence[Level], name: str) -> int:
     if (place := find_level(label, levels)) is not None:
         return place
     if len(levels) == 2 and spelling(label) in TRUE | FALSE:  # yes, true and 1 are one answer

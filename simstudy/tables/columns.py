@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,14 @@ import pandas as pd
 
 from simstudy.contract import InputError, nearest
 
+Level = Hashable  # a category's label: text or a number, or in a pandas category also a date or an interval
 MISSING = ("", ".", "NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>")
 TRUE, FALSE = {"true", "t", "yes", "y", "1", "1.0"}, {"false", "f", "no", "n", "0", "0.0"}
 # A number in which one mark, if read as a thousands separator, would be well placed.
 _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ",."}
 
 
-def find_column(columns: Iterable[Any], name: Any) -> Any:
+def find_column(columns: Iterable[Hashable], name: object) -> Any:
     """The column of that name, or else the only one that differs from it just in case or spacing."""
     columns = list(columns)
     matches = [column for column in columns if column == name] or alike(columns, name)
@@ -27,7 +28,7 @@ def find_column(columns: Iterable[Any], name: Any) -> Any:
     return matches[0]
 
 
-def column_of(data: Any, name: Any) -> Any:
+def column_of(data: Any, name: object) -> Any:
     """From a data frame or a mapping, as :func:`find_column` finds it."""
     if not hasattr(data, "keys"):
         raise InputError(f"The data must be a data frame or a mapping of columns, not {type(data).__name__}.")
@@ -47,7 +48,7 @@ def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return table.set_axis(spelt, axis="columns")
 
 
-def numbers(table: pd.DataFrame, name: Any) -> Any:
+def numbers(table: pd.DataFrame, name: object) -> Any:
     """A column of one of our own kinds of table as floats, with NaN where it is empty."""
     column = table[find_column(table.columns, name)]
     if pd.api.types.is_numeric_dtype(column):
@@ -58,7 +59,7 @@ def numbers(table: pd.DataFrame, name: Any) -> Any:
     return values.to_numpy(float, na_value=np.nan)
 
 
-def flags(table: pd.DataFrame, name: Any) -> Any:
+def flags(table: pd.DataFrame, name: object) -> Any:
     """A column of true and false, however they are spelt. Empty is false."""
     text = table[find_column(table.columns, name)].astype("str").str.strip().str.lower()
     wrong = text.notna() & ~text.isin(TRUE | FALSE)
@@ -111,7 +112,7 @@ def decimal_mark(text: pd.Series) -> str | None:
     return max(".,", key=votes.__getitem__) if any(votes.values()) else None
 
 
-def cell_key(value: Any) -> Any:
+def cell_key(value: object) -> float | str | None:
     """Equal for a value in a table and the same value as a person or a spreadsheet spells it."""
     if value is None or value is pd.NA or value != value or value == "null":
         return None
@@ -122,10 +123,10 @@ def cell_key(value: Any) -> Any:
         return re.sub(r'[\s"]', "", text) if text.startswith(("[", "{")) else text
 
 
-def alike(names: list[Any], wanted: Any) -> list[Any]:
+def alike(names: Iterable[Hashable], wanted: object) -> list[Any]:
     """The names that differ from the wanted one only in case or spacing."""
     return [name for name in names if _folded(name) == _folded(wanted)]
 
 
-def _folded(name: Any) -> str:
+def _folded(name: object) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", str(name))).strip().casefold()

@@ -174,7 +174,7 @@ def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _read_text(
     text: str, sep: str | None, decimal: str | None, labels: Collection[str]
-) -> tuple[pd.DataFrame, list[Any], str | None]:
+) -> tuple[pd.DataFrame, list[str], str | None]:
     lines = list(itertools.islice(io.StringIO(text[:10_000_000], newline=None), _SAMPLE_ROWS))
     separator = sep or max(_SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
     if not sep and not _regularity(lines, separator) and _regularity(lines, " ") > 0.9:
@@ -231,7 +231,7 @@ def _read_text(
     return table.iloc[:, : len(header)], header, decimal
 
 
-def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[Any]]:
+def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[str]]:
     from python_calamine import CalamineError
 
     try:
@@ -299,7 +299,7 @@ def _is_number(cell: str) -> bool:
 
 def _tidy(
     table: pd.DataFrame,
-    header: list[Any],
+    header: list[str],
     decimal: str | None,
     identifiers: Collection[str],
     categories: Collection[str],

@@ -1,13 +1,12 @@
 """Numbers that stand for a missing answer, such as −99. Only the user can say whether one does."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from simstudy.contract import InputError, listed
 from simstudy.tables.categories import Floats
-from simstudy.tables.columns import alike
+from simstudy.tables.columns import Level, alike
 from simstudy.tables.spellings import NUMBER, spelling
 
 _ALL_NINES = [
@@ -19,15 +18,18 @@ _ALL_NINES = [
 _COMPANIONS = 3  # 97 and 98 often go with 99
 
 
+MissingOption = Level | Sequence[Level] | Mapping[str, Level | Sequence[Level]]
+
+
 class MissingCodes:
     """The option ``missing``: codes or labels for all columns, or a mapping of column to those."""
 
-    def __init__(self, missing: Any) -> None:
+    def __init__(self, missing: MissingOption) -> None:
         self.by_column = {str(k): listed(v) for k, v in missing.items()} if isinstance(missing, Mapping) else {}
         self.everywhere = [] if isinstance(missing, Mapping) else listed(missing)
         self.keeps_all = missing is not None and not self.by_column and not self.everywhere
 
-    def spellings(self, name: str, value_labels: Mapping[Any, str], named_only: bool = False) -> set[str]:
+    def spellings(self, name: str, value_labels: Mapping[float, str], named_only: bool = False) -> set[str]:
         """Of the column's missing values: each code with its label, and each label with its code."""
         own = [code for key in alike(list(self.by_column), name) for code in self.by_column[key]]
         spelt = set(map(spelling, own if named_only else [*own, *self.everywhere]))
@@ -45,7 +47,7 @@ def without_codes(values: Floats, spellings: set[str]) -> Floats:
     return np.where(np.isin(values, [*codes, *np.array(codes, np.float32)]), np.nan, values) if codes else values
 
 
-def question_codes(values: Floats, name: str, value_labels: Mapping[Any, str]) -> None:
+def question_codes(values: Floats, name: str, value_labels: Mapping[float, str]) -> None:
     """Raise an error that asks about the first value that may be a code."""
     present = values[~np.isnan(values)]
     labelled = np.isin(present, list(value_labels))

@@ -6,13 +6,16 @@ from typing import Any
 
 from simstudy.contract import InputError, listed
 from simstudy.tables.categories import Category, Variable, as_category, find_level
+from simstudy.tables.columns import Level
 from simstudy.tables.spellings import spelling
+
+OrderOption = Sequence[Level] | Sequence[Sequence[Level]] | Mapping[str, Sequence[Level]] | None
 
 
 class Orders:
     """The option ``order``: one list of levels from lowest to highest, several, or a mapping of column to list."""
 
-    def __init__(self, order: Any) -> None:
+    def __init__(self, order: OrderOption) -> None:
         self.named = {key: listed(levels) for key, levels in order.items()} if isinstance(order, Mapping) else {}
         given = [] if isinstance(order, Mapping) else listed(order or None)
         nested = all(isinstance(item, list | tuple) for item in given)
@@ -77,7 +80,7 @@ class Orders:
             )
 
 
-def _in_the_columns_spelling(stated: list[Any], seen: Sequence[Any]) -> list[Any]:
+def _in_the_columns_spelling(stated: list[Level], seen: Sequence[Level]) -> list[Level]:
     numeric = all(isinstance(level, int | float) for level in seen)
     places = [find_level(level, seen) for level in stated]
     # aa is no spelling of Aa if the list has both.
@@ -99,5 +102,5 @@ def _number(level: Any) -> Any:
         return level
 
 
-def _text(levels: Sequence[Any]) -> str:
+def _text(levels: Sequence[Level]) -> str:
     return ", ".join(f"'{level}'" for level in levels)

@@ -11,6 +11,7 @@ from simstudy.contract import FitError, InputError, Role, listed, nearest
 from simstudy.tables.categories import (
     Category,
     Floats,
+    Integers,
     Variable,
     as_category,
     find_level,
@@ -18,10 +19,10 @@ from simstudy.tables.categories import (
     is_missing,
     plain_level,
 )
-from simstudy.tables.columns import alike, column_of, find_column
+from simstudy.tables.columns import Level, alike, column_of, find_column
 from simstudy.tables.files import Table, read_file
-from simstudy.tables.missing_codes import MissingCodes, question_codes, without_codes
-from simstudy.tables.orders import Orders
+from simstudy.tables.missing_codes import MissingCodes, MissingOption, question_codes, without_codes
+from simstudy.tables.orders import OrderOption, Orders
 from simstudy.tables.spellings import Case, quoted, spell_a_number_twice, spelling
 from simstudy.tables.values import as_groups, as_numbers, as_written, is_categorical, refuse_doubtful_text
 from simstudy.tables.variables import Variables, common_length
@@ -45,12 +46,12 @@ def read_columns(
     groups: Iterable[str | None] = (),
     weights: str | None = None,
     incomplete: Collection[str] = (),
-    treated: Sequence[Any] = (),
+    treated: Sequence[Level] = (),
     categorical: Collection[str] = (),
     codes: Collection[str] = (),
-    order: Any = None,
+    order: OrderOption | Orders = None,
     case: Literal["merge", "keep"] | None = None,
-    missing: Any = None,
+    missing: MissingOption = None,
     sheet: str | None = None,
     encoding: str | None = None,
     sep: str | None = None,
@@ -95,6 +96,7 @@ def read_columns(
 
     Examples
     --------
+    >>> from simstudy import Role, read_columns
     >>> data = {"y": [1.5, None, 2.0], "arm": ["drug", "drug", "placebo"]}
     >>> read = read_columns(data, {"y": Role.NUMBER, "arm": Role.ARM}, treated=["drug"])
     >>> read["arm"].tolist(), read.notes
@@ -122,11 +124,11 @@ class ColumnReader:
         self,
         source: Any,
         asks: bool,
-        treated: Sequence[Any] = (),
+        treated: Sequence[Level] = (),
         categorical: Collection[str] = (),
-        order: Any = None,
+        order: OrderOption | Orders = None,
         case: Literal["merge", "keep"] | None = None,
-        missing: Any = None,
+        missing: MissingOption = None,
         codes: Collection[str] = (),
         asks_about_codes: bool = True,
     ) -> None:
@@ -143,7 +145,7 @@ class ColumnReader:
         self.case: Case = case or ("ask" if asks else "keep")
         self.missing = None if missing is None and not asks else MissingCodes(missing)
         self.notes = list(self.table.notes)
-        self.arms: dict[str, tuple[Any, Any]] = {}
+        self.arms: dict[str, tuple[Level, Level]] = {}
         self.logical: set[str] = set()
 
     def read(
@@ -174,14 +176,14 @@ class ColumnReader:
         kept, dropped = _complete_rows({name: column for name, column in everything.items() if name not in incomplete})
         for name, people in counts.items():
             kept = rows if kept is None else kept
-            kept = np.repeat(kept, _people(people[kept], name))
+            kept = np.repeat(kept, _people(np.asarray(people)[kept], name))
         if not len(rows if kept is None else kept):
             raise FitError("the data has no rows")
         index, notes = getattr(self.table.frame, "index", None), (*dropped, *self.notes)
         variables = Variables(columns, rows, notes, index, self.arms, frozenset(self.logical), groups)
         return variables if kept is None else variables.take(kept)
 
-    def refuse_unknown_columns(self, used: Sequence[Any]) -> None:
+    def refuse_unknown_columns(self, used: Sequence[Level]) -> None:
         """Those that ``missing`` names, in case one is misspelt."""
         for name in self.missing.by_column if self.missing else ():
             if not alike(list(used), name):
@@ -229,7 +231,7 @@ class ColumnReader:
 
     def two_valued(
         self, variable: Variable, name: str, is_arm: bool, position: int = 0
-    ) -> tuple[Floats, tuple[Any, ...]] | None:
+    ) -> tuple[Floats, tuple[Level, ...]] | None:
         """The column as 0 and 1, with their labels. None unless it is yes and no, or ``treated`` names one of two.
 
         Among numbers, ``treated`` speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
@@ -260,7 +262,7 @@ class ColumnReader:
         }
         return category.with_values(ones), tuple(commonest.get(one) for one in (False, True))
 
-    def _grant(self, claim: "Claim", treated: Sequence[Any]) -> bool:
+    def _grant(self, claim: "Claim", treated: Sequence[Level]) -> bool:
         """Whether a label of ``treated`` is meant for this column. One label must not reverse several unasked."""
         rivals = [other for other in self.claims if other.label == claim.label and other.column != claim.column]
         if not claim.is_arm and any(other.is_arm for other in rivals):
@@ -276,13 +278,13 @@ class ColumnReader:
             raise InputError(f"treated={claim.label} fits {names}, and would reverse what 0 and 1 mean. {advice}")
         return True
 
-    def value_labels(self, name: str) -> Mapping[Any, str]:
+    def value_labels(self, name: str) -> Mapping[float, str]:
         """Stata's or SPSS's, by code."""
         known = self.table.value_labels
         return known.get(find_column(self.table.frame.keys(), name), {}) if known else {}
 
     def _with_codes_settled(
-        self, values: Floats, name: str, role: Role, codes: set[str] | None, value_labels: Mapping[Any, str]
+        self, values: Floats, name: str, role: Role, codes: set[str] | None, value_labels: Mapping[float, str]
     ) -> Variable:
         """A column whose values all have labels becomes those, unless it is 0 and 1 and ``treated`` names neither."""
         values = without_codes(values, codes) if codes else values
@@ -341,7 +343,7 @@ def whole_counts(counts: Floats, option: str, name: str) -> Floats:
     return counts
 
 
-def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Any, list[str]]:
+def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Integers | None, list[str]]:
     """Their positions, or None if that is all; and a note that counts the others."""
     missing = {name: is_missing(column) for name, column in columns.items() if has_missing(column)}
     if not missing:
@@ -355,13 +357,13 @@ def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Any, list[str]]:
     ]
 
 
-def _people(counts: Any, name: str) -> Any:
+def _people(counts: Floats, name: str) -> Integers:
     if whole_counts(counts, "weights", name).sum() > MAX_PEOPLE:
         raise InputError(f"weights={name} counts {counts.sum():,.0f} people, and the limit is {MAX_PEOPLE:,}.")
     return counts.astype(np.int64)
 
 
-def _is_logical(column: Any) -> bool:
+def _is_logical(column: object) -> bool:
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
     return bool(kind == "b" or (kind == "O" and pd.api.types.infer_dtype(column) == "boolean"))
 

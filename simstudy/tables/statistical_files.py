@@ -10,7 +10,7 @@ import pandas as pd
 
 from simstudy.contract import InputError, nearest
 
-ValueLabels = dict[str, dict[Any, str]]  # by column, and then by code
+ValueLabels = dict[str, dict[float, str]]  # by column, and then by code
 
 
 def read_stata_or_spss(path: Path, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
@@ -78,7 +78,7 @@ def _chosen(frames: dict[str, Any], name: str | None) -> Any:
 def _convert(parsed: Any, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
     import rdata
 
-    labelled: dict[int, dict[Any, str]] = {}  # by the id of a column's values
+    labelled: dict[int, dict[float, str]] = {}  # by the id of a column's values
     value_labels: ValueLabels = {}
 
     def with_labels(values: Any, attributes: dict[str, Any]) -> Any:

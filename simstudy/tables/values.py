@@ -117,7 +117,7 @@ def as_groups(column: Any, name: str) -> Category:
     return Category(codes.astype(np.int64, copy=False), tuple(labels))
 
 
-def is_categorical(column: Any) -> bool:
+def is_categorical(column: object) -> bool:
     return isinstance(getattr(column, "dtype", None), pd.CategoricalDtype)
 
 

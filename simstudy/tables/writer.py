@@ -9,7 +9,6 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -99,7 +98,7 @@ def write_table(table: pd.DataFrame, form: str = "text", title: str = "", notes:
     return (_latex if form == "latex" else _text)(headers, rows, right, title, notes)
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: object) -> str:
     if value is None or value is pd.NA or value != value:
         return ""
     if isinstance(value, bool | np.bool_):
@@ -174,13 +173,13 @@ def _typesettable(character: str) -> str:
     return character if plain or accented else f"{{[}}U+{ord(character):04X}{{]}}"
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return "'" + value if formula and not _NUMERIC.fullmatch(value) else value
+    return f"'{value}" if formula and not _NUMERIC.fullmatch(str(value)) else value
 
 
-def _json_value(value: Any) -> Any:
+def _json_value(value: object) -> object:
     """JSON has no infinity, but most readers take this spelling for it."""
     if isinstance(value, float) and math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"

@@ -113,3 +113,15 @@ def test_a_newer_format_is_refused(here):
     manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(InputError, match="newer simstudy"):
         simstudy.load("out")
+
+
+@pytest.mark.parametrize("by", [["replication"], ["estimator", "n"], ["estimate"]])
+def test_the_order_of_the_stored_rows_changes_no_measure(by, here):
+    def normal(rng, n=5):
+        return simstudy.Sample(rng.normal(size=n), truth={"mean": 0.0})
+
+    estimators = {"mean": lambda y: y.mean(), "largest": lambda y: y.max()}
+    results = simstudy.run(normal, estimators, grid={"n": [3, 30]}, replications=20, output="out", workers=1)
+    before = results.summary(reference="mean")
+    results.estimates.sort_values(by).to_parquet(here / "out/estimates.parquet", index=False)
+    pd.testing.assert_frame_equal(simstudy.load("out").summary(reference="mean"), before)

@@ -2,10 +2,11 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -18,7 +19,7 @@ PAGE_WIDTH = 7.2  # inches: two columns of a journal
 _CHARACTERS_PER_INCH = 14.5
 
 
-def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tuple[style.Figure, list[Any]]:
+def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tuple[style.Figure, list[Axes]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     width = max(min(PAGE_WIDTH, 1.2 + 2.7 * columns), 1.55 * columns + 0.5)
@@ -33,9 +34,16 @@ def panels(count: int, columns: int, height: float = 1.7, **sharing: Any) -> tup
     return figure, axes[:count]
 
 
-def title(ax: Any, factors: Sequence[str], values: Sequence[Any]) -> None:
+def panel_columns(ax: Axes) -> int:
+    """How many panels lie side by side in its figure."""
+    grid = ax.get_gridspec()
+    return grid.ncols if grid else 1
+
+
+def title(ax: Axes, factors: Sequence[str], values: Sequence[object]) -> None:
     """Packed into lines that fit over the panel."""
-    room = ((ax.figure.get_figwidth() - 0.4) / ax.get_gridspec().ncols - 0.3) * 17
+    inches = ax.figure.bbox.width / ax.figure.dpi
+    room = ((inches - 0.4) / panel_columns(ax) - 0.3) * 17
     lines = [""]
     for name, value in zip(factors, values, strict=True):
         part = caption([name], [value])
@@ -54,7 +62,7 @@ def make_room_for_titles(figure: style.Figure) -> None:
     figure.set_figheight(figure.get_figheight() + 0.13 * sum(lines.values()))
 
 
-def estimator_styles(summary: pd.DataFrame) -> dict[Any, dict[str, str]]:
+def estimator_styles(summary: pd.DataFrame) -> Mapping[object, Mapping[str, Any]]:
     return style.series_styles(summary["estimator"].unique())
 
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from simstudy import style
 from simstudy.contract import InputError
 from simstudy.measures.replications import Replications
+from simstudy.measures.statistic import Matrix
 from simstudy.report.factors import levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import Subject, cell_factors, with_any
@@ -19,6 +21,7 @@ _MOST_POINTS = 4000  # beyond which a panel shows their density
 _MOST_INTERVALS = 500
 _COVERS, _MISSES = style.COLOURS[5], style.COLOURS[1]
 _CLIPPED = "Values over 5 IQRs beyond the quartiles are off the axes."
+_TARGET_ON_TOP: dict[str, Any] = style.TARGET | {"color": "black", "zorder": 3}
 _NAMES = {"estimate": "estimate", "se": "SE"}
 
 
@@ -49,13 +52,13 @@ def zip_plot(subject: Subject) -> style.Figure:
                 centile[among],
                 start[which].clip(low, high),
                 stop[which].clip(low, high),
-                colours[among],
+                colours[among].tolist(),
                 linewidth=width,
                 rasterized=True,
             )
         coverage, mcse = rows["coverage"].iloc[0], rows["coverage_mcse"].iloc[0]
         ax.axvline(0, color="black", linewidth=0.6)
-        ax.axhline(100 * level, **style.TARGET | {"color": "black", "zorder": 3})
+        ax.axhline(100 * level, **_TARGET_ON_TOP)
         ax.text(
             0.98,
             0.03,
@@ -81,22 +84,22 @@ def zip_plot(subject: Subject) -> style.Figure:
 def scatter(subject: Subject, of: str = "estimate") -> style.Figure:
     """Each estimator against the reference, on the same data sets."""
 
-    def draw(ax: Any, own: Any, reference: Any) -> None:
+    def draw(ax: Axes, own: Matrix, reference: Matrix) -> None:
         limits = _range(np.concatenate([own, reference]))
         _points(ax, reference, own, limits, limits)
-        ax.plot(limits, limits, **style.TARGET | {"color": "black", "zorder": 3})
+        ax.plot(limits, limits, **_TARGET_ON_TOP)
 
     return _paired(subject, of, draw, "{What} of {reference}", "{What} of {own}", "The dashed line is equality.")
 
 
 def bland_altman(subject: Subject, of: str = "estimate") -> style.Figure:
-    def draw(ax: Any, own: Any, reference: Any) -> None:
+    def draw(ax: Axes, own: Matrix, reference: Matrix) -> None:
         difference, middle = own - reference, (own + reference) / 2
         agreement = difference.mean() + 1.96 * difference.std(ddof=min(1, len(own) - 1)) * np.array([-1, 1])
         _points(ax, middle, difference, _range(middle), _range(np.append(difference, agreement)))
         ax.axhline(difference.mean(), color="black", linewidth=0.8)
         for limit in agreement:
-            ax.axhline(limit, **style.TARGET | {"color": "black", "zorder": 3})
+            ax.axhline(limit, **_TARGET_ON_TOP)
 
     note = "Lines are the mean difference and the 95% limits of agreement."
     return _paired(subject, of, draw, "Mean of the two {what}s", "{own} less {reference}", note)
@@ -161,14 +164,14 @@ def se_scatter(subject: Subject) -> style.Figure:
             _range(np.append(se, rows["empirical_se"]), np.inf),
             looks[rows["estimator"].iloc[0]]["color"],
         )
-        ax.axhline(rows["empirical_se"].iloc[0], **style.TARGET | {"color": "black", "zorder": 3})
+        ax.axhline(rows["empirical_se"].iloc[0], **_TARGET_ON_TOP)
     _label(axes, "Estimate", "SE")
     canvas.footnote(figure, subject, shown, "The dashed line is the empirical SE.", note and f"{note}.")
     return figure
 
 
 def _paired(
-    subject: Subject, of: str, draw: Callable[[Any, Any, Any], None], x: str, y: str, explanation: str
+    subject: Subject, of: str, draw: Callable[[Axes, Matrix, Matrix], None], x: str, y: str, explanation: str
 ) -> style.Figure:
     summary = _having(subject, of)
     reference = subject.options.reference or summary["estimator"].iloc[0]
@@ -229,7 +232,7 @@ def _some_cells(
 
 def _grid(
     summary: pd.DataFrame, factors: list[str], height: float = 1.55, **sharing: Any
-) -> tuple[style.Figure, list[Any], list[pd.DataFrame]]:
+) -> tuple[style.Figure, list[Axes], list[pd.DataFrame]]:
     parts = levels(summary, factors)
     each = summary["estimator"].nunique() if "estimator" in factors else 1
     # A cell's estimators stay in one row.
@@ -241,17 +244,17 @@ def _grid(
     return figure, axes, [rows for _, rows in parts]
 
 
-def _label(axes: list[Any], x: str, y: str) -> None:
-    columns = axes[0].get_gridspec().ncols
+def _label(axes: list[Axes], x: str, y: str) -> None:
+    columns = canvas.panel_columns(axes[0])
     for position, ax in enumerate(axes):
         ax.set_xlabel(canvas.wrapped(x, 18 if columns > 3 else 26) if position + columns >= len(axes) else "")
         ax.set_ylabel(canvas.wrapped(y, 20) if position % columns == 0 else "")
 
 
 def _points(
-    ax: Any,
-    x: Any,
-    y: Any,
+    ax: Axes,
+    x: Matrix,
+    y: Matrix,
     x_range: tuple[float, float],
     y_range: tuple[float, float],
     colour: str = style.COLOURS[0],
@@ -282,12 +285,12 @@ def _points(
     ax.set(xlim=x_range, ylim=y_range)
 
 
-def _values(r: Replications, of: str) -> Any:
+def _values(r: Replications, of: str) -> Matrix:
     values = getattr(r, of)
     return values[r.used & np.isfinite(values)]
 
 
-def _range(values: Any, iqrs: float = 5.0) -> tuple[float, float]:
+def _range(values: Matrix, iqrs: float = 5.0) -> tuple[float, float]:
     """Limits that hold the values, short of any that lie far out."""
     values = values[np.isfinite(values)]
     least, first, third, most = np.quantile(values, [0, 0.25, 0.75, 1])

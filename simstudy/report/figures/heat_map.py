@@ -1,12 +1,11 @@
 """One measure as coloured tiles."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import Colormap, ListedColormap, Normalize
 
 from simstudy import style
 from simstudy.contract import InputError
@@ -47,7 +46,7 @@ def heat_map(subject: Subject) -> style.Figure:
             place, text = (tiling.column[label], tiling.row[label]), texts[label].replace(" ", "\n")
             ax.text(*place, text, ha="center", va="center", fontsize=6.5, color="white" if dark else "black")
         tiling.label(ax, written)
-        ax.set_title("".join(values))
+        ax.set_title("".join(map(str, values)))
     for ax in axes[len(parts) :]:
         ax.set_visible(False)
     figure.colorbar(image, ax=axes, label=label_of(measure), aspect=30, shrink=1 / rows**0.5)
@@ -62,7 +61,7 @@ def heat_map(subject: Subject) -> style.Figure:
     return figure
 
 
-def _colours(values: pd.Series, target: float | None) -> tuple[Any, Normalize]:
+def _colours(values: pd.Series, target: float | None) -> tuple[Colormap, Normalize]:
     """White at the target, with equal distances equally dark on both sides."""
     finite = values[np.isfinite(values)]
     if target is None:

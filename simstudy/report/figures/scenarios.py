@@ -1,10 +1,10 @@
 """A measure over all the cells: the lollipop and the nested loop (Rücker & Schwarzer 2014)."""
 
 import textwrap
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from simstudy import style
 from simstudy.measures.catalogue import label_of
@@ -78,8 +78,8 @@ def nested_loop(subject: Subject) -> style.Figure:
 
 
 def _with_factor_strip(
-    cells: list[tuple[Any, ...]], factors: list[str], measures: list[str]
-) -> tuple[style.Figure, list[Any]]:
+    cells: list[tuple[object, ...]], factors: list[str], measures: list[str]
+) -> tuple[style.Figure, list[Axes]]:
     """A panel for each measure, above a strip that shows each factor's level as steps."""
     heights = [1.9] * len(measures) + [0.05 + 0.36 * len(factors)]
     figure = style.new_figure(canvas.PAGE_WIDTH if len(cells) <= 150 else 10, sum(heights) + 0.3)

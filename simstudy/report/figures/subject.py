@@ -12,6 +12,7 @@ from simstudy.measures.catalogue import COMPARISONS, MEASURES
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.screening import screen
+from simstudy.measures.statistic import Floats, Integers
 from simstudy.report.factors import key_columns, varying
 
 BAND = 1.96  # MCSEs on each side of a measure
@@ -21,7 +22,7 @@ BAND = 1.96  # MCSEs on each side of a measure
 class Subject:
     summary: pd.DataFrame  # the selected rows, which keep their labels from the whole summary
     measures: list[str]  # those that the caller named
-    read: Callable[[Any], dict[int, dict[str, Any]]]
+    read: Callable[[Integers], dict[int, dict[str, Floats]]]
     options: Options
 
     def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:

@@ -1,14 +1,17 @@
 """A measure against a swept parameter."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from simstudy import style
 from simstudy.contract import InputError, listed
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.statistic import Matrix
 from simstudy.report.factors import caption, find_factor, level_text, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject, cell_factors
@@ -17,7 +20,7 @@ _MOST_PANELS = 100
 _MOST_TICKS = 6
 
 
-def sweep(subject: Subject, x: str | None = None, facet: Any = None) -> style.Figure:
+def sweep(subject: Subject, x: str | None = None, facet: str | Sequence[str] | None = None) -> style.Figure:
     """Estimators differ in colour, one further factor in line style, and the rest make the panels."""
     summary, measures = subject.measured()
     factors = cell_factors(summary)
@@ -89,7 +92,7 @@ def sweep(subject: Subject, x: str | None = None, facet: Any = None) -> style.Fi
     return figure
 
 
-def _draw(ax: Any, x: Any, rows: pd.DataFrame, measure: str, **look: Any) -> None:
+def _draw(ax: Axes, x: Matrix, rows: pd.DataFrame, measure: str, **look: Any) -> None:
     order = np.argsort(x)
     x, value, reach = (
         x[order],
@@ -119,7 +122,7 @@ class _Places:
     def of(self, column: pd.Series) -> Any:
         return column.to_numpy(float) if self.numeric else pd.Index(self.values).get_indexer(column.map(level_text))
 
-    def mark(self, ax: Any) -> None:
+    def mark(self, ax: Axes) -> None:
         if not self.numeric:
             long = sum(map(len, self.values)) > 18
             ax.set_xticks(range(len(self.values)), self.values, rotation=90 if long else 0)

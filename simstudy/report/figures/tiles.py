@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from simstudy.report.factors import level_text, positions
 from simstudy.report.figures import canvas
@@ -28,7 +30,7 @@ class Tiling:
         )
         self.shape = len(rows), len(columns)
 
-    def fill(self, rows: pd.DataFrame, values: Any) -> Any:
+    def fill(self, rows: pd.DataFrame, values: ArrayLike) -> Any:
         tiles = np.full((*self.shape, *np.shape(values)[1:]), np.nan)
         tiles[self.row[rows.index], self.column[rows.index]] = values
         return tiles
@@ -39,14 +41,14 @@ class Tiling:
             map(len, self.column_labels)
         ) / 16
 
-    def label(self, ax: Any, wide_tiles: bool) -> None:
+    def label(self, ax: Axes, wide_tiles: bool) -> None:
         for axis, labels, names in (
             (ax.xaxis, self.column_labels, self.across),
             (ax.yaxis, self.row_labels, self.down),
         ):
             step = math.ceil(len(labels) / _MOST_TICKS)
             axis.set_ticks(range(0, len(labels), step), labels[::step])
-            if axis is ax.xaxis or ax.get_subplotspec().is_first_col():
+            if axis is ax.xaxis or ((place := ax.get_subplotspec()) and place.is_first_col()):
                 axis.set_label_text(canvas.wrapped(", ".join(names), 40))
         ax.tick_params(length=0)
         ax.tick_params(axis="x", rotation=90 * self._turned(wide_tiles))

@@ -1,0 +1,27 @@
+"""The notes column of a summary. It is stored as text, and only this file knows that text's form."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_SEPARATOR = "; "
+NO_RELATIVE_BIAS = "a truth of 0, so no relative bias"
+
+
+class Note(NamedTuple):
+    text: str
+    replications: int = 0  # how many it speaks of, or 0 if it speaks of the whole group
+
+    def __str__(self) -> str:
+        return f"{self.replications} {self.text}" if self.replications else self.text
+
+
+def write_notes(notes: Iterable[Note]) -> str:
+    return _SEPARATOR.join(map(str, notes))
+
+
+def read_notes(cell: str) -> list[Note]:
+    notes = []
+    for text in filter(None, cell.split(_SEPARATOR)):
+        number, _, rest = text.partition(" ")
+        notes.append(Note(rest, int(number)) if number.isdigit() else Note(text))
+    return notes
