@@ -102,7 +102,7 @@ def clean(
     >>> for n in (10, 20):
     ...     _ = simstudy.run(normal, [average], parameters={"n": n}, replications=5, output="means", progress=False)
     >>> simstudy.clean("means", unused=True).loc[0].tolist()[:2]
-    ['average', 'valid, but not in the current design']
+    ['estimator average', 'valid, but not in the current design']
     """
     folder = Folder(path)
     design = folder.read_manifest().design

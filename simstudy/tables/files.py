@@ -141,7 +141,9 @@ def _decode(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
     if "\0" in (text := decoded.unicode_markup or ""):
         raise InputError("it is not text. A workbook, or a Stata, SPSS, R or parquet file, needs its usual ending.")
-    if content and decoded.contains_replacement_characters:
+    # Where a character set detector happens to be installed, the library goes on to ask it for a guess.
+    is_guessed = not (decoded.original_encoding or "").startswith(("utf-", "ascii", "windows-1252"))
+    if content and (is_guessed or decoded.contains_replacement_characters):
         raise InputError("its text is neither UTF-8 nor Western European. Name its encoding, as in encoding=shift_jis.")
     if decoded.original_encoding in ("utf-8", "ascii", None):
         return text, ()

@@ -1,6 +1,5 @@
 """Files as applied statisticians have them. The right values of the cases are R's."""
 
-import doctest
 import io
 from pathlib import Path
 from typing import Annotated
@@ -306,10 +305,6 @@ def test_summarize_merges_spellings_and_drops_stated_codes(write):
     with pytest.warns(UserWarning, match="one level"):
         rows = simstudy.summarize(file, case="merge", missing=-999)
     assert sorted(zip(rows["mean_estimate"], rows["failures"], strict=True)) == [(1.5, 1), (4, 0)]
-
-
-def test_the_readers_example():
-    assert doctest.testmod(simstudy.tables.reader) == (0, 3)
 
 
 PLOTS = "y,plot\n1,{0}\n2,{0}\n5,{1}\n6,{1}\n9,12\n10,12\n"

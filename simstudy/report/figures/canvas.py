@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -62,7 +62,7 @@ def make_room_for_titles(figure: style.Figure) -> None:
     figure.set_figheight(figure.get_figheight() + 0.13 * sum(lines.values()))
 
 
-def estimator_styles(summary: pd.DataFrame) -> Mapping[object, Mapping[str, Any]]:
+def estimator_styles(summary: pd.DataFrame) -> dict[str, dict[str, Any]]:
     return style.series_styles(summary["estimator"].unique())
 
 

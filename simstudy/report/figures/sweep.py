@@ -68,7 +68,7 @@ def sweep(subject: Subject, x: str | None = None, facet: str | Sequence[str] | N
                     line,
                     measure,
                     linestyle=lines[caption(dashed, rest)],
-                    **looks[estimator],
+                    **looks[str(estimator)],
                 )
             if (target := canvas.target(subject, measure)) is not None:
                 ax.axhline(target, **style.TARGET)
