@@ -13,7 +13,7 @@ import simstudy as library
 from benchmarks.fits import duration, warm
 from benchmarks.timing import HERE, Timing, python, show, simstudy
 from simstudy.methods.principal import principal
-from simstudy.study.config import bundled_names
+from simstudy.study.packs import offered_names
 
 _LIMITS = {"ordinal_monotonic": 300}
 
@@ -24,7 +24,7 @@ def _median(run: Callable[[], Timing], repeats: int) -> float:
 
 def studies(peers: Path) -> None:
     """principal_calibrated needs a trial, and is in that suite."""
-    for name in (name for name in bundled_names("study") if name != "principal_calibrated"):
+    for name in (name for name in offered_names("study") if name != "principal_calibrated"):
         simstudy("run", name, "replications=1", "published=null")  # compiles what it needs
         timing, limit = simstudy("run", name), _LIMITS.get(name, 60)
         show(f"`{name}`", f"{timing.seconds:.1f} s, {timing.megabytes:.0f} MB", f"{limit} s", timing.seconds < limit)

@@ -123,10 +123,24 @@ def merge_command(words: Iterable[str], form: str) -> str:
     return write_summary(results.summary(), form)
 
 
-def list_command(form: str) -> str:
-    from simstudy.simulating.bundled import contents
+def list_command(form: str, name: str | None = None) -> str:
+    import pandas as pd
 
-    table = contents()
+    from simstudy.simulating.bundled import entries
+
+    found = entries(name)
+    if name and form == "text":
+        pages = []
+        for entry in found:
+            text = textwrap.fill(entry.text, 100) if entry.kind == "study" else entry.text
+            heading = "Grid" if entry.kind == "study" else "Options"
+            options = "".join(f"  {option}\n" for option in entry.options or ["none"])
+            pages.append(f"{entry.name} ({entry.kind}, from {entry.pack})\n\n{text}\n\n{heading}:\n{options}")
+        return "\n".join(pages)
+    table = pd.DataFrame(
+        [(e.kind, e.name, e.text if name else e.text.partition("\n")[0], " ".join(e.options)) for e in found],
+        columns=["kind", "name", "description", "parameters"],
+    )
     if form != "text":
         return write_table(table, form)
     lines = []

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy.contract import MAY_BE_MISSING, InputError, Role, nearest
-from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
-from simstudy.study.signature import Signature, read_signature
+from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, read_signature
 from simstudy.study.targets import Importer
 
 # fit applies these to the table itself, so that they serve every estimator.

@@ -1,39 +1,53 @@
-"""What ships with simstudy: its studies, scenarios and estimators, and a study to start from."""
+"""The studies, scenarios and estimators that the installed packs offer, and a study to start from."""
 
 import inspect
 import shutil
+from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
-
-from simstudy.contract import InputError
-from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
-from simstudy.study.config import BUNDLED, bundled_names, load_group, load_study
-from simstudy.study.signature import REQUIRED, read_signature
+from simstudy.contract import InputError, nearest
+from simstudy.study.checking import check_axes
+from simstudy.study.config import compose_config, load_group
+from simstudy.study.packs import Pack, installed_packs, offered_names
+from simstudy.study.signature import REQUIRED, SUPPLIED_TO_ESTIMATORS, read_signature
 from simstudy.study.targets import Importer
 from simstudy.study.values import label
 
+_KINDS = {"study": "study", "scenario": "scenario", "estimators": "estimator"}  # by config group
 
-def contents() -> pd.DataFrame:
-    """A row for each bundled study, scenario and estimator."""
-    rows = []
-    for name in bundled_names("study"):
-        config = load_study(name)
-        axes = [f"{axis}={','.join(map(label, values))}" for axis, values in config.get("grid", {}).items()]
-        rows.append(("study", name, config["description"], " ".join(axes)))
-    rows += [
-        ("scenario", name, *_describe(load_group("scenario", name), ("prepared",)))
-        for name in bundled_names("scenario")
+
+@dataclass(frozen=True)
+class Entry:
+    """A study, scenario or estimator that a pack offers by name."""
+
+    kind: str
+    name: str
+    pack: str
+    text: str  # a study's description, or a function's docstring
+    options: list[str]  # a study's axes or a function's options, as a user would type them
+
+
+def entries(name: str | None = None) -> list[Entry]:
+    """All that the packs offer, or all that has this name. Only the packs of those entries are imported."""
+    found = [
+        _read_entry(pack, group, path)
+        for group in _KINDS
+        for pack in installed_packs()
+        for path in pack.files(group)
+        if name in (None, path.stem)
     ]
-    for name in bundled_names("estimators"):
-        rows.append(("estimator", name, *_describe(load_group("estimators", name)[name], SUPPLIED_TO_ESTIMATORS)))
-    return pd.DataFrame(rows, columns=["kind", "name", "description", "parameters"])
+    if not found:
+        known = [offered for group in _KINDS for offered in offered_names(group)]
+        raise InputError(f"There is no study, scenario or estimator '{name}'. {nearest(name, known)}")
+    return found
 
 
 def new_study(name: str) -> Path:
     """Write a small study to a new folder, and return its study file."""
-    folder, files = Path(name), [path for path in (BUNDLED / "template").iterdir() if path.is_file()]
+    folder = Path(name)
+    template = Path(str(resources.files("simstudy.conf")), "template")
+    files = [path for path in template.iterdir() if path.is_file()]
     if folder.is_file() or any((folder / path.name).exists() for path in files):
         raise InputError(f"{name} already exists. Choose another name.")
     try:
@@ -45,8 +59,17 @@ def new_study(name: str) -> Path:
     return folder / "study.yaml"
 
 
-def _describe(section: dict[str, Any], supplied: tuple[str, ...]) -> tuple[str, str]:
-    function, values = Importer(None).split(section, "")
-    defaults = read_signature(function, "", supplied).defaults | values
-    words = [name if value is REQUIRED else f"{name}={label(value)}" for name, value in defaults.items()]
-    return (inspect.getdoc(function) or "").partition("\n")[0], " ".join(words)
+def _read_entry(pack: Pack, group: str, path: Path) -> Entry:
+    name = path.stem
+    if group == "study":
+        config = compose_config(path)
+        text = str(config.settings.get("description", "")).strip()
+        options = [f"{axis}={','.join(map(label, values))}" for axis, values in check_axes(config.grid).items()]
+    else:
+        section = load_group(group, name, pack.folder)
+        function, given = Importer(None).split(section if group == "scenario" else section[name], str(path))
+        supplied = ("prepared",) if group == "scenario" else SUPPLIED_TO_ESTIMATORS
+        defaults = read_signature(function, name, supplied).defaults | given
+        text = inspect.getdoc(function) or ""
+        options = [key if value is REQUIRED else f"{key}={label(value)}" for key, value in defaults.items()]
+    return Entry(_KINDS[group], name, pack.name, text, options)

@@ -1,25 +1,28 @@
 """The arguments by which Python callers name a study and change it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from simstudy.contract import InputError
 from simstudy.engine.snapshot import end_import_of_a_study
 from simstudy.startup import without_garbage_collection
+from simstudy.study.build import build_study
+from simstudy.study.config import compose_config
+from simstudy.study.importing import reload_edited_modules
 from simstudy.study.model import Study
-from simstudy.study.overrides import parse_overrides
-from simstudy.study.request import make_study
+from simstudy.study.overrides import apply_overrides, parse_overrides
+from simstudy.study.targets import Importer
 
 
 def resolve(
-    study: Any,
-    estimators: Any = None,
+    study: object,
+    estimators: object = None,
     *,
-    grid: Mapping[str, Any] | None = None,
-    parameters: Mapping[str, Any] | None = None,
+    grid: Mapping[str, object] | None = None,
+    parameters: Mapping[str, object] | None = None,
     overrides: Iterable[str] = (),
-    **settings: Any,
+    **settings: object,
 ) -> Study:
+    """Compose the study's config, override it, and then check and expand each of its parts."""
     end_import_of_a_study()
     if not all(isinstance(section or {}, Mapping) for section in (grid, parameters)):
         raise InputError("grid and parameters must be dicts, keyed by parameter.")
@@ -27,7 +30,13 @@ def resolve(
     changes |= {f"scenario.{name}": value for name, value in (parameters or {}).items()}
     changes |= settings if estimators is None else {**settings, "estimators": estimators}
     typed = parse_overrides([overrides] if isinstance(overrides, str) else overrides)
-    for key in typed.keys() & changes.keys():
-        raise InputError(f"'{key}' is given twice.")
-    with without_garbage_collection():  # this imports the study's libraries
-        return make_study(study, changes | typed)
+    if repeated := typed.keys() & changes.keys():
+        raise InputError(f"'{min(repeated)}' is given twice.")
+    changes |= typed
+    with without_garbage_collection():  # This imports the study's libraries.
+        reload_edited_modules()
+        config = compose_config(study)
+        folder = changes.get("modules") or config.modules
+        importer = Importer(str(folder) if folder else None)
+        apply_overrides(config, changes, importer)
+        return build_study(config, importer)

@@ -1,8 +1,9 @@
-"""Study files and the bundled config groups, composed by Hydra into a plain dict."""
+"""Step 1, compose: a study's name, file or scenario becomes a Config."""
 
+import os
 import re
-from collections.abc import Mapping
-from importlib import resources
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,62 +11,146 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from simstudy.contract import InputError, nearest
+from simstudy.study.grammar import Sweep, parse_value
+from simstudy.study.packs import find_file, installed_packs, offered_names
 from simstudy.study.yaml_text import first_line, read_yaml, write_yaml
 
-BUNDLED = Path(str(resources.files("simstudy.conf")))
 # OmegaConf takes ??? for a value yet to be given and has no escape for it, but a resolver may return it.
 _QUESTION_MARKS = "${oc.select:_no_such_key_,'???'}"
 
 
-def bundled_names(group: str) -> list[str]:
-    return sorted(path.stem for path in (BUNDLED / group).glob("*.yaml"))
+@dataclass
+class Config:
+    """A study's keys, not yet checked. Each section that may be spelled in several ways has one form here."""
+
+    scenario: dict[str, object] | None = None
+    prepare: object = None
+    setup: object = None
+    estimators: dict[str, dict[str, object]] = field(default_factory=dict)
+    grid: dict[str, object] = field(default_factory=dict)
+    cells: list[dict[str, object]] = field(default_factory=list)
+    exclude: list[dict[str, object]] = field(default_factory=list)
+    settings: dict[str, object] = field(default_factory=dict)  # all the other keys
+
+    @property
+    def modules(self) -> str | None:
+        """The folder that holds the study's own modules and config groups."""
+        return str(folder) if (folder := self.settings.get("modules")) else None
+
+    def set(self, key: str, value: object) -> None:
+        """Replace one top-level key."""
+        if key == "scenario":
+            if isinstance(value, str) and "." not in value:
+                value = load_group("scenario", value, self.modules)
+            self.scenario = None if value is None else as_section(value)
+        elif key == "estimators":
+            self._select_estimators(value or {})
+        elif key == "grid":
+            self.grid = _read_grid(value or {})
+        elif key in ("cells", "exclude"):
+            setattr(self, key, [] if value is None else _read_rows(value, key))
+        elif key in ("prepare", "setup"):
+            setattr(self, key, value)
+        else:
+            self.settings[key] = value
+
+    def _select_estimators(self, wanted: object) -> None:
+        """Names are looked up in the study first, and then in the packs."""
+        present = self.estimators
+        if isinstance(wanted, Mapping):
+            entries = [(str(name), entry) for name, entry in wanted.items() if entry is not None]
+        else:
+            listed = wanted if isinstance(wanted, list | tuple) else [wanted]
+            entries = [(entry if isinstance(entry, str) else _function_name(entry), entry) for entry in listed]
+        self.estimators = {}
+        for name, entry in entries:
+            if name in self.estimators:
+                raise InputError(f"Two estimators are named '{name}'. Give each a name of its own.")
+            if isinstance(entry, str) and (entry in present or "." not in entry):
+                entry = present.get(entry) or load_group("estimators", entry, self.modules, present)[entry]
+            self.estimators[name] = as_section(entry)
+        dropped = tuple(f"estimators.{name}." for name in present.keys() - self.estimators.keys())
+        self.grid = {key: axis for key, axis in self.grid.items() if not key.startswith(dropped)}
 
 
-def load_group(group: str, name: str, folder: str | None = None, others: Any = ()) -> dict[str, Any]:
-    """One option of a config group, from beside the study file or else from the bundled ones."""
-    for root in (Path(folder), BUNDLED) if folder else (BUNDLED,):
-        if (path := root / group / f"{name}.yaml").is_file():
-            return _to_dict(read_yaml(path), path)
-    kind = group.removesuffix("s")
-    raise InputError(f"There is no {kind} '{name}'. {nearest(name, [*others, *bundled_names(group)])}")
+def compose_config(source: object) -> Config:
+    """The config of a pack's study, of a study file, or of a bare scenario function."""
+    if isinstance(source, str | os.PathLike):
+        keys = load_study(os.fspath(source))
+    else:
+        keys = {"scenario": source, "name": getattr(source, "__name__", "study").strip("<>")}
+    config = Config(settings={"modules": keys.get("modules")})
+    for key, value in keys.items():
+        config.set(key, value)
+    return config
+
+
+def as_section(entry: object) -> dict[str, object]:
+    """A function, its name or a mapping, as a mapping with a ``_target_``."""
+    # A parameter may be called inf or nan, which a file reads as numbers.
+    return {str(name): value for name, value in entry.items()} if isinstance(entry, Mapping) else {"_target_": entry}
+
+
+def as_sweep(value: object) -> Sweep:
+    """Several values, or a single one, as an axis."""
+    if isinstance(value, Sweep):
+        return value
+    return Sweep(value if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value])
+
+
+def load_group(group: str, name: str, folder: str | Path | None = None, others: Iterable[str] = ()) -> dict[str, Any]:
+    """One option of a config group, from beside the study file or else from a pack."""
+    path = find_file(f"{group}/{name}.yaml", Path(folder) if folder else None)
+    if path is None:
+        kind = group.removesuffix("s")
+        raise InputError(f"There is no {kind} '{name}'. {nearest(name, [*others, *offered_names(group)])}")
+    option = _to_dict(read_yaml(path), path)
+    if group == "estimators" and name not in option:
+        raise InputError(f"{path} must hold its estimator under the key '{name}'.")
+    return option
 
 
 def load_study(study: str | Path) -> dict[str, Any]:
-    """The config of a bundled study, or of a study file."""
-    bundled = str(study) in bundled_names("study")
-    path = BUNDLED / "study" / f"{study}.yaml" if bundled else Path(study).expanduser().resolve()
+    """The keys of a pack's study, or of a study file, merged with its ``defaults``."""
+    offered = find_file(f"study/{study}.yaml") if str(study) in offered_names("study") else None
+    path = offered or Path(study).expanduser().resolve()
     if path.is_dir() and (path / "study.yaml").is_file():
         path = path / "study.yaml"
     if not path.is_file():
         files = [str(Path(study).parent / file.name) for file in path.parent.glob("*.y*ml")]
-        raise InputError(f"There is no study '{study}'. {nearest(study, [*bundled_names('study'), *files])}")
+        raise InputError(f"There is no study '{study}'. {nearest(study, [*offered_names('study'), *files])}")
+    # A study's own config groups and files come first, so no other pack can change what it means.
+    in_pack = any(path.parent.resolve() == (pack.folder / "study").resolve() for pack in installed_packs())
+    home = path.parents[1] if in_pack else path.parent
     own = read_yaml(path)
-    config = _to_dict(_compose(own, path) if "defaults" in own else own, path)
+    config = _to_dict(_compose(own, path, home) if "defaults" in own else own, path)
     # A file that extends another study and fixes one of its swept parameters means it.
     if isinstance(scenario := own.get("scenario"), Mapping) and isinstance(config.get("grid"), dict):
         for name in set(scenario) - set(own.get("grid") or ()):
             config["grid"].pop(name, None)
     if "name" not in own:
         config["name"] = path.parent.name if path.stem == "study" else path.stem
-    if not bundled:
+    if not offered:
         config["modules"] = str(path.parent / str(config.get("modules") or ""))
     if published := config.get("published"):
         section = published if isinstance(published, dict) else {"file": published}
-        root = path.parent if "published" in own and not bundled else BUNDLED
-        root = root if (root / str(section.get("file"))).exists() else path.parent
-        config["published"] = {
-            **section,
-            **({"file": str(root / str(section["file"]))} if "file" in section else {}),
-        }
+        if "file" in section:
+            file = str(section["file"])
+            if in_pack:
+                found = find_file(file, home)
+            else:
+                found = None if "published" in own or Path(file).is_absolute() else find_file(file)
+            section["file"] = str(found or path.parent / file)
+        config["published"] = section
     return config
 
 
-def dump_study(config: Mapping[str, Any]) -> str:
+def dump_study(config: Mapping[str, object]) -> str:
     """The text of a study file that reads back to the same values."""
     return write_yaml(_escape_interpolations(config))
 
 
-def _escape_interpolations(value: Any) -> Any:
+def _escape_interpolations(value: object) -> object:
     if isinstance(value, Mapping):
         return {key: _escape_interpolations(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -76,16 +161,16 @@ def _escape_interpolations(value: Any) -> Any:
     return _QUESTION_MARKS if value == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
 
 
-def _compose(own: DictConfig, path: Path) -> DictConfig:
+def _compose(own: DictConfig, path: Path, home: Path) -> DictConfig:
     from hydra.errors import HydraException, MissingConfigException
 
     from simstudy.study.composing import compose
 
     try:
-        return compose(own, [BUNDLED] if path.is_relative_to(BUNDLED) else [path.parent, BUNDLED])
+        return compose(own, home)
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        hint = nearest(name, bundled_names(group))
+        hint = nearest(name, offered_names(group))
         raise InputError(f"{path.name}: defaults names '{name}', which is not in {group}. {hint}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise InputError(f"{path.name}: {first_line(error)}") from None
@@ -97,3 +182,28 @@ def _to_dict(config: DictConfig, path: Path) -> dict[str, Any]:
     except OmegaConfBaseException as error:
         raise InputError(f"{path.name}: {first_line(error)}") from None
     return resolved
+
+
+def _read_grid(grid: object) -> dict[str, object]:
+    if not isinstance(grid, Mapping):
+        raise InputError("grid must map parameters to lists of values.")
+    axes = {str(name).removeprefix("scenario."): axis for name, axis in grid.items()}
+    for name, axis in axes.items():
+        if isinstance(axis, str) and axis.startswith("range("):
+            axes[name] = as_sweep(parse_value(axis)).values
+    return {name: axis for name, axis in axes.items() if axis is not None}
+
+
+def _read_rows(rows: object, key: str) -> list[dict[str, object]]:
+    """The entries of ``cells`` or ``exclude``."""
+    if hasattr(rows, "to_dict"):
+        rows = rows.to_dict("records")
+    if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError(f"{key} must be a list of mappings, as in [{{n: 50, sd: 2}}, {{n: 100, sd: 1}}].")
+    if any(str(name).startswith("estimators.") for row in rows for name in row):
+        raise InputError(f"{key} takes scenario parameters only: every estimator runs in every cell.")
+    return [{str(name).removeprefix("scenario."): value for name, value in row.items()} for row in rows]
+
+
+def _function_name(function: object) -> str:
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from simstudy.study.fingerprint import BUNDLED_METHODS, Fingerprint, module_file
+from simstudy.study.fingerprint import Fingerprint, module_file
 from simstudy.study.inputs import Input, matching, named_by_value, named_in_code
 from simstudy.study.ownership import own_modules
+from simstudy.study.packs import packs_holding
 from simstudy.study.syntax import Sources
 
 SCENARIO = ""  # in place of an estimator's label: the scenario, with its prepare and set-up functions
@@ -31,9 +32,9 @@ class Dependencies:
 
     def libraries(self) -> set[str]:
         modules = {name for found in self.fingerprints() for name in found.describer.library_modules}
-        if any(name.startswith(BUNDLED_METHODS) for name in modules):  # on threads, no worker reports theirs
-            bundled = [module for name, module in list(sys.modules.items()) if name.startswith(BUNDLED_METHODS)]
-            modules |= {item.__name__ for module in bundled for item in vars(module).values() if inspect.ismodule(item)}
+        for pack in packs_holding(modules):  # On threads, no worker reports the libraries that a pack uses.
+            loaded = [module for name, module in list(sys.modules.items()) if pack.holds(name)]
+            modules |= {item.__name__ for module in loaded for item in vars(module).values() if inspect.ismodule(item)}
         return {name.partition(".")[0] for name in modules} - {""}
 
     def import_folder(self) -> str | None:

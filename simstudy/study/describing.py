@@ -42,7 +42,8 @@ class Describer:
         numbers: Literal["exact", "rounded", "ignored"] = "exact",
         identify: Callable[[types.FunctionType], str] = lambda function: bytecode_text(function.__code__),
     ) -> None:
-        self.numbers, self.identify = numbers, identify
+        self.numbers = numbers
+        self.identify = identify
         self.folder = ""  # paths inside it are described from there, so that a project can move
         self.parts: dict[str, str] = {}  # a digest for each function, class and constant
         self.functions: list[types.FunctionType] = []  # the user's own, like the next two
@@ -57,7 +58,7 @@ class Describer:
     def record(self, name: str, text: str) -> None:
         self.parts[name] = short_digest(self.parts.get(name, "") + text)
 
-    def describe(self, value: Any) -> str:
+    def describe(self, value: object) -> str:
         if type(value) is str or isinstance(value, os.PathLike):
             text = os.fsdecode(value)
             if len(self.texts) < _MOST_TEXTS and len(text) < _LONGEST_TEXT:
@@ -73,7 +74,7 @@ class Describer:
             self._seen[id(value)] = value, self._describe_new(value)
         return self._seen[id(value)][1]
 
-    def _describe_new(self, value: Any) -> str:
+    def _describe_new(self, value: object) -> str:
         if isinstance(value, GENERATORS):
             self._note_generator(value)
             return type(value).__name__  # the engine sets its state
@@ -86,7 +87,7 @@ class Describer:
             return value.__name__
         if type(value) is np.ndarray and not value.dtype.hasobject:
             return f"{value.dtype}{value.shape}{self._array(value)}"
-        if type(value) in (set, frozenset):
+        if type(value) is set or type(value) is frozenset:
             self.has_sets = True
             return f"set({sorted(map(self.describe, value))})"
         if isinstance(value, types.BuiltinFunctionType) and (module := sys.modules.get(value.__module__ or "")):
@@ -100,7 +101,7 @@ class Describer:
         elif module not in self.modules:
             self.modules.append(module)
 
-    def _note_generator(self, generator: Any) -> None:
+    def _note_generator(self, generator: object) -> None:
         if isinstance(generator, np.random.Generator):
             self.describe(generator.bit_generator)
         elif not isinstance(generator, random.SystemRandom) and not any(generator is g for g in global_generators()):
@@ -108,7 +109,7 @@ class Describer:
             if isinstance(generator, np.random.RandomState):
                 self.describe(generator.__reduce__()[1])  # its bit generator
 
-    def _array(self, array: Any) -> str:
+    def _array(self, array: np.ndarray) -> str:
         if self.numbers == "ignored":
             return ""
         if self.numbers == "exact" or array.dtype.kind not in "fc" or array.size == 0:
@@ -158,7 +159,7 @@ def short_digest(content: str | bytes) -> str:
     ).hexdigest()[:16]
 
 
-def sketch(array: Any) -> tuple[float, list[float]]:
+def sketch(array: np.ndarray) -> tuple[float, list[float]]:
     """The largest finite magnitude, and two sums in units of it, with weights that tell positions apart."""
     values = np.ravel(array)
     values = np.concatenate([values.real, values.imag]) if values.dtype.kind == "c" else values.astype(float)
@@ -174,7 +175,7 @@ def global_generators() -> tuple[Any, Any]:
     return np.random.normal.__self__, random.gauss.__self__  # type: ignore[attr-defined]
 
 
-def members(cls: type) -> dict[str, Any]:
+def members(cls: type) -> dict[str, object]:
     """A class's methods and attributes, without what Python and libraries keep there."""
     return {
         name: item
@@ -184,7 +185,7 @@ def members(cls: type) -> dict[str, Any]:
     }
 
 
-def closure_values(function: types.FunctionType) -> list[Any]:
+def closure_values(function: types.FunctionType) -> list[object]:
     values = []
     for cell in function.__closure__ or ():
         try:
@@ -206,7 +207,7 @@ def _rounded(number: Any) -> str:
     return repr(float(number)) if 1e10 <= abs(number) < 1e16 and number % 1 == 0 else f"{number + 0.0:.10g}"
 
 
-def _contents(value: Any) -> list[Any]:
+def _contents(value: Any) -> list[object]:
     """What an object is made of."""
     if type(value) in (list, tuple):
         return list(value)

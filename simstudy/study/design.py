@@ -11,7 +11,7 @@ class Recipe:
     name: str  # as a user would say it: "estimator trimmed"
     target: str = ""
     code: dict[str, str] = field(default_factory=dict)  # a digest for each function, class and constant
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
 
     def changes_since(self, earlier: "Recipe") -> list[str]:
         """What differs, in words."""

@@ -11,14 +11,13 @@ import types
 from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from typing import Any
 
 from simstudy.study.describing import Describer, short_digest
 from simstudy.study.ownership import is_own_module, is_own_namespace, own_modules
+from simstudy.study.packs import packs_holding
 from simstudy.study.reach import Namespace, Reach
 from simstudy.study.syntax import Sources, bytecode_text, called_names, first_line, free_names
 
-BUNDLED_METHODS = "simstudy.methods"
 _REGISTERING = re.compile(r"register|overload|lower_|implements")
 _COMPILED_READER = re.compile(r"(read|scan|open)_\w+|\w*(File|[Dd]ataset)")
 
@@ -73,8 +72,8 @@ class Fingerprint:
             self._define(variable.namespace, variable.name)
         for namespace in self.reach.namespaces.values():
             self._set_up(namespace)
-        if any(name.startswith(BUNDLED_METHODS) for name in describer.library_modules):
-            describer.record(BUNDLED_METHODS, _bundled_digest())
+        for pack in packs_holding(describer.library_modules):
+            describer.record(pack.name, _pack_digest(pack.name))
 
     def _define(self, namespace: Namespace, name: str) -> None:
         file = module_file(namespace)
@@ -211,7 +210,7 @@ def _file_patterns(definition: ast.AST) -> Iterator[str]:
                 yield pattern
 
 
-def _imported(statement: ast.Import | ast.ImportFrom, namespace: Namespace) -> list[Any]:
+def _imported(statement: ast.Import | ast.ImportFrom, namespace: Namespace) -> list[types.ModuleType | None]:
     """The modules that an import statement has loaded, with None for a name that is none."""
     if isinstance(statement, ast.Import):
         return [sys.modules.get(alias.name) for alias in statement.names]
@@ -223,7 +222,8 @@ def _imported(statement: ast.Import | ast.ImportFrom, namespace: Namespace) -> l
 
 
 @functools.cache
-def _bundled_digest() -> str:
-    """simstudy comes from no index, so its version does not identify its methods."""
-    files = sorted((Path(__file__).parents[1] / "methods").rglob("*.py"))
-    return short_digest(b"".join(file.read_bytes() for file in files))
+def _pack_digest(package: str) -> str:
+    """A pack that is not followed as the user's own code counts as a whole, since its version may not change."""
+    module = importlib.import_module(package)
+    files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*.py"))]
+    return short_digest(b"".join(file.read_bytes() for file in files or [Path(inspect.getfile(module))]))

@@ -3,14 +3,14 @@
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
 _WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def read_flags(value: Any, annotation: Any, default: Any = None) -> Any:
+def read_flags(value: object, annotation: object, default: object = None) -> object:
     """Turn yes, no, on and off, in any letter case, into booleans where they stand for one.
 
     Parameters
@@ -22,19 +22,19 @@ def read_flags(value: Any, annotation: Any, default: Any = None) -> Any:
 
     Returns
     -------
-    Any
+    object
         The value, with nothing else changed.
     """
     if type(value) is str and value.lower() in _WORDS:
         return _WORDS[value.lower()] if _expects_flag(value, _choices(annotation), default) else value
     if type(value) is dict:
         return {key: _read_entry(key, item, annotation, default) for key, item in value.items()}
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(_read_entry(place, item, annotation, default) for place, item in enumerate(value))
     return value
 
 
-def _expects_flag(word: str, choices: list[Any], default: Any) -> bool:
+def _expects_flag(word: str, choices: list[object], default: object) -> bool:
     literals = [item for choice in choices if typing.get_origin(choice) is Literal for item in typing.get_args(choice)]
     if word in literals:
         return False
@@ -43,23 +43,23 @@ def _expects_flag(word: str, choices: list[Any], default: Any) -> bool:
     return _is_flag(default) and str not in choices
 
 
-def _read_entry(key: Any, item: Any, annotation: Any, default: Any) -> Any:
+def _read_entry(key: object, item: object, annotation: object, default: object) -> object:
     if type(item) not in (str, dict, list, tuple):  # spares a long list of numbers the look-ups
         return item
     return read_flags(item, _entry_annotation(annotation, key), _entry_default(default, key))
 
 
-def _entry_annotation(annotation: Any, key: Any) -> Any:
+def _entry_annotation(annotation: object, key: object) -> object:
     for choice in _choices(annotation):
         origin, arguments = typing.get_origin(choice), typing.get_args(choice)
         if origin is tuple and ... not in arguments:
-            return dict(enumerate(arguments)).get(key, Any)
+            return arguments[key] if isinstance(key, int) and 0 <= key < len(arguments) else object
         if arguments and origin is not Literal:
             return arguments[0] if origin is tuple else arguments[-1]
-    return Any
+    return object
 
 
-def _entry_default(default: Any, key: Any) -> Any:
+def _entry_default(default: object, key: object) -> object:
     if isinstance(default, list | tuple) or (isinstance(default, np.ndarray) and default.ndim):
         default = dict(enumerate(default))
     if not isinstance(default, Mapping):
@@ -70,7 +70,7 @@ def _entry_default(default: Any, key: Any) -> Any:
     return next(iter(default.values())) if len(set(map(type, default.values()))) == 1 else None
 
 
-def _choices(annotation: Any) -> list[Any]:
+def _choices(annotation: object) -> list[object]:
     """The members of a union, without their ``Annotated`` marks."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
@@ -80,5 +80,5 @@ def _choices(annotation: Any) -> list[Any]:
     return [annotation]
 
 
-def _is_flag(value: Any) -> bool:
+def _is_flag(value: object) -> bool:
     return isinstance(value, bool | np.bool_)

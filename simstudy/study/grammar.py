@@ -88,7 +88,7 @@ def parse_value(text: str) -> Any:
     return Sweep([value for piece in pieces for value in (piece.values if isinstance(piece, Sweep) else [piece])])
 
 
-def _parse_piece(text: str) -> Any:
+def _parse_piece(text: str) -> object:
     if not isinstance(scalar := parse_scalar(text), str):  # spares the common case the parser's start-up
         return scalar
 
@@ -115,7 +115,7 @@ def _parse_piece(text: str) -> Any:
     return Sweep(_without_end(values, sweep) if isinstance(sweep, RangeSweep) else values)
 
 
-def _from_hydra(parsed: Any) -> Any:
+def _from_hydra(parsed: object) -> object:
     """Plain values. Hydra leaves a number with leading zeros as text."""
     from hydra.core.override_parser.types import QuotedString
 
@@ -128,7 +128,7 @@ def _from_hydra(parsed: Any) -> Any:
     return parse_scalar(parsed) if isinstance(parsed, str) and re.match(r"[-+]?0[\d_]", parsed) else parsed
 
 
-def _without_end(values: list[Any], sweep: Any) -> list[Any]:
+def _without_end(values: list[Any], sweep: Any) -> list[object]:
     """Steps that should land on a range's end may fall short of it by their rounding error."""
     error = min(_ROUNDING * max(abs(sweep.start), abs(sweep.stop)), abs(sweep.step) / 2)
     return [value for value in values if abs(value - sweep.stop) > error]

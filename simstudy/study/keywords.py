@@ -6,7 +6,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ class Keywords(NamedTuple):
     open_ended: bool  # it takes any other name too
 
 
-def read_keywords(function: Any, positional: int = 1) -> Keywords:
+def read_keywords(function: Callable[..., object], positional: int = 1) -> Keywords:
     """Find what a callable takes by keyword.
 
     A wrapper has its own parameters. If it has ``**keywords``, it also has those of the function that it wraps.
@@ -44,7 +44,8 @@ def read_keywords(function: Any, positional: int = 1) -> Keywords:
         inner = read_keywords(function.func, positional + len(function.args))
         named = {name: p.replace(default=function.keywords.get(name, p.default)) for name, p in inner.named.items()}
         return Keywords(named, inner.open_ended)
-    wrapped, declared = getattr(function, "__wrapped__", None), getattr(function, "__signature__", None)
+    wrapped = getattr(function, "__wrapped__", None)
+    declared = getattr(function, "__signature__", None)
     # functools.wraps copies a declared signature too, and the copy says nothing of the wrapper.
     if declared is not None and declared is not getattr(wrapped, "__signature__", None):
         return _from_signature(function, positional)
@@ -63,7 +64,7 @@ def read_keywords(function: Any, positional: int = 1) -> Keywords:
     return Keywords(own.named | {name: p for name, p in inner.named.items() if name not in own.named}, inner.open_ended)
 
 
-def _without_copies(wrapper: types.FunctionType, wrapped: Any) -> types.FunctionType:
+def _without_copies(wrapper: types.FunctionType, wrapped: object) -> types.FunctionType:
     """The wrapper as it was defined, except that ``functools.wraps`` has overwritten its annotations for good."""
     bare = types.FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, wrapper.__closure__)
     bare.__kwdefaults__ = wrapper.__kwdefaults__
@@ -72,7 +73,7 @@ def _without_copies(wrapper: types.FunctionType, wrapped: Any) -> types.Function
     return bare
 
 
-def _from_signature(function: Any, positional: int) -> Keywords:
+def _from_signature(function: Callable[..., object], positional: int) -> Keywords:
     parameters = list(inspect.signature(function).parameters.values())
     kinds = [p.kind for p in parameters]
     if Parameter.VAR_POSITIONAL in kinds:
@@ -88,7 +89,7 @@ def _from_signature(function: Any, positional: int) -> Keywords:
     return Keywords(named, Parameter.VAR_KEYWORD in kinds)
 
 
-def _evaluate(annotation: Any, namespace: Mapping[str, Any]) -> Any:
+def _evaluate(annotation: object, namespace: Mapping[str, object]) -> object:
     """Annotations are text under ``from __future__ import annotations``."""
     if not isinstance(annotation, str):
         return annotation

@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # Paths are handled as text here: every run asks about a thousand modules, and Path would take a tenth of a second.
@@ -46,7 +47,7 @@ def is_own_namespace(namespace: dict[str, Any]) -> bool:
     return "__builtins__" in namespace and namespace.get("__spec__") is None
 
 
-def own_modules() -> dict[str, Any]:
+def own_modules() -> dict[str, ModuleType]:
     """The user's modules that are loaded, without the script."""
     loaded = list(sys.modules.items())
     return {name: module for name, module in loaded if not name.startswith("__") and is_own_module(module)}

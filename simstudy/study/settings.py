@@ -1,7 +1,7 @@
 """The keys of a study other than its scenario, estimators and cells."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
@@ -46,7 +46,7 @@ class Settings:
     precision: dict[str, float] = field(default_factory=dict)
     timeout: Annotated[float, Gt(0), Le(10**7)] | None = None
     published: Published | None = None
-    figures: list[Any] = field(default_factory=list)  # each the options of a plot that the run command writes
+    figures: list[dict[str, Any]] = field(default_factory=list)  # the options of each plot that the command writes
     measures: list[str] = field(default_factory=list)  # those that the run command prints
     modules: str | None = None  # the folder that holds the study's own modules
     blas_threads: Annotated[int, Ge(1)] = 1
@@ -61,11 +61,11 @@ class Settings:
 KEYS = (*Settings.__dataclass_fields__, *STRUCTURE)
 
 
-def read_settings(config: Mapping[str, Any]) -> Settings:
+def read_settings(config: Mapping[str, object]) -> Settings:
     for key in config:
         if key not in KEYS:
             raise InputError(f"Unknown key '{key}'. {nearest(key, KEYS)}")
-    given = {key: value for key, value in config.items() if key not in STRUCTURE and value is not None}
+    given = {key: value for key, value in config.items() if value is not None}
     if given.get("workers") == -1:  # joblib's spelling of "all cores"
         del given["workers"]
     if "shard" in given:
@@ -76,14 +76,15 @@ def read_settings(config: Mapping[str, Any]) -> Settings:
         given["backend"] = _backend(given["backend"])
     if "published" in given:
         given["published"] = _published(given["published"])
-    if not all(isinstance(figure, Mapping) and "kind" in figure for figure in given.get("figures", ())):
+    figures = given.get("figures", ())
+    if not isinstance(figures, Iterable) or not all(isinstance(item, Mapping) and "kind" in item for item in figures):
         raise InputError("figures must be a list of mappings, as in [{kind: sweep, x: n}].")
     if given.get("estimands") == []:
         raise InputError("estimands is empty. Leave it out to keep them all.")
     return _section(Settings, given, "")
 
 
-def _section(kind: type[Section], given: Mapping[str, Any], prefix: str) -> Section:
+def _section(kind: type[Section], given: Mapping[str, object], prefix: str) -> Section:
     annotations = get_type_hints(kind, include_extras=True)
     for key in given:
         if key not in annotations:
@@ -91,8 +92,8 @@ def _section(kind: type[Section], given: Mapping[str, Any], prefix: str) -> Sect
     return kind(**{key: conform(value, annotations[key], prefix + key) for key, value in given.items()})
 
 
-def _backend(given: Any) -> BackendSettings:
-    if hasattr(given, "scheduler_info"):
+def _backend(given: object) -> BackendSettings:
+    if hasattr(given, "scheduler_info") and hasattr(given, "scheduler"):
         return BackendSettings("dask", given.scheduler.address, given)
     backend = _section(BackendSettings, given if isinstance(given, Mapping) else {"name": given}, "backend.")
     if (backend.name == "dask") != (backend.address is not None):
@@ -100,7 +101,7 @@ def _backend(given: Any) -> BackendSettings:
     return backend
 
 
-def _published(given: Any) -> Published:
+def _published(given: object) -> Published:
     section = dict(given) if isinstance(given, Mapping) else {"file": given}
     if "file" not in section:
         raise InputError("published needs a file.")
@@ -109,13 +110,13 @@ def _published(given: Any) -> Published:
     return _section(Published, section, "published.")
 
 
-def _positive_numbers(given: Any, key: str) -> dict[str, float]:
+def _positive_numbers(given: object, key: str) -> dict[str, float]:
     if not isinstance(given, Mapping):
         raise InputError(f"{key} must map measures to numbers, as in {{bias: 0.002}}.")
     return {name: conform(value, Annotated[float, Gt(0)], f"{key}.{name}") for name, value in given.items()}
 
 
-def _shard(given: Any) -> tuple[int, int]:
+def _shard(given: object) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", str(given))
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"shard must be K/N with K from 1 to N, such as 3/10, not {given}.")

@@ -15,6 +15,7 @@ from simstudy.study.keywords import read_keywords
 from simstudy.study.values import label, tidy
 
 REQUIRED = inspect.Parameter.empty
+SUPPLIED_TO_ESTIMATORS = ("rng", "cell", "level", "estimands")
 
 # The attribute that holds each annotated-types bound, its test, and its wording.
 _BOUNDS = {
@@ -31,23 +32,23 @@ class Signature:
     """The keyword parameters that follow a function's first argument."""
 
     defaults: dict[str, Any]  # REQUIRED where there is none
-    annotations: dict[str, Any]
+    annotations: dict[str, object]
     supplied: tuple[str, ...]  # the names that the engine fills in
     open_ended: bool  # it takes **keywords
 
     def takes(self, name: str) -> bool:
         return name in self.defaults or (self.open_ended and name not in self.supplied)
 
-    def check(self, name: str, value: Any, prefix: str) -> Any:
+    def check(self, name: str, value: object, prefix: str) -> Any:
         """The value as the function will receive it. ``prefix`` is what users type before the name."""
         if not self.takes(name):
             known = [prefix + parameter for parameter in self.defaults]
             raise InputError(f"Unknown key '{prefix}{name}'. {nearest(prefix + name, known)}")
-        return conform(self.with_flags(name, value), self.annotations.get(name, Any), prefix + name)
+        return conform(self.with_flags(name, value), self.annotations.get(name, object), prefix + name)
 
-    def with_flags(self, name: str, value: Any) -> Any:
+    def with_flags(self, name: str, value: object) -> object:
         """The value, with yes, no, on and off as booleans where the parameter expects those."""
-        return read_flags(value, self.annotations.get(name, Any), self.defaults.get(name))
+        return read_flags(value, self.annotations.get(name, object), self.defaults.get(name))
 
     def require(self, given: Collection[str], prefix: str) -> None:
         for name, default in self.defaults.items():
@@ -55,7 +56,7 @@ class Signature:
                 raise InputError(f"{prefix}{name} needs a value: it has no default.")
 
 
-def read_signature(function: Callable[..., Any], role: str, suppliable: Collection[str]) -> Signature:
+def read_signature(function: Callable[..., object], role: str, suppliable: Collection[str]) -> Signature:
     if not callable(function):
         raise InputError(f"{role} must be a function, not {type(function).__name__}.")
     try:
@@ -70,12 +71,12 @@ def read_signature(function: Callable[..., Any], role: str, suppliable: Collecti
     )
 
 
-def conform(value: Any, annotation: Any, key: str) -> Any:
+def conform(value: object, annotation: object, key: str) -> Any:
     """The value in the annotated type, or an error that names ``key``. Unknown annotations pass all."""
     return _conform(read_flags(tidy(value), annotation), annotation, key)
 
 
-def _conform(value: Any, annotation: Any, key: str) -> Any:
+def _conform(value: object, annotation: object, key: str) -> object:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         value = _conform(value, arguments[0], key)
@@ -98,7 +99,7 @@ def _conform(value: Any, annotation: Any, key: str) -> Any:
     return value
 
 
-def _conform_to_any(value: Any, choices: tuple[Any, ...], key: str) -> Any:
+def _conform_to_any(value: object, choices: tuple[object, ...], key: str) -> object:
     if type(value) in choices:
         return value
     errors = []
@@ -110,7 +111,7 @@ def _conform_to_any(value: Any, choices: tuple[Any, ...], key: str) -> Any:
     raise errors[0]
 
 
-def _conform_scalar(value: Any, kind: type, key: str) -> Any:
+def _conform_scalar(value: Any, kind: type, key: str) -> object:
     number = type(value) in (int, float) and not math.isnan(value)
     if kind is float and number:
         return float(value)
@@ -127,7 +128,7 @@ def _conform_scalar(value: Any, kind: type, key: str) -> Any:
     raise InputError(f"{key} must be {_KINDS[kind]}, not {given}.{hint}")
 
 
-def _check_bound(value: Any, bound: Any, key: str) -> None:
+def _check_bound(value: Any, bound: object, key: str) -> None:
     for attribute, (holds, wording) in _BOUNDS.items():
         limit = getattr(bound, attribute, None)
         if limit is not None and not holds(value, limit):

@@ -6,6 +6,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from simstudy.contract import InputError, nearest
@@ -22,9 +23,9 @@ class Importer:
         self.folder = Path(folder or ".").resolve()
         self.used_folder = False
 
-    def split(self, section: Any, key: str) -> tuple[Callable[..., Any], dict[str, Any]]:
+    def split(self, section: object, key: str) -> tuple[Callable[..., Any], dict[str, Any]]:
         """The function that a config section names, and the values that the section gives it."""
-        values = dict(section) if isinstance(section, Mapping) else {"_target_": section}
+        values: dict[str, Any] = dict(section) if isinstance(section, Mapping) else {"_target_": section}
         target = values.pop("_target_", None)
         if target is None:
             raise InputError(f"{key} needs a _target_, such as my_methods.my_function.")
@@ -44,8 +45,8 @@ class Importer:
             self._use_folder()
         return self._locate(package, path)
 
-    def _locate(self, name: str, path: list[str]) -> Any:
-        found = _import_if_present(name)
+    def _locate(self, name: str, path: list[str]) -> object:
+        found: object = _import_if_present(name)
         if found is None:
             modules = [module.name for module in pkgutil.iter_modules([str(self.folder)])]
             hint = f" {nearest(name, modules)}" if modules else ""
@@ -77,12 +78,12 @@ class Importer:
                 drop_stale_bytecode(source)
 
 
-def target_name(function: Any) -> str:
+def target_name(function: object) -> str:
     """The name that leads to this very function. One with < in it, or in ``__main__``, leads nowhere."""
     if holder := module_variable(function):
         return f"{holder[0]['__name__']}.{holder[1]}"
     named = function if hasattr(function, "__qualname__") else type(function)
-    found: Any = sys.modules.get(named.__module__)
+    found: object = sys.modules.get(named.__module__)
     for part in named.__qualname__.split("."):
         found = getattr(found, part, None)
     name = f"{named.__module__}.{named.__qualname__}"
@@ -90,7 +91,7 @@ def target_name(function: Any) -> str:
     return name if found == function or "<" in name or name.startswith("__main__.") else f"<made from {name}>"
 
 
-def restated(section: Any, function: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+def restated(section: object, function: object, values: Mapping[str, object]) -> dict[str, object]:
     """The config section that gives this function and these values again."""
     given = dict(section) if isinstance(section, Mapping) else {"_target_": section}
     if not isinstance(given["_target_"], str):
@@ -100,7 +101,7 @@ def restated(section: Any, function: Any, values: Mapping[str, Any]) -> dict[str
     return {"_target_": given["_target_"], **kept}
 
 
-def _import_if_present(name: str) -> Any:
+def _import_if_present(name: str) -> ModuleType | None:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

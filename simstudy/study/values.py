@@ -15,21 +15,21 @@ from simstudy.study.fingerprint import value_parts
 _LONGEST_LISTED_ARRAY = 100
 
 
-def tidy(value: Any) -> Any:
+def tidy(value: object) -> object:
     """The value that a function receives: Python scalars, with the rounding noise of a range removed."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
         rounded = float(f"{value:.10g}")
         return rounded + 0.0 if math.isclose(rounded, value, rel_tol=1e-14) else value
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(tidy(item) for item in value)
     if type(value) is dict:
         return {key: tidy(item) for key, item in value.items()}
     return value
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """The value as JSON can hold it. Any other object becomes a label that tells it from its like."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -50,7 +50,7 @@ def plain(value: Any) -> Any:
     return f"{name.strip('<>')}#{digest(value_parts(value))[:8]}"
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: object) -> bool:
     """Whether :func:`plain` loses nothing of the value."""
     if isinstance(value, dict):
         return all(map(is_plain, value.values()))
@@ -59,23 +59,23 @@ def is_plain(value: Any) -> bool:
     return value is None or isinstance(value, bool | int | float | str | os.PathLike)
 
 
-def identity(value: Any) -> str:
+def identity(value: object) -> str:
     """Text that is equal for equal values: 1 and 1.0 share it, and so do a list and a tuple."""
     return json.dumps(_whole_numbers(plain(tidy(value))), sort_keys=True, ensure_ascii=False)
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """The value as a user would type it."""
     written = plain(value)
     return written if isinstance(written, str) else identity(written)
 
 
-def digest(content: Any) -> str:
+def digest(content: object) -> str:
     """128 bits that stand for anything JSON can hold."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def _whole_numbers(value: Any) -> Any:
+def _whole_numbers(value: object) -> object:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, list):

@@ -45,7 +45,7 @@ def read_yaml(path: Path) -> DictConfig:
         raise InputError(f"{path.name} is not a YAML file in UTF-8: {first_line(error)}") from None
 
 
-def write_yaml(content: Any) -> str:
+def write_yaml(content: object) -> str:
     """Write values so that :func:`read_yaml` gives them back.
 
     Parameters
@@ -66,21 +66,22 @@ def first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _unquoted_value(text: str) -> Any:
+def _unquoted_value(text: str) -> object:
     if text in ("", "~"):
         return None
     return float(text.replace(".", "")) if _NOT_FINITE.fullmatch(text) else parse_scalar(text)
 
 
 class _Loader(yaml.SafeLoader):
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         if kind is yaml.ScalarNode and implicit[0] and value != "<<":  # << merges mappings
             return _UNQUOTED
         return super().resolve(kind, value, implicit)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         # Checked before merging, since a key may replace one that << brings in.
-        node, seen = super().compose_mapping_node(anchor), set()
+        node = super().compose_mapping_node(anchor)
+        seen = set()
         for key, _ in node.value:
             if key.tag in (_UNQUOTED, self.DEFAULT_SCALAR_TAG):
                 value = self.construct_object(key)

@@ -8,11 +8,11 @@ import pytest
 
 from simstudy.contract import FitError, InputError
 from simstudy.methods import ordinal, principal, regression
-from simstudy.study.config import BUNDLED
+from simstudy.study.packs import installed_packs
 
 ESTIMATORS = {
     path.stem: getattr(pack, path.stem)
-    for path in sorted((BUNDLED / "estimators").glob("*.yaml"))
+    for path in next(pack for pack in installed_packs() if pack.name == "simstudy.methods").files("estimators")
     for pack in (principal, regression, ordinal)
     if hasattr(pack, path.stem)
 }

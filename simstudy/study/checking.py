@@ -1,0 +1,141 @@
+"""Step 3, check: each value of a Config is checked against the function that will receive it."""
+
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass, replace
+
+from simstudy.contract import InputError, nearest
+from simstudy.study.config import Config
+from simstudy.study.flags import read_flags
+from simstudy.study.grid import MAX_CELLS, Grid, refuse_too_many
+from simstudy.study.scenario import Scenario
+from simstudy.study.settings import Settings
+from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, read_signature
+from simstudy.study.targets import Importer, restated
+from simstudy.study.values import identity
+
+
+@dataclass(frozen=True)
+class CheckedEstimator:
+    """An estimator, before its swept options are expanded into variants."""
+
+    name: str
+    function: Callable[..., object]
+    signature: Signature
+    options: dict[str, object]
+    axes: dict[str, list[object]]  # by option
+    section: dict[str, object]  # the config that gives it again
+
+
+def check_grid(config: Config, scenario: Scenario, axes: Mapping[str, list[object]]) -> Grid:
+    """The values that the study gives the scenario's parameters."""
+
+    def check_row(row: Mapping[str, object]) -> dict[str, object]:
+        return {name: scenario.check(name, value) for name, value in row.items()}
+
+    return Grid(
+        axes={
+            name: _distinct(scenario.check(name, value) for value in values)
+            for name, values in axes.items()
+            if not name.startswith("estimators.")
+        },
+        listed=[check_row(row) for row in config.cells],
+        exclusions=[check_row(row) for row in config.exclude],
+        base=scenario.defaults | check_row(scenario.values),
+    )
+
+
+def check_estimators(
+    config: Config, axes: Mapping[str, list[object]], importer: Importer
+) -> Iterator[CheckedEstimator]:
+    """Import and check the estimators one at a time, so that none's key depends on a later one's module."""
+    if not config.estimators:
+        raise InputError("The study has no estimators.")
+    swept: dict[str, dict[str, list[object]]] = {name: {} for name in config.estimators}
+    for key, values in axes.items():
+        if key.startswith("estimators."):
+            name, _, option = key.removeprefix("estimators.").rpartition(".")
+            if name not in swept:
+                raise InputError(f"grid.{key} names no estimator. {nearest(name or option, swept)}")
+            swept[name][option] = values
+    for name, section in config.estimators.items():
+        prefix = f"estimators.{name}."
+        function, given = importer.split(section, f"estimators.{name}")
+        signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
+        options = {option: signature.check(option, value, prefix) for option, value in given.items()}
+        own_axes = {
+            option: _distinct(signature.check(option, value, prefix) for value in values)
+            for option, values in swept[name].items()
+        }
+        signature.require([*options, *own_axes], prefix)
+        yield CheckedEstimator(name, function, signature, options, own_axes, restated(section, function, options))
+
+
+def check_setup(section: object, importer: Importer) -> tuple[Callable[[], object] | None, dict[str, object] | None]:
+    """The set-up function with its options, and its config section."""
+    if section is None:
+        return None, None
+    function, options = importer.split(section, "setup")
+    try:
+        inspect.signature(function).bind(**options)
+    except TypeError as error:
+        raise InputError(f"setup must be a function that can be called with just its options: {error}.") from None
+    return functools.partial(function, **options), restated(section, function, options)
+
+
+def with_flags(settings: Settings, signature: Signature) -> Settings:
+    """Read yes, no, on and off in the settings that mention the scenario's parameters."""
+
+    def read(name: object, value: object) -> object:
+        return signature.with_flags(str(name).removeprefix("scenario."), value)
+
+    published = settings.published
+    if published and isinstance(published.parameters, Mapping):
+        published = replace(published, parameters={key: read(key, item) for key, item in published.parameters.items()})
+    figures = [dict(figure) for figure in settings.figures]
+    for figure in figures:
+        if "drop_outliers" in figure:
+            figure["drop_outliers"] = read_flags(figure["drop_outliers"], bool)
+        if isinstance(figure.get("where"), Mapping):
+            figure["where"] = {  # A list stands for any one of its values.
+                name: [read(name, item) for item in value] if isinstance(value, list) else read(name, value)
+                for name, value in figure["where"].items()
+            }
+    return replace(settings, published=published, figures=figures)
+
+
+def check_axes(grid: Mapping[str, object]) -> dict[str, list[object]]:
+    """The grid's axes as lists. They are refused before they are listed if there would be too many cells."""
+    axes: dict[str, Iterable[object]] = {}
+    lengths = []
+    for key, values in grid.items():
+        if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
+            raise InputError(f"grid.{key} must be a list of values.")
+        if not isinstance(values, Sized):
+            values = list(itertools.islice(values, MAX_CELLS + 1))
+        if len(values) == 0:
+            raise InputError(f"grid.{key} has no values.")
+        axes[key] = values
+        lengths.append(len(values))
+    refuse_too_many(math.prod(lengths), "The grid")
+    return {key: _with_exact_zero(list(values)) for key, values in axes.items()}
+
+
+def _with_exact_zero(values: list[object]) -> list[object]:
+    """A range that passes through 0 misses it by its rounding error."""
+    numbers = [value for value in values if isinstance(value, float)]
+    if len(numbers) < max(len(values), 3):
+        return values
+    step = (numbers[-1] - numbers[0]) / (len(numbers) - 1)
+    even = all(math.isclose(after - before, step, rel_tol=1e-9) for before, after in itertools.pairwise(numbers))
+    return [0.0 if even and abs(value) < 1e-11 * abs(step) and value != numbers[0] else value for value in numbers]
+
+
+def _distinct(values: Iterable[object]) -> list[object]:
+    first_seen: dict[str, object] = {}
+    for value in values:
+        first_seen.setdefault(identity(value), value)
+    return list(first_seen.values())
