@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from benchmarks.fits import duration, in_python, in_r, race, warm
 from benchmarks.timing import show
 from simstudy.methods import regression as r
-from simstudy.methods.regression.partition import Grower
+from simstudy.methods.regression.trees import TreeBuilder
 from simstudy.tables import read_column
 
 WRAPPER = 1 / 1.2  # it may add a fifth to its library's time
@@ -34,7 +34,7 @@ def race_multinomial(case: str, frame: pd.DataFrame, formula: str) -> None:
 def race_tree(case: str, frame: pd.DataFrame, outcome: str, predictors: list[str], with_rpart: bool = True) -> None:
     """scikit-learn gets arrays that are coded already. It grows the tree, and does not prune or describe it."""
     formula, is_numeric = f"{outcome} ~ {' + '.join(predictors)}", frame[outcome].dtype.kind == "f"
-    coded = Grower(
+    coded = TreeBuilder(
         {name: read_column(frame[name], name) for name in predictors}, read_column(frame[outcome], outcome), 20, 7, 30
     )
     library = (DecisionTreeRegressor if is_numeric else DecisionTreeClassifier)(**coded.limits)

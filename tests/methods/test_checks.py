@@ -10,7 +10,7 @@ from simstudy import Fit
 from simstudy.methods import principal as p
 from simstudy.methods.principal import skewness
 from simstudy.methods.regression import mixed, random_intercept
-from simstudy.methods.regression.slopes import slope_p_values
+from simstudy.methods.regression.mixed import slope_p_values
 
 TRIALS = 1000
 # A true rate of 1% goes above this once in a thousand runs.

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import simstudy
 from simstudy import FitError, InputError
-from simstudy.methods.formulas import coding, parsing
+from simstudy.methods.formulas import design, parsing
 from simstudy.methods.numerics.distinct import distinct_rows
 from simstudy.methods.regression import ols
-from simstudy.methods.regression.model import Model
+from simstudy.methods.regression.model import RegressionModel
 
 PIECES = [
     "a",
@@ -156,7 +156,7 @@ def test_mistakes_are_named(formula, message):
     ],
 )
 def test_coefficient_names(terms, names):
-    assert Model(frame().assign(flag=lambda f: f.k > 9), f"y ~ {terms}").design.names == ["Intercept", *names]
+    assert RegressionModel(frame().assign(flag=lambda f: f.k > 9), f"y ~ {terms}").design.names == ["Intercept", *names]
 
 
 def test_a_change_score_is_the_difference():
@@ -181,7 +181,7 @@ def test_new_rows_that_have_no_honest_prediction_are_refused():
 
 
 def test_a_formula_is_parsed_once():
-    before = parsing._parse.cache_info().misses, coding.codings.cache_info().misses
+    before = parsing._parse.cache_info().misses, design.codings.cache_info().misses
     for seed in range(5):
         ols(frame(seed=seed), "y ~ w:b + a:k + x:w")
-    assert (parsing._parse.cache_info().misses, coding.codings.cache_info().misses) == (before[0] + 1, before[1] + 1)
+    assert (parsing._parse.cache_info().misses, design.codings.cache_info().misses) == (before[0] + 1, before[1] + 1)

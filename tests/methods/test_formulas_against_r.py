@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simstudy.methods.regression.model import Model
+from simstudy.methods.regression.model import RegressionModel
 
 STORED = json.loads(lzma.decompress((Path(__file__).parent / "r_formulas" / "designs.json.xz").read_bytes()))
 DATA, ROWS = pd.DataFrame(STORED["data"]), STORED["fitted_rows"]
@@ -21,7 +21,7 @@ def rank(matrix):
 
 @pytest.mark.parametrize("case", STORED["cases"], ids=lambda case: case["formula"])
 def test_the_model_is_rs_for_old_rows_and_new(case):
-    model = Model(DATA[:ROWS], case["formula"])
+    model = RegressionModel(DATA[:ROWS], case["formula"])
     np.testing.assert_allclose(model.outcome(), STORED["columns"][case["outcome"]], atol=TOLERANCE)
     ours = np.hstack([model.design.matrix(), model.design.at(model.rows_of(DATA[ROWS:])[0])])
     theirs = np.array([STORED["columns"][column] for column in case["design"]])

@@ -1,21 +1,27 @@
-"""The design matrix of some terms, with treatment coding."""
+"""The design matrix of some terms, with treatment coding.
 
+formulaic always spans a term's margins. R does not: in ``x:w + x:a`` it leaves out a level of ``a``. This follows R.
+"""
+
+import functools
 import itertools
 import math
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError
-from simstudy.methods.formulas.coding import codings
 from simstudy.methods.formulas.factors import Factors, Monotonic
 from simstudy.methods.formulas.parsing import Factor, Term
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.tables import Category, Variables, spelling
 
 INTERCEPT = "Intercept"
 MOST_COLUMNS = 1000
 _MOST_VALUES = 1_000_000_000
+Product = tuple[tuple[Factor, bool], ...]  # each factor, and whether it leaves out its first level
 
 
 class Step(NamedTuple):
@@ -23,12 +29,13 @@ class Step(NamedTuple):
 
     coefficient: str
     factor: Factor
-    level: Any
+    level: Hashable
 
 
 class DesignMatrix:
     def __init__(self, factors: Factors, terms: tuple[Term, ...], keep_empty_steps: bool = False) -> None:
-        self.factors, self.levels = factors, {}
+        self.factors = factors
+        self.levels: dict[Factor, tuple[Hashable, ...]] = {}
         self.values = values = {factor: factors[factor] for term in terms for factor in term}
         for factor, value in values.items():
             if isinstance(category := getattr(value, "category", value), Category):
@@ -56,7 +63,7 @@ class DesignMatrix:
         ends = {f: (0, -1) if isinstance(self.values[f], Monotonic) else (0,) for f in self.levels}
         return [spelling(levels[end]) for factor, levels in self.levels.items() for end in ends[factor]]
 
-    def matrix(self, rows: Any = slice(None)) -> Floats:
+    def matrix(self, rows: Integers | slice = slice(None)) -> Floats:
         """One column of the design in each row, for rows of the data that it was made with."""
         values = {factor: value[rows] for factor, value in self.values.items()}
         return self._build(values, len(self.factors.variables.rows[rows]))
@@ -65,7 +72,7 @@ class DesignMatrix:
         """The same for other data."""
         return self._build({factor: self.factors.at(factor, variables) for factor in self.values}, len(variables))
 
-    def _labels(self, factor: Factor, reduced: bool) -> Any:
+    def _labels(self, factor: Factor, reduced: bool) -> Sequence[Hashable]:
         value = self.values[factor]
         if factor in self.levels:
             return self.levels[factor][reduced or isinstance(value, Monotonic) :]
@@ -73,7 +80,7 @@ class DesignMatrix:
             return range(1 + reduced, value.shape[1] + 1)
         return [None] if reduced else self.factors.indicators.get(factor, [None])
 
-    def _name(self, factors: list[Factor], labels: list[Any]) -> None:
+    def _name(self, factors: list[Factor], labels: list[Sequence[Hashable]]) -> None:
         monotonic = [place for place, factor in enumerate(factors) if isinstance(self.values[factor], Monotonic)]
         if len(monotonic) > 1:
             raise InputError("A term may have only one mo().")
@@ -93,14 +100,15 @@ class DesignMatrix:
             )
         matrix, start = np.empty((len(self.names), rows)), 0
         for product in self.products:
-            block: Any = np.ones((1, 1))
+            block: Floats | NDArray[np.bool_] = np.ones((1, 1))
             for number, (factor, reduced) in enumerate(product):
                 columns = self._columns(factor, values[factor], reduced)
                 block = (block[:, None] * columns).reshape(-1, rows) if number else columns
-            matrix[start : start + len(block)], start = block, start + len(block)
+            matrix[start : start + len(block)] = block
+            start += len(block)
         return matrix
 
-    def _columns(self, factor: Factor, value: Any, reduced: bool) -> Any:
+    def _columns(self, factor: Factor, value: Any, reduced: bool) -> Floats | NDArray[np.bool_]:
         if factor not in self.levels:
             if value.ndim > 1:
                 return value.T[int(reduced) :]
@@ -109,3 +117,63 @@ class DesignMatrix:
         if isinstance(value, Monotonic):
             return value.category.recoded(levels, factor.text).codes >= np.arange(1, len(levels))[:, None]
         return value.recoded(levels, factor.text).codes == np.arange(int(reduced), len(levels))[:, None]
+
+
+@functools.lru_cache(maxsize=256)
+def codings(terms: tuple[Term, ...], categories: tuple[Factor, ...]) -> tuple[Product, ...]:
+    """Find the products of factors that make up a design.
+
+    Parameters
+    ----------
+    terms : tuple of Term
+        In the order of their degree.
+    categories : tuple of Factor
+        The factors whose columns add up to a constant, in the order in which the formula first names them.
+
+    Returns
+    -------
+    tuple of Product
+        R's columns. Where those are redundant whatever the data, as for ``y ~ a:b``, fewer with the same span.
+    """
+    products: list[Product] = []
+    spanned: set[frozenset[Factor]] = set()
+    for term, reduced in zip(terms, _reduced_by_r(terms, categories), strict=True):
+        # A category with all its levels spans what the term spans without it, and its contrasts besides.
+        whole = [factor for factor in term if factor in categories and factor not in reduced]
+        subsets = (subset for size in range(len(whole) + 1) for subset in itertools.combinations(whole, size))
+        margins = [frozenset(term).difference(whole).union(subset) for subset in subsets]
+        new = [margin for margin in margins if margin not in spanned]
+        spanned.update(new)
+        for present, complete in _merged(new):
+            products.append(tuple((f, f in categories and f not in complete) for f in term if f in present))
+    return tuple(products)
+
+
+def _reduced_by_r(terms: tuple[Term, ...], categories: tuple[Factor, ...]) -> list[list[Factor]]:
+    """A category has contrasts if the rest of its term is empty, or lies within an earlier term."""
+    reduced = []
+    for number, term in enumerate(terms):
+        rests = {factor: set(term) - {factor} for factor in categories if factor in term}
+        earlier = ((), *terms[:number])
+        reduced.append([factor for factor, rest in rests.items() if any(map(rest.issubset, earlier))])
+    if () not in terms and categories:
+        # The first category of the first term that has one stands in for the intercept.
+        number, first = next((n, factor) for n, term in enumerate(terms) for factor in categories if factor in term)
+        reduced[number] = [factor for factor in reduced[number] if factor != first]
+    return reduced
+
+
+def _merged(margins: list[frozenset[Factor]]) -> list[tuple[frozenset[Factor], frozenset[Factor]]]:
+    """As few products as span the margins: the factors of each, and those of them that keep all their levels."""
+    merged: list[tuple[frozenset[Factor], frozenset[Factor]]] = []
+    for margin in margins:
+        complete: frozenset[Factor] = frozenset()
+        while partners := [
+            (present, kept)
+            for present, kept in merged
+            if kept == complete and present < margin and len(margin - present) == 1
+        ]:
+            merged.remove(partners[0])
+            complete |= margin - partners[0][0]
+        merged.append((margin, complete))
+    return merged

@@ -3,9 +3,12 @@
 import functools
 import math
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TypeAlias
+
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from simstudy.contract import InputError
 from simstudy.methods.formulas.syntax import COMPARISONS, Constant, Node, constant, read_sides, walk, written
@@ -18,10 +21,7 @@ _PRODUCTS = (":", "*", "/", "%in%")
 _MOST_TERMS = 5000
 
 
-class Table(Protocol):
-    def keys(self) -> Iterable[Hashable]: ...
-
-    def __contains__(self, name: str, /) -> bool: ...
+Data: TypeAlias = pd.DataFrame | Mapping[str, ArrayLike]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def variables_of(*terms: Term) -> list[str]:
     return list(dict.fromkeys(name for term in terms for factor in term for name in factor.variables))
 
 
-def read_formula(text: str, data: Table, others: Collection[str | None] = ()) -> Formula:
+def read_formula(text: str, data: Data, others: Collection[str | None] = ()) -> Formula:
     """Find the outcome and terms of a formula.
 
     Parameters
@@ -79,7 +79,7 @@ def read_formula(text: str, data: Table, others: Collection[str | None] = ()) ->
     return _parse(text, columns, (*others, *map(str, row_names)))
 
 
-def read_terms(texts: Iterable[str], data: Table) -> tuple[Term, ...]:
+def read_terms(texts: Iterable[str], data: Data) -> tuple[Term, ...]:
     """Find the terms of a part of a model that has no formula of its own.
 
     Parameters
@@ -100,7 +100,7 @@ def read_terms(texts: Iterable[str], data: Table) -> tuple[Term, ...]:
     return tuple(sorted(_distinct(terms), key=len))
 
 
-def _columns_for(text: str, data: Table) -> tuple[Hashable, ...] | None:
+def _columns_for(text: str, data: Data) -> tuple[Hashable, ...] | None:
     if not _needs_columns(text):
         return None
     if not hasattr(data, "keys"):

@@ -27,7 +27,6 @@ class FormulaicTransform:
 
         names = {"f": TRANSFORMS[self.name], "x": (x, *self.arguments), "options": self.options}
         value = stateful_eval("f(*x, **options)", names, None, self.state, None)
-        value = getattr(value, "__wrapped__", value)
         return np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value, float)
 
     @property

@@ -2,15 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Hashable, Sequence
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import INTERCEPT
+from simstudy.methods.formulas.parsing import Data
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.odds_ratios import odds_ratios, wald_inference
 from simstudy.methods.ordinal.loglinear import LogLinear
 from simstudy.methods.ordinal.model import MOST_CATEGORIES, Order
 from simstudy.methods.results import ModelFit
@@ -23,7 +25,7 @@ _MOST_ODDS_RATIOS = 25
 
 
 def linear_by_linear(
-    data: Any,
+    data: Data,
     row: Annotated[str, Role.CATEGORY],
     column: Annotated[str, Role.CATEGORY],
     count: Annotated[str | None, Role.NUMBER] = None,
@@ -37,9 +39,50 @@ def linear_by_linear(
 ) -> "AssociationFit":
     """The linear-by-linear association model of two ordered columns, and the tests of trend.
 
-    Scores are ``integer``, ``midrank`` (over n), a list or a column's name. By default numbers are their own
-    scores and text has integers. ``estimated`` on one side gives the row-effects or column-effects model.
-    ``beta`` has profile-likelihood limits and the likelihood ratio's p-value, and ``beta_wald`` has Wald's.
+    The model is log μ_ij = λ + row_i + column_j + β·u_i·v_j, with the scores u of the rows and v of the columns.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    row, column : str
+        The two ordered columns.
+    count : str, optional
+        The column of counts, if each row of the data is a cell and not a person.
+    scores : str or sequence of float
+        ``integer``, ``midrank`` (over n), a list of numbers or a column's name. With ``auto``, numbers are their own
+        scores and text has integers.
+    row_scores, column_scores : str or sequence of float
+        The same for one side. ``estimated`` on one side gives the row-effects or column-effects model.
+    order : sequence or mapping
+        Labels from lowest to highest, or a mapping from columns to such lists.
+    level : float
+        The confidence level of the limits that the fit computes itself.
+    estimands : sequence of str, optional
+        The estimands that are wanted, so that work on others may be skipped. A study fills this in.
+
+    Returns
+    -------
+    AssociationFit
+        ``beta`` with profile-likelihood limits and the likelihood ratio's p-value, ``beta_wald``,
+        ``corner_log_odds_ratio``, the local odds ratios and the coefficients. Estimated scores give ``slope[level]``
+        in place of ``beta``. The tests of association are ``lr``, ``wald``, ``cmh``, ``cmh_midrank`` and
+        ``g2_independence``, and those of fit ``g2`` and ``pearson``. There are also ``residual_df``,
+        ``null_deviance``, ``loglik``, ``aic``, ``aicc`` and ``bic``.
+
+    References
+    ----------
+    Goodman (1979). Simple models for the analysis of association in cross-classifications having ordered categories.
+    JASA 74, 537-552.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import linear_by_linear, ordinal_table
+    >>> data = ordinal_table(np.random.default_rng(1), n=2000, beta=0.2).data
+    >>> fit = linear_by_linear(data, "row", "column", "count")
+    >>> round(fit["beta"].value, 2)
+    0.19
     """
     if row == column:
         raise InputError("row and column must be different columns.")
@@ -53,7 +96,9 @@ def linear_by_linear(
     roles = dict.fromkeys([row, column], Role.CATEGORY) | dict.fromkeys([*named, *listed(count)], Role.FORMULA)
     variables = read_columns(data, roles)
     people = np.ones(len(variables)) if count is None else whole_counts(_numbers(variables, count), "count", count)
-    sides = [Side(variables, name, rule, orders, people) for name, rule in zip((row, column), rules, strict=True)]
+    sides = [
+        TableMargin(variables, name, rule, orders, people) for name, rule in zip((row, column), rules, strict=True)
+    ]
     orders.refuse_unused()
     if all(side.estimated for side in sides):
         raise InputError("Scores can be estimated for the rows or for the columns, not both.")
@@ -75,11 +120,15 @@ def _numbers(variables: Variables, name: str) -> Floats:
     return np.asarray(values)
 
 
-class Side:
+class TableMargin:
     """The rows or the columns of the table, without those that no one is in."""
 
-    def __init__(self, variables: Variables, name: str, rule: list[Any], orders: Orders, people: Floats) -> None:
-        self.name, self.estimated, given = name, rule[0] == "estimated", None
+    def __init__(
+        self, variables: Variables, name: str, rule: list[float | str], orders: Orders, people: Floats
+    ) -> None:
+        self.name = name
+        self.estimated = rule[0] == "estimated"
+        given = None
         if isinstance(rule[0], str) and rule[0] not in _RULES:
             category, given = _scored_by(as_category(variables[name]), _numbers(variables, rule[0]), name, rule[0])
         else:
@@ -101,7 +150,8 @@ class Side:
         else:
             raise InputError(f"'{name}' has {len(totals)} categories, so it needs {len(totals)} numbers as scores.")
         kept = totals > 0
-        self.levels, self.codes = list(itertools.compress(category.levels, kept)), (kept.cumsum() - 1)[category.codes]
+        self.levels = list(itertools.compress(category.levels, kept))
+        self.codes = (kept.cumsum() - 1)[category.codes]
         self.scores, self.midranks = scores[kept], midranks[kept]
         if len(self.levels) < 2 or not np.ptp(self.scores) > 0:
             raise FitError(f"'{name}' has one category, or one score for all")
@@ -113,7 +163,7 @@ class Side:
         self.notes += [f"No one has {name} = {level}." for level in itertools.compress(category.levels, ~kept)]
 
 
-def _are_rising_numbers(levels: Sequence[Any]) -> bool:
+def _are_rising_numbers(levels: Sequence[float | str]) -> bool:
     return all(isinstance(level, int | float) for level in levels) and list(levels) == sorted(levels)
 
 
@@ -129,13 +179,31 @@ def _scored_by(category: Category, values: Floats, name: str, column: str) -> tu
 
 
 class AssociationFit(ModelFit):
+    """The result of :func:`linear_by_linear`. ``plot`` draws ``fitted_shares``.
+
+    Attributes
+    ----------
+    table : ndarray
+        The observed counts, without rows and columns that no one is in.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import linear_by_linear, ordinal_table
+    >>> data = ordinal_table(np.random.default_rng(1), n=2000, beta=0.2).data
+    >>> fit = linear_by_linear(data, "row", "column", "count")
+    >>> fit.predict().shape, fit.local_odds_ratios().shape
+    ((4, 3), (3, 2))
+    """
+
     report = "simstudy.methods.ordinal.association_report"
 
-    def __init__(self, sides: list[Side], table: Floats, level: float, estimands: Sequence[str] | None) -> None:
+    def __init__(self, sides: list[TableMargin], table: Floats, level: float, estimands: Sequence[str] | None) -> None:
         super().__init__({})
         self.sides, self.table, self.level = sides, table, level
         self.baselines = [[spelling(side.levels[end]) for end in (0, -1)] for side in sides]
-        (rows, columns), (u, v) = table.shape, (side.basis for side in sides)
+        rows, columns = table.shape
+        u, v = (side.basis for side in sides)
         self.association = np.einsum("ai,bj->abij", u, v).reshape(-1, rows, columns)
         margins = np.eye(rows)[:-1].repeat(columns, axis=1), np.tile(np.eye(columns)[:-1], rows)
         self.model = LogLinear(
@@ -161,19 +229,37 @@ class AssociationFit(ModelFit):
             self.notes.append("Many fitted counts are small, so the p-values of g2 and pearson are unreliable.")
 
     def predict(self) -> pd.DataFrame:
-        """The fitted counts."""
+        """The fitted counts.
+
+        Returns
+        -------
+        DataFrame
+            Laid out as the table.
+        """
         return self.labelled(self.model.fitted.reshape(self.table.shape))
 
     def labelled(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values, *(pd.Index(side.levels, name=side.name) for side in self.sides))
 
     def local_odds_ratios(self) -> pd.DataFrame:
-        """The fitted odds ratio of each pair of neighbouring rows and columns."""
+        """The fitted odds ratio of each pair of neighbouring rows and columns.
+
+        Returns
+        -------
+        DataFrame
+            One row and one column fewer than the table, labelled as in ``1|2``.
+        """
         logs, _ = self._contrast(np.diff(np.diff(self.association, axis=1), axis=2))
         return pd.DataFrame(np.exp(logs), *(pd.Index(_pairs(side.levels), name=side.name) for side in self.sides))
 
     def coefficients(self) -> pd.DataFrame:
-        """With Wald tests and profile-likelihood limits. The last row and column are the references."""
+        """The coefficients, with Wald tests and profile-likelihood limits. The last levels are the references.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``term``, ``estimate``, ``se``, ``lower``, ``upper``, ``wald`` and ``p_value``.
+        """
         from scipy import special
 
         lower, upper = zip(*(self.model.profile_limits(j, self.level) for j in range(len(self.names))), strict=True)
@@ -181,7 +267,7 @@ class AssociationFit(ModelFit):
         columns = {"estimate": theta, "se": se, "lower": lower, "upper": upper, "wald": (theta / se) ** 2}
         return pd.DataFrame({"term": self.names, **columns, "p_value": special.chdtrc(1, columns["wald"])})
 
-    def _contrast(self, weights: Floats) -> tuple[Any, Any]:
+    def _contrast(self, weights: Floats) -> tuple[Floats, Floats]:
         """Combinations of the association's parameters, and their SEs."""
         count = len(weights)
         spread = np.einsum("a...,ak->...k", weights, self.model.root[:count])
@@ -189,24 +275,20 @@ class AssociationFit(ModelFit):
 
     def _odds_ratios(self) -> dict[str, Estimate]:
         """One if they are all equal. Limits are the exponentials of those on the log scale."""
-        from scipy import special
-
         gaps = np.diff(np.diff(self.association, axis=1), axis=2).reshape(len(self.association), -1)
         names = [f"local_odds_ratio[{i},{j}]" for i, j in itertools.product(*(_pairs(s.levels) for s in self.sides))]
         if "beta" in self and np.ptp(gaps) <= 1e-12 * np.abs(gaps).max():
             names, gaps = ["local_odds_ratio"], gaps[:, :1]
         if len(names) > _MOST_ODDS_RATIOS:
             return {}
-        (logs, errors), z, beta = self._contrast(gaps), special.ndtri((1 + self.level) / 2), self.get("beta")
+        logs, errors = self._contrast(gaps)
+        beta = self.get("beta")
         if beta and beta.lower is not None:
-            limits, p_values = np.sort(np.outer(gaps[0], [beta.lower, beta.upper])), np.full(len(logs), beta.p_value)
+            limits = np.sort(np.outer(gaps[0], [beta.lower, beta.upper]))
+            inference = np.vstack([limits.T, np.full(len(logs), beta.p_value)])
         else:
-            limits, p_values = (
-                logs[:, None] + np.outer(errors, [-z, z]),
-                2 * special.ndtr(-np.abs(logs) / (errors + 1e-300)),
-            )
-        rows = np.column_stack([np.exp(logs), np.exp(logs) * errors, np.exp(limits), p_values]).tolist()
-        return {name: Estimate(value, se, None, *rest) for name, (value, se, *rest) in zip(names, rows, strict=True)}
+            inference = wald_inference(logs, errors, self.level)
+        return dict(zip(names, odds_ratios(logs, errors, inference), strict=True))
 
     def _tests(self) -> dict[str, Estimate]:
         """AICc and BIC count cells, not people, as SAS does."""
@@ -215,7 +297,7 @@ class AssociationFit(ModelFit):
         def test(statistic: float, df: int) -> Estimate:
             return Estimate(float(statistic), p_value=float(special.chdtrc(df, statistic)) if df else None)
 
-        def g2(fitted: Any) -> float:
+        def g2(fitted: Floats | float) -> float:
             return max(2 * float(special.xlogy(table, table / fitted).sum()), 0.0)
 
         def cmh(u: Floats, v: Floats) -> Estimate:
@@ -223,14 +305,10 @@ class AssociationFit(ModelFit):
             u, v = u - u @ by_row / n, v - v @ by_column / n
             return test((n - 1) * (u @ table @ v) ** 2 / (u**2 @ by_row * (v**2 @ by_column)), 1)
 
-        table, model, extra, (rows, columns) = self.table, self.model, len(self.association), self.sides
-        n, by_row, by_column, cells, size = (
-            table.sum(),
-            table.sum(axis=1),
-            table.sum(axis=0),
-            table.size,
-            len(self.names),
-        )
+        table, model = self.table, self.model
+        rows, columns = self.sides
+        n, by_row, by_column = table.sum(), table.sum(axis=1), table.sum(axis=0)
+        cells, size, extra = table.size, len(self.names), len(self.association)
         fitted, root, theta = model.fitted.reshape(table.shape), model.root[:extra], model.theta[:extra]
         independence = g2(np.outer(by_row, by_column) / n)
         loglik = float((special.xlogy(table, fitted) - fitted - special.gammaln(table + 1)).sum())
@@ -249,10 +327,10 @@ class AssociationFit(ModelFit):
             "aic": Estimate(aic),
             "bic": Estimate(size * math.log(cells) - 2 * loglik),
         }
-        return found | (
-            {"aicc": Estimate(aic + 2 * size * (size + 1) / (cells - size - 1))} if cells > size + 1 else {}
-        )
+        if cells > size + 1:
+            found["aicc"] = Estimate(aic + 2 * size * (size + 1) / (cells - size - 1))
+        return found
 
 
-def _pairs(levels: list[Any]) -> list[str]:
+def _pairs(levels: Sequence[Hashable]) -> list[str]:
     return [f"{low}|{high}" for low, high in itertools.pairwise(levels)]

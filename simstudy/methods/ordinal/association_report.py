@@ -1,7 +1,5 @@
 """The tables and the figure of an association model."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -12,7 +10,8 @@ from simstudy.methods.ordinal.association import AssociationFit
 
 def fitted_shares(fit: AssociationFit) -> style.Figure:
     """Each row's observed and fitted shares of the columns."""
-    (rows, columns), figure = fit.sides, style.new_figure(6.4, 3)
+    rows, columns = fit.sides
+    figure = style.new_figure(6.4, 3)
     ax, totals = figure.subplots(), fit.table.sum(axis=1)
     for j, (level, look) in enumerate(style.series_styles(columns.levels).items()):
         ax.plot(fit.predict().to_numpy()[:, j] / totals, color=look["color"])
@@ -29,7 +28,7 @@ FIGURES = {"fitted_shares": fitted_shares}
 
 
 def sections(fit: AssociationFit, level: float) -> list[Section]:
-    def counts() -> list[Any]:
+    def counts() -> list[str | pd.DataFrame | style.Figure]:
         fitted = fit.predict()
         tables = {
             "Observed counts:": fit.labelled(fit.table.astype(int)),

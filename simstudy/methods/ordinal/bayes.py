@@ -2,22 +2,22 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Estimate, FitError, InputError, listed, nearest
+from simstudy.contract import Estimate, FitError, InputError, Role, listed, nearest
+from simstudy.methods.formulas.parsing import Data
 from simstudy.methods.numerics import nuts
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.fit import OrdinalFit, parameter_stacks
-from simstudy.methods.ordinal.maximum_likelihood import Problem
-from simstudy.methods.ordinal.model import Model
+from simstudy.methods.ordinal.maximum_likelihood import StandardisedModel
+from simstudy.methods.ordinal.model import Order, OrdinalModel
 from simstudy.methods.ordinal.posterior import constrained, log_posterior
 from simstudy.methods.ordinal.uncertainty import Posterior
-from simstudy.methods.parameters import Positive
-from simstudy.methods.results import reads
+from simstudy.methods.parameters import Counts, Formula, Identifier, Positive, Terms
 from simstudy.methods.wording import significant
 
 _WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.
@@ -26,14 +26,49 @@ _CONFLICT = 3.0  # SEs of the maximum likelihood estimate
 
 
 class BayesFit(OrdinalFit):
-    draws: pd.DataFrame  # of the parameters, by chain and draw
-    diagnostics: pd.DataFrame  # R-hat and effective sample sizes, for each parameter
+    """The result of :func:`cumulative_link_bayes`: an :class:`OrdinalFit` with its posterior draws.
+
+    Attributes
+    ----------
+    draws : DataFrame
+        The parameters, by chain and draw.
+    diagnostics : DataFrame
+        R-hat and the effective sample sizes of each parameter.
+    concentration : ndarray
+        The Dirichlet prior of the monotonic shares.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import cumulative_link_bayes, ordinal_trial
+    >>> data = ordinal_trial(np.random.default_rng(1)).data
+    >>> fit = cumulative_link_bayes(data, "y ~ treated + x", link="probit", chains=2, draws=300)
+    >>> fit.draws["x"].shape
+    (600,)
+    """
+
+    draws: pd.DataFrame
+    diagnostics: pd.DataFrame
     concentration: Floats
 
 
-@reads(Model, keep_empty=True)
 def cumulative_link_bayes(
-    model: Model,
+    data: Data,
+    formula: Formula,
+    treatment: Annotated[str | None, Role.ARM] = None,
+    link: Literal["logit", "probit"] = "logit",
+    *,
+    order: Order = (),
+    scores: Sequence[float] = (),
+    category_specific: Terms = (),
+    scale: Terms = (),
+    at: Mapping[str, Any] | None = None,
+    target: Any = None,
+    target_weight: str | None = None,
+    treated: Sequence[str] = (),
+    weights: Counts = None,
+    cluster: Identifier = None,
+    level: float = 0.95,
     coefficient_sd: Positive | None = None,
     threshold_sd: Positive = 1.0,
     centred: bool | None = None,
@@ -48,11 +83,105 @@ def cumulative_link_bayes(
 ) -> BayesFit:
     """``cumulative_link`` by NUTS: posterior means and SDs, with equal-tailed intervals.
 
-    The probit's priors are Kurz's: coefficients Normal(0, 1), and thresholds Normal(F⁻¹(k/J), 1) with the
-    predictors ``centred``. The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1), centred only for
-    predictors whose range leaves out 0. ``priors`` gives named coefficients a mean and SD.
-    Monotonic shares are Dirichlet(``concentration``), by default 2.
+    The model is that of :func:`cumulative_link`. The probit's priors are Kurz's: coefficients Normal(0, 1), and
+    thresholds Normal(F⁻¹(k/J), 1). The logit's are McElreath's: Normal(0, 0.5) and Normal(0, 1).
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    formula : str
+        The outcome and the terms in R's notation, such as ``y ~ treated + x``. ``mo(x)`` is a monotonic predictor.
+    treatment : str, optional
+        A predictor with two arms, whose effects are found by g-computation.
+    link : {"logit", "probit"}
+        The distribution F of the latent error.
+    order : sequence or mapping
+        The outcome's labels from lowest to highest, or a mapping from columns to such lists.
+    scores : sequence of float
+        Each category's value in a mean score. By default numbers score themselves, and labels 1, 2 and so on.
+    category_specific : sequence of str
+        Terms that have a coefficient for each threshold.
+    scale : sequence of str
+        Terms that change the log of the latent SD.
+    at : mapping, optional
+        Values of covariates, at which conditional effects or predictions are added.
+    target : DataFrame, mapping or path, optional
+        Covariates and weights of the population to average over. By default, the sample.
+    target_weight : str, optional
+        The target's column of weights, by default ``weight``.
+    treated : sequence of str
+        The label that means treated, if the treatment is not coded 0 and 1.
+    weights : str, optional
+        The column that says how many people each row stands for.
+    cluster : str, optional
+        Refused, since a posterior has no cluster-robust SE.
+    level : float
+        The posterior probability of each interval.
+    coefficient_sd : float, optional
+        The prior SD of each coefficient, by default 1 for the probit and 0.5 for the logit.
+    threshold_sd : float
+        The prior SD of each threshold.
+    centred : bool, optional
+        Whether the thresholds' prior applies at the predictors' means, and not at 0. By default it does for the
+        probit, and for any predictor whose range leaves out 0.
+    priors : mapping, optional
+        The prior mean and SD of named coefficients.
+    concentration : sequence of float
+        The Dirichlet prior of the monotonic shares: one number, or one for each step. By default 2.
+    chains : int
+        The number of chains.
+    draws : int
+        The draws kept from each chain.
+    tune : int
+        The draws that each chain first spends on tuning.
+    target_accept : float
+        The acceptance rate that tuning aims at. Raise it if there are divergences.
+    rng : numpy.random.Generator, optional
+        Seeds the sampler. By default it has a fixed seed.
+    estimands : sequence of str, optional
+        The estimands that are wanted, so that work on others may be skipped. A study fills this in.
+
+    Returns
+    -------
+    BayesFit
+        The estimands of :func:`cumulative_link` without ``loglik``, and ``max_rhat``, ``min_ess_bulk`` and
+        ``min_ess_tail``. A ``p_value`` is twice the posterior probability of the less likely sign.
+
+    References
+    ----------
+    Hoffman & Gelman (2014). The No-U-Turn sampler. JMLR 15, 1593-1623.
+
+    Bürkner & Charpentier (2020). Modelling monotonic effects of ordinal predictors in Bayesian regression models.
+    British Journal of Mathematical and Statistical Psychology 73, 420-451.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import cumulative_link_bayes, ordinal_trial
+    >>> data = ordinal_trial(np.random.default_rng(1)).data
+    >>> fit = cumulative_link_bayes(data, "y ~ treated + x", link="probit", chains=2, draws=300)
+    >>> fit["treated"].lower < 0.4 < fit["treated"].upper
+    True
     """
+    model = OrdinalModel(
+        data,
+        formula,
+        treatment,
+        link,
+        order=order,
+        scores=scores,
+        category_specific=category_specific,
+        scale=scale,
+        at=at,
+        target=target,
+        target_weight=target_weight,
+        treated=treated,
+        weights=weights,
+        cluster=cluster,
+        level=level,
+        keep_empty=True,
+    )
     if len(model.cluster):
         raise InputError("A posterior has no cluster-robust SE. With cluster=, use cumulative_link.")
     if listed(concentration) and not model.slopes.shares:
@@ -99,7 +228,11 @@ def cumulative_link_bayes(
 
 
 def _priors(
-    model: Model, coefficient_sd: float, threshold_sd: float, named: Any, concentration: list[float]
+    model: OrdinalModel,
+    coefficient_sd: float,
+    threshold_sd: float,
+    named: Mapping[str, Sequence[float]],
+    concentration: list[float],
 ) -> tuple[list[str | None], Floats]:
     """The name of each normal parameter, or None for a threshold; and ``prior`` for :func:`log_posterior`."""
     cuts, q, *_ = model.shape.tolist()
@@ -122,7 +255,7 @@ def _priors(
     return names, prior
 
 
-def _start(model: Model, prior: Floats, rng: np.random.Generator) -> Floats:
+def _start(model: OrdinalModel, prior: Floats, rng: np.random.Generator) -> Floats:
     """Spread widely enough for R-hat to mean something, on the scale of each predictor."""
     cuts, q, *_ = model.shape.tolist()
     slopes, point, jitter = model.slopes, np.zeros(prior.shape[1]), 2 * rng.random(prior[0].size) - 1
@@ -140,7 +273,7 @@ def _prior_influence(fit: BayesFit, shares: Floats, by_default: bool) -> list[st
     """From the maximum of the likelihood, with the monotonic shares held at their posterior means."""
     model, slopes = fit.model, fit.model.slopes
     try:
-        theta, _, root = Problem(model, slopes.tangent(np.zeros(len(slopes.names)), shares)[0]).solve()
+        theta, _, root = StandardisedModel(model, slopes.tangent(np.zeros(len(slopes.names)), shares)[0]).solve()
     except FitError:
         return ["The likelihood alone has no maximum here, so the priors decide part of the answer."]
     advice = "Standardise the predictors with scale(), or set coefficient_sd"

@@ -2,27 +2,47 @@
 
 import itertools
 import math
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
+from simstudy.methods.formulas.parsing import Data
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.ordinal.model import Model, distinct_variables
-from simstudy.methods.ordinal.population import population
+from simstudy.methods.numerics.distinct import distinct_rows
+from simstudy.methods.ordinal.model import OrdinalModel, Target, distinct_variables
 from simstudy.methods.ordinal.uncertainty import DeltaMethod, Posterior
 from simstudy.methods.results import ModelFit
-from simstudy.tables import Variables
+from simstudy.tables import Category, Variables, as_numbers, column_of, match_columns, read_table
 
 _VALUES_AT_ONCE = 4_000_000
 
 
 class OrdinalFit(ModelFit):
+    """The result of :func:`cumulative_link`: estimates by name, with predictions and contrasts.
+
+    ``plot`` draws ``predictive_check``, ``categories``, ``people``, ``people_by_category``, ``covariate_grid``,
+    ``cumulative_log_odds`` and ``dirichlet``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import cumulative_link, ordinal_trial
+    >>> data = ordinal_trial(np.random.default_rng(1)).data
+    >>> fit = cumulative_link(data, "y ~ treated + x", "treated", link="probit")
+    >>> fit.predict().shape
+    (350, 5)
+    >>> round(fit.contrast(at={"x": 0})["mean_score_cate"].value, 2)
+    0.35
+    """
+
     report = "simstudy.methods.ordinal.report"
 
-    def __init__(self, model: Model, uncertainty: DeltaMethod | Posterior, estimands: Sequence[str] | None) -> None:
+    def __init__(
+        self, model: OrdinalModel, uncertainty: DeltaMethod | Posterior, estimands: Sequence[str] | None
+    ) -> None:
         direction = f"a positive coefficient moves {model.outcome} toward {model.categories[-1]}"
         super().__init__({}, [f"Cumulative {model.link}; {direction}.", *model.notes])
         self.model, self.uncertainty = model, uncertainty
@@ -40,15 +60,29 @@ class OrdinalFit(ModelFit):
         if model.empty:
             self.notes.append(f"No one is in category {', '.join(map(str, model.empty))}, so the model leaves it out.")
 
-    def contrast(self, at: Mapping[str, Any] | None = None, target: Any = None) -> dict[str, Estimate]:
-        """What the options ``at`` and ``target`` give, without fitting again."""
-        found, (effect, suffix) = self.estimates(self.averages(at, target)), _words(at)
+    def contrast(self, at: Mapping[str, object] | None = None, target: Target | None = None) -> dict[str, Estimate]:
+        """What the options ``at`` and ``target`` give, without fitting again.
+
+        Parameters
+        ----------
+        at : mapping, optional
+            Values of covariates. Those left out keep their distribution.
+        target : DataFrame, mapping or path, optional
+            The population to average over. By default, the sample.
+
+        Returns
+        -------
+        dict of str to Estimate
+            The treatment's effects and the predictions in each arm, or with no treatment just the predictions.
+        """
+        found = self.estimates(self.averages(at, target))
+        effect, suffix = _name_endings(at)
         name = f"category_{effect}" if self.model.treatment else f"probability{suffix}"
         for category in self.model.empty:
             found[f"{name}[{category}]"] = Estimate(math.nan, failure=FitError(f"category {category} is empty"))
         return found
 
-    def averages(self, at: Mapping[str, Any] | None = None, target: Any = None) -> dict[str, Floats]:
+    def averages(self, at: Mapping[str, object] | None = None, target: Target | None = None) -> dict[str, Floats]:
         """The stacks behind :meth:`contrast`. Covariates that ``at`` leaves out keep their distribution."""
         model = self.model
         variables, shares, notes = population(model, target)
@@ -61,25 +95,48 @@ class OrdinalFit(ModelFit):
                 raise InputError(f"at cannot fix the treatment, {model.treatment}: both arms are predicted.")
             covariates = {name: variables[name] for name in model.predictors if name != model.treatment}
             variables = Variables(covariates, variables.rows).fixed(at)
-        stacks = self._stacks(variables, shares[None], model.treatment, *_words(at))
+        stacks = self._stacks(variables, shares[None], model.treatment, *_name_endings(at))
         return {name: stack[:, 0] for name, stack in stacks.items()}
 
-    def predict(self, data: Any = None) -> pd.DataFrame:
-        """Each row's probability of each category."""
+    def predict(self, data: Data | None = None) -> pd.DataFrame:
+        """Each row's probability of each category.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            A column for each category.
+        """
         model = self.model
         rows, _, values = self._row_by_row(data, model.predictors, None)
         chances = values[:, -len(model.categories) :, 0]
         return pd.DataFrame(chances, rows, pd.Index(model.categories, name=model.outcome))
 
-    def people(self, data: Any = None) -> pd.DataFrame:
-        """For each row of the data, its predictions under both arms and their contrasts, with intervals."""
+    def people(self, data: Data | None = None) -> pd.DataFrame:
+        """For each row of the data, its predictions under both arms and their contrasts, with intervals.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``row``, ``estimand``, ``estimate``, ``se``, ``lower`` and ``upper``.
+        """
         treatment = self.model.treatment
         rows, names, values = self._row_by_row(data, [n for n in self.model.predictors if n != treatment], treatment)
         table = pd.DataFrame({"row": pd.Index(rows).to_flat_index().repeat(len(names)), "estimand": names * len(rows)})
         return table.assign(**dict(zip(("estimate", "se", "lower", "upper"), values.reshape(-1, 4).T, strict=True)))
 
     def _add_shares(self) -> None:
-        slopes, (cuts, q, p, _, _) = self.model.slopes, self.model.shape
+        slopes = self.model.slopes
+        cuts, q, p, _, _ = self.model.shape
         for number in sorted(set(slopes.simplex)):
             b = self.uncertainty.parameters()[:, cuts * q : cuts * q + p]
             sources = np.unique(slopes.source[np.append(slopes.simplex, -1)[slopes.share] == number])
@@ -118,7 +175,9 @@ class OrdinalFit(ModelFit):
         effects = named(treated - control, *(f"{scale}_{effect}" for scale in ("latent", "mean_score", "category")))
         return effects | levels(control, "_control") | levels(treated, "_treated")
 
-    def _row_by_row(self, data: Any, names: list[str], treatment: str | None) -> tuple[Any, list[str], Floats]:
+    def _row_by_row(
+        self, data: Data | None, names: list[str], treatment: str | None
+    ) -> tuple[pd.Index, list[str], Floats]:
         """The rows' labels, the estimands, and for each pair its estimate, SE and limits."""
         model = self.model
         variables = model.variables if data is None else model.variables.read_alike(data, names)
@@ -132,7 +191,7 @@ class OrdinalFit(ModelFit):
         return variables.labels(), list(stacks), np.concatenate(parts)[numbers]
 
 
-def parameter_stacks(model: Model, stack: Floats) -> dict[str, Floats]:
+def parameter_stacks(model: OrdinalModel, stack: Floats) -> dict[str, Floats]:
     """The stack of each coefficient and threshold. A monotonic term has its whole effect, then each level's."""
     cuts, q, p, _, _ = model.shape.tolist()
     b, slopes, found = stack[:, cuts * q : cuts * q + p], model.slopes, {}
@@ -148,6 +207,66 @@ def parameter_stacks(model: Model, stack: Floats) -> dict[str, Floats]:
     return found | {f"threshold[{cut}]": stack[:, k * q] for k, cut in enumerate(between)}
 
 
-def _words(at: Any) -> tuple[str, str]:
+def _name_endings(at: Mapping[str, object] | None) -> tuple[str, str]:
     """How the names of effects, and of predictions, end."""
     return ("ate", "") if at is None else ("cate", "_at")
+
+
+def population(model: OrdinalModel, target: Target | None = None) -> tuple[Variables, Floats, list[str]]:
+    """Rows, their shares and notes.
+
+    A target that has all the covariates is predicted directly. With only some, the sample's people in each
+    of its cells share that cell's weight.
+    """
+    covariates = [name for name in model.predictors if name != model.treatment]
+    if target is None:
+        first, numbers = distinct_variables(model.distinct, covariates)
+        return model.distinct.take(first), np.bincount(numbers, model.weight) / model.weight.sum(), []
+    table = _as_table(target, [*covariates, model.target_weight])
+    given = [name for name in covariates if name in table]
+    if not given:
+        raise InputError(f"target has none of the covariates: {', '.join(covariates)}.")
+    cells = model.variables.read_alike(table, given)
+    weight = np.ones(1)
+    if len(cells) > 1:
+        if model.target_weight not in table:
+            raise InputError(f"target has no column '{model.target_weight}'. Name its weights with target_weight=.")
+        weight = as_numbers(np.asarray(column_of(table, model.target_weight)), model.target_weight)
+    if not (np.isfinite(weight).all() and weight.min() >= 0 and weight.sum() > 0):
+        raise InputError("The target's weights must be numbers, none negative and not all 0.")
+    notes = [f"Averages are over the target population, by {', '.join(given)}."]
+    if unused := [str(name) for name in table if name not in (*given, model.target_weight)]:
+        notes.append(f"The target's column(s) {', '.join(unused)} are not covariates of the model, and play no part.")
+    if given == covariates:
+        return cells, weight / weight.sum(), notes
+    return model.distinct, _within_cells(model, cells, weight / weight.sum()), notes
+
+
+def _as_table(target: Target, names: list[str]) -> Data:
+    if isinstance(target, str | os.PathLike):
+        return match_columns(read_table(target), names)
+    if isinstance(target, Mapping):
+        columns = [np.atleast_1d(column) for column in target.values()]
+        if len({len(column) for column in columns} - {1}) > 1:
+            raise InputError("The target's columns differ in length.")
+        return dict(zip(target, np.broadcast_arrays(*columns), strict=True))
+    if not hasattr(target, "columns"):
+        raise InputError("target must be a file, a data frame or a mapping of columns.")
+    return match_columns(target, names)
+
+
+def _within_cells(model: OrdinalModel, cells: Variables, shares: Floats) -> Floats:
+    both = [np.concatenate([part.numbers(name) for part in (cells, model.distinct)]) for name in cells.columns]
+    first, numbers = distinct_rows(both)
+    of_cell, of_row = numbers[: len(cells)], numbers[len(cells) :]
+    wanted, held = np.bincount(of_cell, shares, len(first)), np.bincount(of_row, model.weight, len(first))
+    if len(empty := np.flatnonzero((shares > 0) & (held[of_cell] == 0))):
+        row = empty[0]
+        values = [
+            f"{name}={column.levels[column.codes[row]] if isinstance(column, Category) else f'{column[row]:g}'}"
+            for name, column in cells.columns.items()
+        ]
+        raise FitError(
+            f"the sample has nobody in the target's cell {', '.join(values)}; give the target every covariate"
+        )
+    return np.asarray(model.weight * wanted[of_row] / held[of_row])

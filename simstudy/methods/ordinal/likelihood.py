@@ -4,7 +4,7 @@ A row of ``columns`` is (w, x, s), where w is 1 and then the category-specific c
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,9 @@ from simstudy.methods.numerics.normal import normal_tail
 THRESHOLDS, SPECIFIC, LOCATION, SCALE, PROBIT = range(5)
 
 
-class Rows(NamedTuple):
+class LikelihoodData(NamedTuple):
+    """The distinct rows of the data, and the arrays in which the likelihood sums over them."""
+
     shape: Integers
     columns: Floats
     category: Integers
@@ -30,10 +32,14 @@ class Rows(NamedTuple):
 
 
 @allocator
-def new_rows(shape: Integers, columns: Floats, category: Integers, weight: Floats, information: bool) -> Rows:
+def new_likelihood_data(
+    shape: Integers, columns: Floats, category: Integers, weight: Floats, information: bool
+) -> LikelihoodData:
     width = columns.shape[1] + shape[SPECIFIC]
     sums = np.zeros(((shape[THRESHOLDS] + 1) * information, width + shape[SCALE], width))
-    return Rows(shape, columns, category, weight, np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros((2, width)), sums)
+    return LikelihoodData(
+        shape, columns, category, weight, np.zeros(0, np.int64), np.zeros((0, 0)), np.zeros((2, width)), sums
+    )
 
 
 @inline
@@ -57,7 +63,7 @@ def predictors(shape: Integers, row: Floats, theta: Floats) -> tuple[float, floa
 
 
 @kernel
-def add_rows(rows: Rows, theta: Floats, gradient: Floats) -> float:
+def add_rows(rows: LikelihoodData, theta: Floats, gradient: Floats) -> float:
     """Returns Σ log(F(u) − F(l)), or −∞ if some row's curves cross. Adds its gradient, and fills ``sums``."""
     shape, loglik = rows.shape, 0.0
     last, q, p, r = shape[THRESHOLDS], shape[SPECIFIC], shape[LOCATION], shape[SCALE]
@@ -95,13 +101,16 @@ def add_rows(rows: Rows, theta: Floats, gradient: Floats) -> float:
 
 
 @inline
-def _add_information(rows: Rows, i: int, limits: Any, first: Any, second: Any) -> None:
+def _add_information(
+    rows: LikelihoodData, i: int, limits: tuple[float, ...], first: tuple[float, ...], second: tuple[float, ...]
+) -> None:
     """The chain rule through (l, u), with ``first`` and minus the ``second`` derivatives of log(F(u) − F(l)).
 
     That is concave in (l, u), so this part is positive definite. The curvature that σ gives l and u
     themselves is −s times the row's score, and is kept apart as missing information.
     """
-    (lower, upper, precision), row, weight = limits, rows.columns[i], rows.weight[i]
+    lower, upper, precision = limits
+    row, weight = rows.columns[i], rows.weight[i]
     q, p, r, sums = rows.shape[SPECIFIC], rows.shape[LOCATION], rows.shape[SCALE], rows.sums[rows.category[i]]
     low, up, width = rows.slopes[0], rows.slopes[1], 2 * q + p + r
     for j in range(q):
@@ -121,7 +130,7 @@ def _add_information(rows: Rows, i: int, limits: Any, first: Any, second: Any) -
 
 
 @kernel
-def evaluate(rows: Rows, theta: Floats, at: Derivatives) -> float:
+def evaluate(rows: LikelihoodData, theta: Floats, at: Derivatives) -> float:
     for array in (at.complete, at.missing):
         fill(array, 0.0)
     fill(at.gradient, 0.0)
@@ -154,14 +163,16 @@ def maximum(
     shape: Integers, columns: Floats, category: Integers, weight: Floats, cluster: Integers, theta: Floats
 ) -> tuple[float, Floats, Floats]:
     """Moves θ to the maximum. Returns the log-likelihood or NaN, the information, and each cluster's score."""
-    rows, at = new_rows(shape, columns, category, weight, True), new_derivatives(len(theta))
+    rows, at = new_likelihood_data(shape, columns, category, weight, True), new_derivatives(len(theta))
     loglik = _maximise(rows, theta, at, False)
     clusters = 0
     for number in cluster:
         clusters = max(clusters, number + 1)
     scores, information = np.zeros((clusters, len(theta))), at.factor
     if not math.isnan(loglik):
-        loglik = evaluate(Rows(shape, columns, category, weight, cluster, scores, rows.slopes, rows.sums), theta, at)
+        loglik = evaluate(
+            LikelihoodData(shape, columns, category, weight, cluster, scores, rows.slopes, rows.sums), theta, at
+        )
     for j in range(len(theta)):
         for k in range(j + 1):
             information[j, k] = information[k, j] = at.complete[j, k] - at.missing[j, k]
@@ -174,7 +185,7 @@ def log_likelihood(
 ) -> tuple[float, Floats]:
     """With its gradient."""
     gradient = np.zeros(len(theta))
-    return add_rows(new_rows(shape, columns, category, weight, False), theta, gradient), gradient
+    return add_rows(new_likelihood_data(shape, columns, category, weight, False), theta, gradient), gradient
 
 
 @entry

@@ -1,7 +1,7 @@
 """Poisson log-linear models of a table's counts."""
 
 import math
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from simstudy.methods.numerics.newton import Derivatives, maximiser, new_derivat
 
 
 @kernel
-def _evaluate(model: Any, theta: Floats, at: Derivatives) -> float:
+def _evaluate(model: tuple[Floats, Floats, Floats, Floats], theta: Floats, at: Derivatives) -> float:
     """Σ n·log(μ/n) − (μ − n), which is −G²/2 and so stays small."""
     design, offset, counts, fitted = model
     loglik = 0.0
@@ -65,7 +65,7 @@ class LogLinear:
 
         def excess(distance: float) -> float:
             deviance = fit(log_fitted + distance * drift)[0]
-            return math.sqrt(max(deviance - self.deviance, 0)) - z if deviance == deviance else z
+            return math.sqrt(max(deviance - self.deviance, 0)) - z if not math.isnan(deviance) else z
 
         def limit(reach: float) -> float:
             while excess(reach) < 0:
@@ -74,7 +74,7 @@ class LogLinear:
 
         return limit(-1.2 * z), limit(1.2 * z)
 
-    def _fitter(self, design: Floats) -> Any:
+    def _fitter(self, design: Floats) -> Callable[[Floats], tuple[float, Floats]]:
         """A function of an offset, which gives the deviance and log μ."""
         cells, unit = len(self.counts), self.counts.mean()
         basis = np.ascontiguousarray(np.linalg.qr(design.T)[0].T) * math.sqrt(cells)

@@ -1,23 +1,24 @@
 """A cumulative link model's data and options, read and checked. Both ways of fitting start from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from simstudy.contract import FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import DesignMatrix
 from simstudy.methods.formulas.factors import Factors
-from simstudy.methods.formulas.parsing import Factor, read_formula, read_terms, variables_of
+from simstudy.methods.formulas.parsing import Data, Factor, read_formula, read_terms, variables_of
 from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.distinct import distinct_rows
 from simstudy.methods.numerics.regression import check_clusters, full_rank_gram, standardised
-from simstudy.methods.parameters import Counts, Formula, Identifier, Terms
-from simstudy.tables import Orders, Variables, read_columns
+from simstudy.tables import Category, Orders, Variables, read_columns
 
 MOST_CATEGORIES = 101
+Target: TypeAlias = Data | str | os.PathLike[str]
 Order = Annotated[Sequence[Any] | Mapping[str, Sequence[Any]], Role.ORDER]
 
 
@@ -28,7 +29,7 @@ class Slopes:
     names: list[str]
     source: Integers
     share: Integers  # −1 outside monotonic terms
-    shares: list[tuple[Factor, Any]]  # the predictor, and the level that the step reaches
+    shares: list[tuple[Factor, Hashable]]  # the predictor, and the level that the step reaches
     simplex: Integers  # for each share, the number of its predictor
 
     def tangent(self, coefficients: Floats, shares: Floats) -> tuple[Floats, Floats]:
@@ -40,26 +41,28 @@ class Slopes:
         return 1 / np.bincount(self.simplex)[self.simplex]
 
 
-class Model:
+class OrdinalModel:
+    """The options are those of ``cumulative_link``. With ``keep_empty``, categories that no one is in stay."""
+
     def __init__(
         self,
-        data: Any,
-        formula: Formula,
-        treatment: Annotated[str | None, Role.ARM] = None,
-        link: Literal["logit", "probit"] = "logit",
+        data: Data,
+        formula: str,
+        treatment: str | None,
+        link: str,
         *,
-        order: Order = (),
-        scores: Sequence[float] = (),
-        category_specific: Terms = (),
-        scale: Terms = (),
-        at: Mapping[str, Any] | None = None,
-        target: Any = None,
-        target_weight: str | None = None,
-        treated: Sequence[str] = (),
-        weights: Counts = None,
-        cluster: Identifier = None,
-        level: float = 0.95,
-        keep_empty: bool = False,
+        order: Order,
+        scores: Sequence[float],
+        category_specific: Sequence[str],
+        scale: Sequence[str],
+        at: Mapping[str, object] | None,
+        target: Target | None,
+        target_weight: str | None,
+        treated: Sequence[str],
+        weights: str | None,
+        cluster: str | None,
+        level: float,
+        keep_empty: bool,
     ) -> None:
         if link not in ("logit", "probit"):
             raise InputError(f"link must be logit or probit, not {link}.")
@@ -70,7 +73,8 @@ class Model:
         parsed, orders = read_formula(formula, data, (weights, cluster)), Orders(order)
         specific, spread = read_terms(listed(category_specific), data), read_terms(listed(scale), data)
         location = tuple(term for term in parsed.terms if term and term not in specific)
-        self.predictors, self.outcome = variables_of(*location, *specific, *spread), parsed.outcome.text
+        self.predictors = variables_of(*location, *specific, *spread)
+        self.outcome = parsed.outcome.text
         self.treatment = treatment and _among(self.predictors, treatment)
         self.treatment_shifts = self.treatment not in variables_of(*specific)
         roles = dict.fromkeys([*parsed.outcome.variables, *self.predictors], Role.FORMULA)
@@ -81,7 +85,8 @@ class Model:
         self.variables = read_columns(data, roles, groups=[cluster], weights=weights, treated=treated, order=orders)
         if self.treatment:
             self.variables.indicator(self.treatment)
-        self.notes, factors = list(self.variables.notes), Factors(self.variables, orders)
+        self.notes = list(self.variables.notes)
+        factors = Factors(self.variables, orders)
         category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
         if listed(scores) and not (treatment or at or target is not None):
             self.notes.append("scores change no estimate here: mean scores need treatment=, target= or at=.")
@@ -101,7 +106,7 @@ class Model:
             self.cluster = self.distinct.groups[cluster].observed().codes
             self.notes += check_clusters(self.cluster, cluster, self.treatment and self.distinct[self.treatment])
 
-    def _read_outcome(self, outcome: Any, scores: list[float], keep_empty: bool) -> Integers:
+    def _read_outcome(self, outcome: Category, scores: list[float], keep_empty: bool) -> Integers:
         levels, seen = outcome.levels, outcome.observed()
         if len(levels) > MOST_CATEGORIES:
             raise InputError(f"'{self.outcome}' has {len(levels):,} categories, and the limit is {MOST_CATEGORIES}.")

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from simstudy.methods.numerics.compiled import Floats, Integers, allocator, entry, scalar
-from simstudy.methods.ordinal.likelihood import LOCATION, SCALE, SPECIFIC, THRESHOLDS, add_rows, new_rows
+from simstudy.methods.ordinal.likelihood import LOCATION, SCALE, SPECIFIC, THRESHOLDS, add_rows, new_likelihood_data
 
 
 @allocator
@@ -90,7 +90,7 @@ def log_posterior(
     cuts, q, p, r = shape[THRESHOLDS], shape[SPECIFIC], shape[LOCATION], shape[SCALE]
     theta, natural = _constrained(point, shape, links, simplex, origins)
     slope, gradient, first_share = np.zeros(len(theta)), np.zeros(len(point)), len(point) - len(simplex)
-    density = add_rows(new_rows(shape, columns, category, weight, False), theta, slope)
+    density = add_rows(new_likelihood_data(shape, columns, category, weight, False), theta, slope)
     density += _normal_priors(natural, prior, first_share, gradient)
     by_location = by_anchor = later = 0.0
     for k in range(cuts - 1, -1, -1):

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from simstudy import style
 from simstudy.contract import FitError, Section, listed
-from simstudy.methods.ordinal.fit import OrdinalFit
-from simstudy.methods.ordinal.population import population
+from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.ordinal.fit import OrdinalFit, population
 from simstudy.methods.ordinal.uncertainty import category_averages
 from simstudy.methods.wording import arm_names
 from simstudy.tables import Category
@@ -55,7 +57,7 @@ def categories(fit: OrdinalFit) -> style.Figure:
     left, right = figure.subplots(1, 2)
     stacks, places = fit.averages(target=model.target), np.arange(len(model.categories))
 
-    def summary(name: str) -> tuple[Any, ...]:
+    def summary(name: str) -> tuple[Floats, Floats, Floats]:
         stack = np.column_stack([stacks[f"{name}[{level}]"] for level in model.categories])
         value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
         return value, lower, upper
@@ -187,7 +189,7 @@ def sections(fit: OrdinalFit, level: float) -> list[Section]:
     if model.treatment:
         shown["The effect on each category"] = ["categories"]
         if len(model.predictors) > 1:
-            by_category = ["people_by_category"] * (len(model.categories) <= _MOST_PANELS)
+            by_category = ["people_by_category"] if len(model.categories) <= _MOST_PANELS else []
             shown["The effect for each person"] = ["people", *by_category, "covariate_grid"]
     if model.slopes.shares:
         shown["Monotonic predictors"] = ["dirichlet"]
@@ -229,8 +231,8 @@ def _some_people(fit: OrdinalFit, count: int) -> pd.DataFrame:
     return table.set_index(["estimand", "row"]).sort_index()
 
 
-def _ranked(arms_ax: Any, contrast_ax: Any, table: pd.DataFrame, name: str, contrast: str) -> None:
-    def draw(ax: Any, estimand: str, by: str, shift: float, **look: Any) -> None:
+def _ranked(arms_ax: Axes, contrast_ax: Axes, table: pd.DataFrame, name: str, contrast: str) -> None:
+    def draw(ax: Axes, estimand: str, by: str, shift: float, **look: Any) -> None:
         rows = table.loc[estimand].iloc[table.loc[by]["estimate"].argsort().to_numpy()]
         ends = rows["estimate"], rows["lower"], rows["upper"]
         _intervals(ax, np.arange(len(rows)) + shift, *ends, markersize=2, elinewidth=0.6, **look)
@@ -250,7 +252,7 @@ def _about_people(figure: style.Figure, fit: OrdinalFit, table: pd.DataFrame) ->
     return figure
 
 
-def _grid(variable: Any) -> list[Any]:
+def _grid(variable: Floats | Category) -> list[Any]:
     if isinstance(variable, Category):
         return list(variable.observed().levels)
     values = np.unique(variable)
@@ -258,11 +260,11 @@ def _grid(variable: Any) -> list[Any]:
     return [int(value) if value.is_integer() else value for value in values.tolist()]
 
 
-def _intervals(ax: Any, places: Any, value: Any, lower: Any, upper: Any, **look: Any) -> None:
+def _intervals(ax: Axes, places: ArrayLike, value: Floats, lower: Floats, upper: Floats, /, **look: Any) -> None:
     ax.errorbar(places, value, np.abs([value - lower, upper - value]), linestyle="", **look)
 
 
-def _categories(ax: Any, fit: OrdinalFit) -> None:
+def _categories(ax: Axes, fit: OrdinalFit) -> None:
     style.label_levels(ax, fit.model.categories)
     ax.set_xlabel(fit.model.outcome)
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -31,7 +31,39 @@ def ordinal_trial(
     spread: Positive = 1.0,
     shares: Literal["skewed", "even"] = "skewed",
 ) -> Sample:
-    """A trial whose rating y, from 1 to 5, cuts effect·treated + slope·x + ε. Treatment multiplies ε by spread."""
+    """A trial whose rating y, from 1 to 5, cuts effect·treated + slope·x + ε. Treatment multiplies ε by spread.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of people.
+    effect : float
+        The treatment's effect on the latent variable.
+    slope : float
+        The effect of the standard normal covariate x.
+    spread : float
+        The SD of the normal error ε among the treated. Among controls it is 1.
+    shares : {"skewed", "even"}
+        The controls' shares of the ratings: 30, 37, 19, 11 and 3%, or 20% each.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, ``treated`` and ``x``. The truths are ``latent_ate``, ``marginal_latent_ate``,
+        ``mean_score_ate``, ``category_ate[k]``, and ``mean_score_cate`` at x = 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import ordinal_trial
+    >>> sample = ordinal_trial(np.random.default_rng(1), effect=0.4)
+    >>> list(sample.data)
+    ['y', 'treated', 'x']
+    >>> round(float(sample.truth["mean_score_ate"]), 2)
+    0.34
+    """
     thresholds, truth = _trial_truth(effect, slope, spread, shares)
     treated, x = rng.integers(2, size=n), rng.standard_normal(n)
     latent = effect * treated + slope * x + rng.standard_normal(n) * np.where(treated, spread, 1.0)
@@ -61,7 +93,36 @@ def ordinal_levels(
     effect: Finite = 1.0,
     rare_ends: bool = False,
 ) -> Sample:
-    """An ordered logit of y, from 1 to 7, on a predictor with 8 levels. Rare ends hold 3% of the people each."""
+    """An ordered logit of y, from 1 to 7, on a predictor with 8 levels. Rare ends hold 3% of the people each.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of people.
+    shape : {"even", "jump", "u_shaped"}
+        Whether the effect rises in equal steps, all at level 3, or up to the middle and down again.
+    effect : float
+        The height of that shape, in log odds.
+    rare_ends : bool
+        Whether the first and last levels are rare. Otherwise all are equally likely.
+
+    Returns
+    -------
+    Sample
+        The columns ``y`` and ``level``. The truths are ``effect[k]``, the log odds ratio of level k against level 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import ordinal_levels
+    >>> sample = ordinal_levels(np.random.default_rng(1), shape="jump")
+    >>> list(sample.data)
+    ['y', 'level']
+    >>> round(float(sample.truth["effect[3]"]), 2)
+    1.0
+    """
     shares = np.array([0.03, *[0.94 / 6] * 6, 0.03]) if rare_ends else None
     level, effects = rng.choice(8, n, p=shares), effect * _LEVEL_EFFECTS[shape]
     y = 1 + np.searchsorted(_LOGIT_THRESHOLDS, effects[level] + rng.logistic(size=n))
@@ -69,7 +130,7 @@ def ordinal_levels(
 
 
 @functools.cache
-def survey_population() -> dict[str, Any]:
+def survey_population() -> dict[str, np.ndarray]:
     """Its 24 cells and their weights. Age and gender are independent, and both bear on education."""
     age, male, education = np.indices((4, 2, 3)).reshape(3, -1)
     chances = _ordered_logit(np.array([-0.8, 0.8]), 0.8 * male - 0.3 * (age - 1.5) - 0.4)
@@ -82,7 +143,35 @@ def ordinal_survey(
     selection: Literal["none", "age", "covariates", "outcome"] = "age",
     strength: NotNegative = 1.0,
 ) -> Sample:
-    """Volunteers' ratings, from 1 to 7. Who takes part depends on nothing, on covariates or on the rating."""
+    """Volunteers' ratings, from 1 to 7. Who takes part depends on nothing, on covariates or on the rating.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number who take part.
+    selection : {"none", "age", "covariates", "outcome"}
+        What taking part depends on.
+    strength : float
+        Multiplies the slopes of the log odds of taking part.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, ``age``, ``male`` and ``education``. The truths are the population's ``mean_score``,
+        gender's ``total_effect`` on it, and its ``direct_effect`` with education held fixed.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import ordinal_survey
+    >>> sample = ordinal_survey(np.random.default_rng(1), selection="outcome")
+    >>> list(sample.data)
+    ['y', 'age', 'male', 'education']
+    >>> round(float(sample.truth["mean_score"]), 2)
+    4.3
+    """
     chances, truth = _survey_truth(selection, strength)
     cell, rating = np.divmod(rng.choice(chances.size, n, p=chances.ravel()), 7)
     population = survey_population()
@@ -94,7 +183,7 @@ def _survey_truth(selection: str, strength: float) -> tuple[Floats, dict[str, fl
     """The chance of each cell and rating among those who take part, and the population's truths."""
     age, male, education, weight = survey_population().values()
 
-    def ratings(gender: Any) -> Floats:
+    def ratings(gender: np.ndarray | int) -> Floats:
         return _ordered_logit(_LOGIT_THRESHOLDS, 0.4 * (age - 1.5) + 0.4 * gender + 0.6 * (education - 1))
 
     scores, in_population = np.arange(1, 8), ratings(male)
@@ -106,9 +195,9 @@ def _survey_truth(selection: str, strength: float) -> tuple[Floats, dict[str, fl
     }[selection]
     joint, means = weight[:, None] * in_population * expit(strength * pull - 1), in_population @ scores
     truth = {
-        "mean_score": weight @ means,
-        "total_effect": 2 * (weight * (2 * male - 1)) @ means,
-        "direct_effect": weight @ (ratings(1) - ratings(0)) @ scores,
+        "mean_score": float(weight @ means),
+        "total_effect": float(2 * (weight * (2 * male - 1)) @ means),
+        "direct_effect": float(weight @ (ratings(1) - ratings(0)) @ scores),
     }
     return joint / joint.sum(), truth
 
@@ -124,7 +213,37 @@ def ordinal_table(
     pattern: Literal["linear", "u_shaped", "stretched"] = "linear",
     margins: Literal["free", "even", "uneven"] = "free",
 ) -> Sample:
-    """A 4 × 3 table with log p = beta·score·(column − 2), scaled to the given margins unless they are free."""
+    """A 4 × 3 table with log p = beta·score·(column − 2), scaled to the given margins unless they are free.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of people.
+    beta : float
+        The strength of the association.
+    pattern : {"linear", "u_shaped", "stretched"}
+        The rows' true scores: equally spaced, high at both ends, or with the last row far from the others.
+    margins : {"free", "even", "uneven"}
+        The shares of the rows and of the columns.
+
+    Returns
+    -------
+    Sample
+        A row for each cell, with ``row``, ``column``, ``count`` and the true ``score``. The truth is
+        ``corner_log_odds_ratio``. A linear pattern adds ``beta``, ``beta_wald`` and ``local_odds_ratio``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.ordinal import ordinal_table
+    >>> sample = ordinal_table(np.random.default_rng(1), beta=0.2)
+    >>> list(sample.data)
+    ['row', 'column', 'count', 'score']
+    >>> round(float(sample.truth["corner_log_odds_ratio"]), 2)
+    1.2
+    """
     chances, truth = _table_truth(beta, pattern, margins)
     row, column = np.indices((4, 3)).reshape(2, -1)
     scores = np.array(_ROW_SCORES[pattern])[row]
@@ -136,9 +255,10 @@ def _table_truth(beta: float, pattern: str, margins: str) -> tuple[Floats, dict[
     """Iterative proportional fitting changes the margins and no odds ratio."""
     u = np.array(_ROW_SCORES[pattern])
     table = np.exp(beta * np.outer(u, [-1, 0, 1]))
-    for _ in range(200 * (margins != "free")):
-        table *= (_MARGINS[margins][0] / table.sum(axis=1))[:, None]
-        table *= _MARGINS[margins][1] / table.sum(axis=0)
+    if margins != "free":
+        for _ in range(200):
+            table *= (_MARGINS[margins][0] / table.sum(axis=1))[:, None]
+            table *= _MARGINS[margins][1] / table.sum(axis=0)
     truth = {"corner_log_odds_ratio": 2 * beta * (u[-1] - u[0])}
     if pattern == "linear":
         truth |= {"beta": beta, "beta_wald": beta, "local_odds_ratio": math.exp(beta)}

@@ -6,7 +6,6 @@ function of stacks is the stack of that function, so each estimand is written on
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ class DeltaMethod:
     def draws(self, rng: np.random.Generator, count: int) -> Floats:
         return np.asarray(self.theta + rng.standard_normal((count, len(self.root))) @ self.root)
 
-    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+    def summary(self, stack: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         """The value, SE and limits."""
         from scipy import special
 
@@ -70,7 +69,7 @@ class DeltaMethod:
 
 
 @dataclass(frozen=True)
-class Clustered(DeltaMethod):
+class ClusteredDeltaMethod(DeltaMethod):
     """The delta method with a cluster sandwich, in which each quantity has degrees of freedom of its own.
 
     A stack's slopes are by the coefficients of the sandwich's working regression, whose covariance is spread'·spread.
@@ -83,7 +82,7 @@ class Clustered(DeltaMethod):
     def draws(self, rng: np.random.Generator, count: int) -> Floats:
         return np.asarray(self.theta + rng.standard_normal((count, len(self.spread))) @ self.spread @ self.root)
 
-    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+    def summary(self, stack: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         from scipy import special
 
         se, df = (part.reshape(stack.shape[1:]) for part in self._errors(stack[1:].reshape(len(self.root), -1)))
@@ -121,7 +120,7 @@ class Posterior:
     def draws(self, rng: np.random.Generator, count: int) -> Floats:
         return rng.choice(self.thetas, count, replace=count > len(self.thetas))
 
-    def summary(self, stack: Floats, level: float) -> tuple[Any, Any, Any, Any]:
+    def summary(self, stack: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
         lower, upper = np.quantile(stack, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return stack.mean(axis=0), stack.std(axis=0, ddof=1), lower, upper
 

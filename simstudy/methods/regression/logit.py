@@ -2,20 +2,23 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
+from simstudy.methods.formulas.parsing import Data
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.newton import whitening
+from simstudy.methods.numerics.odds_ratios import odds_ratios, wald_inference
 from simstudy.methods.numerics.regression import covariance, full_rank_gram, without_se
 from simstudy.methods.numerics.sandwich import ClusterSandwich
 from simstudy.methods.parameters import Formula, Identifier
 from simstudy.methods.regression.linear import coefficient_estimates, sandwich_options
-from simstudy.methods.regression.model import Model, Train
+from simstudy.methods.regression.model import RegressionModel, Train
 from simstudy.methods.regression.prediction import ClassFit
 from simstudy.tables import Category, Variables, spelling
 
@@ -24,12 +27,29 @@ _LARGEST_SE = 1e3  # of a standardised coefficient. Beyond it the likelihood is 
 
 
 class LogitFit(ClassFit):
-    """The first class is the baseline."""
+    """The result of :func:`logistic` or :func:`multinomial`. ``plot`` draws ``confusion`` and ``roc``.
 
-    coefficients: Floats  # (other class, term)
+    Attributes
+    ----------
+    classes : Category
+        The outcome in the fitted rows. The first class is the baseline.
+    coefficients : ndarray
+        A row for each other class, and a column for each term.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import multinomial, rare_class
+    >>> data = rare_class(np.random.default_rng(1)).data
+    >>> fit = multinomial(data, "y ~ x + d", train="train")
+    >>> list(fit.probabilities({"x": [0.0], "d": [1.0]}))
+    ['A', 'B', 'C']
+    """
+
+    coefficients: Floats
     by_class = False  # whether a coefficient's name starts with its class
 
-    def __init__(self, model: Model, classes: Category) -> None:
+    def __init__(self, model: RegressionModel, classes: Category) -> None:
         super().__init__(model)
         self.classes = classes
 
@@ -72,12 +92,12 @@ class LogitFit(ClassFit):
         self, standardised: Floats, inverse: Floats, kind: str, cluster: str | None, level: float
     ) -> None:
         """From the standardised design's coefficients and inverse information, class by class."""
-        from scipy import special
-
         if kind not in ("classical", "robust", "hc0"):
             raise InputError(f"standard_error must be classical, robust or hc0, not {kind}.")
-        model, (others, width), codes = self.model, standardised.shape, self.classes.codes
-        design, (kind, clusters, notes) = model.scaling.design, sandwich_options(model, kind, cluster, "hc0")
+        model, codes = self.model, self.classes.codes
+        others, width = standardised.shape
+        design = model.scaling.design
+        kind, clusters, notes = sandwich_options(model, kind, cluster, "hc0")
         chances, spread, dfs = self.fitted, inverse, np.full(len(inverse), np.inf)
         if clusters is not None:
             rows, pearson = self._working_rows()
@@ -97,18 +117,16 @@ class LogitFit(ClassFit):
         logs, errors = self.coefficients.ravel(), errors.ravel()
         notes += without_se(names, dfs, clustered=True)
         self.add(coefficient_estimates(names, logs, errors, dfs))
-        reach, p_values = special.stdtrit(dfs, (1 + level) / 2) * errors, 2 * special.stdtr(dfs, -abs(logs / errors))
-        with np.errstate(over="ignore"):
-            ratios = np.column_stack(
-                [np.exp(logs), np.exp(logs) * errors, np.exp(logs - reach), np.exp(logs + reach), p_values]
-            )
-        odds = {
-            f"odds_ratio[{name}]": Estimate(value)
-            if self[name].se is None
-            else Estimate(value, se, self[name].df, *rest)
-            for name, (value, se, *rest) in zip(names, ratios.tolist(), strict=True)
-        }
-        self.add({name: estimate for j, (name, estimate) in enumerate(odds.items()) if j % width})
+        ratios = odds_ratios(logs, errors, wald_inference(logs, errors, level, dfs))
+        self.add(
+            {
+                f"odds_ratio[{name}]": Estimate(ratio.value)
+                if self[name].se is None
+                else replace(ratio, df=self[name].df)
+                for j, (name, ratio) in enumerate(zip(names, ratios, strict=True))
+                if j % width  # An intercept has no odds ratio.
+            }
+        )
         self.add({"loglik": Estimate(float(np.log(chances.take(codes * len(codes) + np.arange(len(codes)))).sum()))})
         self.notes += notes
         self.baselines = [spelling(self.classes.levels[0]), *model.design.baselines()]
@@ -142,7 +160,7 @@ def _softmax(log_odds: Floats) -> Floats:
 
 
 def logistic(
-    data: Any,
+    data: Data,
     formula: Formula,
     standard_error: StandardError = "classical",
     cluster: Identifier = None,
@@ -156,10 +174,52 @@ def logistic(
 ) -> LogitFit:
     """Logistic regression, with classical, robust (HC0) or cluster-robust (CR2) SEs.
 
-    It models the odds of the outcome's other value against ``baseline``, which is by default the lower or first.
+    The model is log(p / (1 − p)) = x'b, fitted by maximum likelihood. Separation is a failed fit.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    formula : str
+        The outcome and the terms in R's notation, such as ``y ~ treated + x``.
+    standard_error : {"classical", "robust", "hc0"}
+        ``robust`` is HC0. With clusters, every choice but ``hc0`` gives CR2.
+    cluster : str, optional
+        The column of clusters, for cluster-robust SEs.
+    baseline : str, optional
+        The outcome's value that the odds are against. By default, the lower or first.
+    categorical : sequence of str
+        Numeric columns to treat as categories.
+    train : str or float, optional
+        A 0/1 column that marks the rows to fit, or the share of rows to draw for that. The others test the fit.
+    rng : numpy.random.Generator, optional
+        Draws the rows if ``train`` is a share. By default it has a fixed seed.
+    level : float
+        The confidence level of the limits that the fit computes itself.
+    estimands : sequence of str, optional
+        The estimands that are wanted, so that work on others may be skipped. A study fills this in.
+
+    Returns
+    -------
+    LogitFit
+        Each term's coefficient, ``odds_ratio[term]``, ``loglik``, ``accuracy``, ``recall[class]``,
+        ``precision[class]`` and ``auc``. ``train`` adds the last four for the held-out rows, as in ``test_auc``.
+
+    References
+    ----------
+    McCullagh & Nelder (1989). Generalized Linear Models, 2nd edition, chapter 4.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import confounded, logistic
+    >>> fit = logistic(confounded(np.random.default_rng(1)).data, "treated ~ x1 + x2")
+    >>> round(fit["x1"].value, 2), round(fit["odds_ratio[x1]"].value, 2)
+    (0.37, 1.45)
     """
-    fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=True)
-    design, (first, second) = fit.model.scaling.design, fit.classes.levels
+    fit = _checked(RegressionModel(data, formula, categorical, cluster, train, rng), baseline, binary=True)
+    design = fit.model.scaling.design
+    first, second = fit.classes.levels
     beta, converged = logistic_coefficients(design, fit.classes.codes.astype(float))
     if not converged:
         raise fit.separation(beta[None])
@@ -173,7 +233,7 @@ def logistic(
 
 
 def multinomial(
-    data: Any,
+    data: Data,
     formula: Formula,
     baseline: str | None = None,
     standard_error: StandardError = "classical",
@@ -185,10 +245,59 @@ def multinomial(
     level: float = 0.95,
     estimands: Sequence[str] | None = None,
 ) -> LogitFit:
-    """Multinomial logit of each class against ``baseline``, with odds ratios, recall, precision and AUCs."""
+    """Multinomial logit of each class against ``baseline``, with odds ratios, recall, precision and AUCs.
+
+    The model is log(p_k / p_baseline) = x'b_k, fitted by maximum likelihood. Separation is a failed fit.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    formula : str
+        The outcome and the terms in R's notation, such as ``y ~ treated + x``.
+    baseline : str, optional
+        The class that the others are compared with. By default, the first.
+    standard_error : {"classical", "robust", "hc0"}
+        ``robust`` is HC0. With clusters, every choice but ``hc0`` gives CR2.
+    cluster : str, optional
+        The column of clusters, for cluster-robust SEs.
+    categorical : sequence of str
+        Numeric columns to treat as categories.
+    train : str or float, optional
+        A 0/1 column that marks the rows to fit, or the share of rows to draw for that. The others test the fit.
+    rng : numpy.random.Generator, optional
+        Draws the rows if ``train`` is a share. By default it has a fixed seed.
+    level : float
+        The confidence level of the limits that the fit computes itself.
+    estimands : sequence of str, optional
+        The estimands that are wanted, so that work on others may be skipped. A study fills this in.
+
+    Returns
+    -------
+    LogitFit
+        The coefficients ``class:term``, ``odds_ratio[class:term]`` and ``loglik``. The measures of accuracy are
+        ``accuracy``, ``recall[class]``, ``precision[class]``, ``auc[class]``, ``auc_mean``, ``auc_weighted`` and
+        ``auc_hand_till``. ``train`` adds those for the held-out rows, as in ``test_accuracy``.
+
+    References
+    ----------
+    McCullagh & Nelder (1989). Generalized Linear Models, 2nd edition, chapter 5.
+
+    Hand & Till (2001). A simple generalisation of the area under the ROC curve for multiple class classification
+    problems. Machine Learning 45, 171-186.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import multinomial, rare_class
+    >>> data = rare_class(np.random.default_rng(1)).data
+    >>> fit = multinomial(data, "y ~ x + d", train="train")
+    >>> round(fit["B:x"].value, 2), round(fit["test_accuracy"].value, 2)
+    (0.78, 0.57)
+    """
     from statsmodels.discrete.discrete_model import MNLogit
 
-    fit = _checked(Model(data, formula, categorical, cluster, train, rng), baseline, binary=False)
+    fit = _checked(RegressionModel(data, formula, categorical, cluster, train, rng), baseline, binary=False)
     design, counts = fit.model.scaling.design, fit.classes.counts()
     mixing, start = whitening(design), np.zeros((len(counts) - 1, len(design)))
     start[:, 0] = np.log(counts[1:] / counts[0])
@@ -205,7 +314,8 @@ def multinomial(
     standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape) @ mixing
     if not converged or inverse is None or not ((np.diag(inverse) > 0) & (np.diag(inverse) < _LARGEST_SE**2)).all():
         raise fit.separation(standardised)
-    fit.by_class, fit.fitted = True, _softmax(standardised @ design)
+    fit.by_class = True
+    fit.fitted = _softmax(standardised @ design)
     fit.notes.append(f"The baseline class is {fit.classes.levels[0]}.")
     blocks = np.kron(np.eye(len(start)), mixing)
     fit.add_estimates(standardised, blocks.T @ inverse @ blocks, standard_error, cluster, level)
@@ -213,7 +323,7 @@ def multinomial(
     return fit
 
 
-def _checked(model: Model, baseline: str | None, binary: bool) -> LogitFit:
+def _checked(model: RegressionModel, baseline: str | None, binary: bool) -> LogitFit:
     classes = model.classes()
     if binary and len(classes.levels) > 2:
         raise InputError(

@@ -8,41 +8,78 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError, Role
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.formulas.parsing import Data
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.regression import full_rank_gram
 from simstudy.methods.parameters import Formula
-from simstudy.methods.regression.linear import LinearFit
-from simstudy.methods.regression.model import Model
-from simstudy.methods.regression.slopes import varying_slopes
+from simstudy.methods.regression.linear import LinearFit, coefficient_estimates
+from simstudy.methods.regression.model import RegressionModel
+from simstudy.methods.wording import p_value_text
 from simstudy.tables import Category, as_groups, column_of, spelling
 
 # Where the slope is looked at, as multiples of 1/(mean group size). The likelihood can have several maxima.
 _GRID = (0.0, *np.geomspace(0.03, 3e3, 11).tolist(), 1e6, 1e9, 1e12)
+_SIGNIFICANCE = 0.01
+_NEGLIGIBLE = 1e-9  # A sum of squares below this share of a column's own is rounding error.
 
 
 class RandomInterceptFit(LinearFit):
+    """The result of :func:`random_intercept`.
+
+    ``plot`` draws ``growth``, ``spaghetti``, ``group_effects`` and ``residuals``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import grouped, random_intercept
+    >>> data = grouped(np.random.default_rng(1), groups=50).data
+    >>> fit = random_intercept(data, "y ~ x + v", "group")
+    >>> fit.group_effects().shape
+    (50, 3)
+    """
+
     report = "simstudy.methods.regression.mixed_report"
     not_resampled = "its SEs allow for the groups already, and resampling would break them up"
     group: str
+    groups: Category
     effects: Floats
     effect_sds: Floats
 
     def group_effects(self) -> pd.DataFrame:
-        """Each group's predicted intercept shift, and its SD given the data and the estimates."""
-        groups: Any = self.model.groups
+        """Each group's predicted intercept shift, and its SD given the data and the estimates.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group, with ``rows``, ``effect`` and ``sd``.
+        """
+        groups = self.groups
         table = {"rows": groups.counts(), "effect": self.effects, "sd": self.effect_sds}
         return pd.DataFrame(table, pd.Index(groups.levels, name=self.group))
 
-    def predict(self, data: Any = None, group_effects: bool = True) -> pd.Series:
-        """A group that the fit has not seen gets the effect 0."""
-        fixed, groups = super().predict(data), self.model.groups
-        if not group_effects or groups is None:
+    def predict(self, data: Data | None = None, group_effects: bool = True) -> pd.Series:
+        """The predicted mean of each row.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+        group_effects : bool
+            Whether to add each group's effect. A group that the fit has not seen gets 0.
+
+        Returns
+        -------
+        Series
+            On the scale of the formula's left side.
+        """
+        fixed, groups = super().predict(data), self.groups
+        if not group_effects:
             return fixed
         codes = groups.codes
         if data is not None:
@@ -62,11 +99,11 @@ class _Profile:
         self.within = deviations @ deviations.T
         self.df = len(groups) - restricted * (len(columns) - 1)
 
-    def solve(self, ratio: float) -> tuple[Floats, Any, Floats, float]:
+    def solve(self, ratio: float) -> tuple[Floats, Floats, Floats, float]:
         """The groups' weights, (X'V⁻¹X)⁻¹, b, and the residual sum of squares."""
         weight = self.sizes / (1 + ratio * self.sizes)
         sums = self.within + (self.means * weight) @ self.means.T
-        inverse = np.linalg.inv(sums[:-1, :-1])
+        inverse = np.asarray(np.linalg.inv(sums[:-1, :-1]), float)
         b = inverse @ sums[-1, :-1]
         return weight, inverse, b, float(sums[-1, -1] - b @ sums[-1, :-1])
 
@@ -97,7 +134,7 @@ class _Profile:
 
 
 def random_intercept(
-    data: Any,
+    data: Data,
     formula: Formula,
     group: Annotated[str, Role.IDENTIFIER],
     method: Literal["reml", "ml"] = "reml",
@@ -107,27 +144,64 @@ def random_intercept(
 ) -> RandomInterceptFit:
     """A linear model with a normal intercept for each group, by REML or maximum likelihood.
 
-    A term that is constant within groups has (groups − such terms) degrees of freedom, and any other
-    (rows − groups − such terms). A group variance of 0 is a result, and is flagged by ``zero_variance``.
-    The first note warns if a term's slope differs between the groups, since its SE is then too small.
+    The model is y_ij = x_ij'b + u_i + e_ij. The first note warns if a term's slope differs between the groups, since
+    its SE is then too small.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    formula : str
+        The outcome and the terms in R's notation, such as ``y ~ treated + x``.
+    group : str
+        The column of groups.
+    method : {"reml", "ml"}
+        Whether to maximise the restricted likelihood or the full one.
+    intervals : {"t", "z"}
+        With ``t``, a term that is constant within groups has (groups − such terms) degrees of freedom, and any other
+        (rows − groups − such terms).
+    categorical : sequence of str
+        Numeric columns to treat as categories.
+
+    Returns
+    -------
+    RandomInterceptFit
+        Each term's coefficient, ``group_sd``, ``residual_sd``, ``group_variance``, ``icc``, and ``reml_criterion`` or
+        ``loglik``. A group variance of 0 is a result, and is flagged by ``zero_variance``.
+
+    References
+    ----------
+    Pinheiro & Bates (2000). Mixed-Effects Models in S and S-PLUS, chapter 2.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import grouped, random_intercept
+    >>> data = grouped(np.random.default_rng(1), groups=50).data
+    >>> fit = random_intercept(data, "y ~ x + v", "group")
+    >>> round(fit["x"].value, 2), round(fit["icc"].value, 2)
+    (0.99, 0.35)
     """
     if method not in ("reml", "ml") or intervals not in ("t", "z"):
         raise InputError("method must be reml or ml, and intervals t or z.")
-    model = Model(data, formula, categorical, group)
+    model = RegressionModel(data, formula, categorical, group)
     fit, y, scaling, names = RandomInterceptFit(model), model.numeric_outcome(), model.scaling, model.design.names
-    groups: Any = model.groups
+    assert model.groups is not None
+    fit.groups = groups = model.groups
     full_rank_gram(scaling.design, None, names)
     centre, count = y.mean() * scaling.has_constant, len(groups.levels)
     profile = _Profile(np.vstack([scaling.design, y - centre]), groups, method == "reml")
     df = _degrees_of_freedom(profile, len(y), group)
     weight, inverse, b, squares = profile.solve(ratio := profile.best_ratio())
     variance = squares / profile.df
-    fit.group, fit.effects = group, ratio * weight * (profile.means[-1] - b @ profile.means[:-1])
+    fit.group = group
+    fit.effects = ratio * weight * (profile.means[-1] - b @ profile.means[:-1])
     fit.effect_sds = np.sqrt(variance * ratio * weight / profile.sizes)
     b[0] += centre
     fit.coefficients, errors = scaling.in_own_units(b, variance * inverse)
-    rows = zip(names, fit.coefficients.tolist(), errors.tolist(), df.tolist(), strict=True)
-    fit.add({name: Estimate(value, se, df if intervals == "t" else None) for name, value, se, df in rows})
+    fit.add(
+        coefficient_estimates(names, fit.coefficients, errors, df if intervals == "t" else np.full(len(df), np.inf))
+    )
     found = {"group_sd": math.sqrt(ratio * variance), "residual_sd": math.sqrt(variance)}
     found |= {"group_variance": ratio * variance, "icc": ratio / (1 + ratio), "zero_variance": float(ratio == 0)}
     criterion = profile.criterion(ratio)
@@ -145,7 +219,7 @@ def random_intercept(
     return fit
 
 
-def _degrees_of_freedom(profile: _Profile, rows: int, group: str) -> Any:
+def _degrees_of_freedom(profile: _Profile, rows: int, group: str) -> Floats:
     """For each term, by the between-within rule. Refuses data that cannot tell the two variances apart."""
     count, within = len(profile.sizes), profile.within
     varies = np.diag(within)[:-1] > 1e-10 * rows
@@ -160,3 +234,85 @@ def _degrees_of_freedom(profile: _Profile, rows: int, group: str) -> Any:
     if within[-1, -1] - slopes @ within[-1, :-1][varies] <= 1e-10 * total:
         raise FitError(f"within the groups of '{group}', the outcome has no variation left")
     return np.where(varies, within_df, between_df)
+
+
+def varying_slopes(design: Floats, names: Sequence[str], outcome: Floats, codes: Integers, group: str) -> list[str]:
+    """Warn of the terms whose slopes differ between groups, with Bonferroni's correction for the number tested.
+
+    Parameters
+    ----------
+    design
+        A row for each term, standardised.
+    names
+        The terms.
+    outcome
+        The outcome.
+    codes
+        Each row's group, numbered from 0.
+    group
+        The name of the column of groups.
+
+    Returns
+    -------
+    list of str
+        One warning, or none.
+    """
+    tested = slope_p_values(design, outcome, codes)
+    found = [
+        f"{names[j]} ({p_value_text(p * len(tested))})" for j, p in tested.items() if p * len(tested) < _SIGNIFICANCE
+    ]
+    if not found:
+        return []
+    return [
+        f"Slopes vary between the groups of {group}, for {', '.join(found)}. The model has no random slopes, so its "
+        f"SEs for such terms are too small. ols with cluster={group} allows for that."
+    ]
+
+
+def slope_p_values(design: Floats, outcome: Floats, codes: Integers) -> dict[int, float]:
+    """Test each term for parallel slopes, by the F test of the analysis of covariance.
+
+    The smaller model has an intercept for each group and common slopes. The larger one gives one term a slope for
+    each group. Both come from within-group sums of squares (Frisch-Waugh-Lovell), so the cost is linear in the rows.
+
+    Parameters
+    ----------
+    design
+        A row for each term, standardised.
+    outcome
+        The outcome.
+    codes
+        Each row's group, numbered from 0.
+
+    Returns
+    -------
+    dict
+        The p-value of each term that can be tested, by its place in the design.
+    """
+    from scipy import special
+
+    sizes, columns = np.bincount(codes), np.vstack([design, outcome - outcome.mean()])
+    columns -= np.array([np.bincount(codes, column) / sizes for column in columns])[:, codes]
+    squares = np.einsum("ij,ij->i", columns, columns)
+    terms = np.flatnonzero(squares[:-1] > _NEGLIGIBLE * len(codes)).tolist()
+    columns = columns[[*terms, -1]] / np.sqrt(squares[[*terms, -1], None])
+    within = columns @ columns.T
+    common, common_rank = _unexplained(within)
+    found = {}
+    for place, term in enumerate(terms):
+        products = np.array([np.bincount(codes, columns[place] * column) for column in columns])
+        products = products[:, products[place] > _NEGLIGIBLE / len(sizes)]  # Only where it varies has it a slope.
+        separate, rank = _unexplained(within - (products / products[place]) @ products.T)
+        rank += products.shape[1]
+        added, left = rank - common_rank, len(codes) - len(sizes) - rank
+        if added > 0 and left > 0:
+            ratio = max(common - separate, 0.0) / added / (max(separate, _NEGLIGIBLE * common) / left)
+            found[term] = float(special.fdtrc(added, left, ratio))
+    return found
+
+
+def _unexplained(gram: Floats) -> tuple[float, int]:
+    """The residual sum of squares of the last column on the others, and their rank."""
+    sizes, axes = np.linalg.eigh(gram[:-1, :-1])
+    kept = sizes > _NEGLIGIBLE
+    return float(gram[-1, -1] - ((gram[-1, :-1] @ axes[:, kept]) ** 2 / sizes[kept]).sum()), int(kept.sum())

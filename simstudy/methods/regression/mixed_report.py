@@ -1,12 +1,13 @@
 """The figures of a random-intercept fit, and the sections of its report."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
 from simstudy import style
 from simstudy.contract import FitError, Section
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.regression.mixed import RandomInterceptFit
 from simstudy.methods.regression.report import residuals
 from simstudy.tables import Category, find_column
@@ -16,7 +17,8 @@ _MOST_LINES = 300
 
 def growth(fit: RandomInterceptFit, x: str | None = None, count: int = 9) -> style.Figure:
     """A panel for each of a few random groups, with its rows and its fitted line."""
-    (x, along), y, fitted = _time(fit, x), fit.model.numeric_outcome(), fit.predict().to_numpy()
+    x, along = _time(fit, x)
+    y, fitted = fit.model.numeric_outcome(), fit.predict().to_numpy()
     groups = _some_groups(fit, along, count)
     figure = style.new_figure(6.4, 0.6 + 1.4 * math.ceil(len(groups) / 3))
     axes = figure.subplots(math.ceil(len(groups) / 3), 3, sharex=True, sharey=True, squeeze=False).ravel()
@@ -35,7 +37,9 @@ def spaghetti(fit: RandomInterceptFit, x: str | None = None) -> style.Figure:
     """A line for each group, and a smooth mean."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
 
-    (x, along), y, figure = _time(fit, x), fit.model.numeric_outcome(), style.new_figure(6.4, 3.4)
+    x, along = _time(fit, x)
+    y = fit.model.numeric_outcome()
+    figure = style.new_figure(6.4, 3.4)
     ax, groups = figure.subplots(), _some_groups(fit, along, _MOST_LINES)
     for rows in groups.values():
         ax.plot(along[rows], y[rows], color=style.GREY, alpha=0.25, linewidth=0.6)
@@ -58,7 +62,7 @@ FIGURES = {figure.__name__: figure for figure in (growth, spaghetti, group_effec
 
 
 def sections(fit: RandomInterceptFit, level: float) -> list[Section]:
-    table = [fit.group_effects().reset_index()] * (len(fit.effects) <= _MOST_LINES)
+    table = [fit.group_effects().reset_index()] if len(fit.effects) <= _MOST_LINES else []
     return [
         Section("Growth", lambda: [fit.plot("growth"), fit.plot("spaghetti")]),
         Section("Residuals", lambda: ["With random intercepts:", fit.plot("residuals")], adds=True),
@@ -66,9 +70,9 @@ def sections(fit: RandomInterceptFit, level: float) -> list[Section]:
     ]
 
 
-def _time(fit: RandomInterceptFit, x: str | None) -> tuple[str, Any]:
+def _time(fit: RandomInterceptFit, x: str | None) -> tuple[str, Floats]:
     """By default, the numeric predictor that varies most within groups."""
-    model: Any = fit.model
+    model = fit.model
     numeric = {
         name: model.variables[name] for name in model.predictors if not isinstance(model.variables[name], Category)
     }
@@ -76,16 +80,16 @@ def _time(fit: RandomInterceptFit, x: str | None) -> tuple[str, Any]:
         raise FitError("growth is drawn along a numeric predictor, and the model has none")
 
     def share_within(name: str) -> float:
-        means = np.bincount(model.groups.codes, numeric[name]) / model.groups.counts()
-        return float((numeric[name] - means[model.groups.codes]).var() / numeric[name].var())
+        means = np.bincount(fit.groups.codes, numeric[name]) / fit.groups.counts()
+        return float((numeric[name] - means[fit.groups.codes]).var() / numeric[name].var())
 
     x = find_column(numeric, x) if x else max(numeric, key=share_within)
     return x, numeric[x]
 
 
-def _some_groups(fit: RandomInterceptFit, along: Any, count: int) -> dict[Any, Any]:
+def _some_groups(fit: RandomInterceptFit, along: Floats, count: int) -> dict[Hashable, Integers]:
     """The rows of random groups, in order. Groups with one row come last."""
-    groups: Any = fit.model.groups
+    groups = fit.groups
     shuffled = np.random.default_rng(0).permutation(len(groups.levels))
     chosen = np.sort(shuffled[np.argsort(groups.counts()[shuffled] < 2, kind="stable")][:count])
     members = {groups.levels[code]: np.flatnonzero(groups.codes == code) for code in chosen}

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import INTERCEPT, DesignMatrix
 from simstudy.methods.formulas.factors import Factors
-from simstudy.methods.formulas.parsing import read_formula, variables_of
+from simstudy.methods.formulas.parsing import Data, read_formula, variables_of
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import Scaling
 from simstudy.tables import Category, Variables, as_category, read_columns
@@ -19,12 +20,12 @@ Train = str | float | None
 _MOST_CLASSES = 50
 
 
-class Model:
+class RegressionModel:
     """``train`` is a 0/1 column that marks the rows to fit, or the share of rows to draw for that."""
 
     def __init__(
         self,
-        data: Any,
+        data: Data,
         formula: str,
         categorical: Sequence[str] = (),
         groups: str | None = None,
@@ -38,7 +39,8 @@ class Model:
         self.categorical = listed(categorical)
         roles = dict.fromkeys(names, Role.FORMULA) | ({marker: Role.ARM} if marker else {})
         variables = read_columns(data, roles, groups=[groups], categorical=self.categorical)
-        self.notes, self.held_out = list(variables.notes), None
+        self.notes = list(variables.notes)
+        self.held_out = None
         if train is not None:
             fitted = variables.indicator(marker) if marker else _drawn(len(variables), float(train), rng)
             if fitted.all() or not fitted.any():
@@ -58,11 +60,11 @@ class Model:
     def scaling(self) -> Scaling:
         return Scaling(self.design.matrix(), self.design.names[0] == INTERCEPT)
 
-    def outcome(self, variables: Variables | None = None) -> Any:
+    def outcome(self, variables: Variables | None = None) -> Floats | Category:
         factor = self.formula.outcome
         return self.factors[factor] if variables is None else self.factors.at(factor, variables)
 
-    def numbers(self, outcome: Any) -> Any:
+    def numbers(self, outcome: Floats | Category) -> Floats:
         return outcome.as_numbers(self.outcome_name) if isinstance(outcome, Category) else outcome
 
     def numeric_outcome(self) -> Floats:
@@ -82,13 +84,13 @@ class Model:
             )
         return classes
 
-    def rows_of(self, data: Any) -> tuple[Variables, Any]:
+    def rows_of(self, data: Data | None) -> tuple[Variables, pd.Index]:
         """The predictors of new data, or else the fitted rows, and the index that predictions get."""
         variables = self.variables if data is None else self.variables.read_alike(data, self.predictors)
         return variables, variables.labels()
 
 
-def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> Any:
+def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> NDArray[np.bool_]:
     if not 0 < share < 1:
         raise InputError(f"train must be a column, or a share between 0 and 1, not {share:g}.")
     return (rng or np.random.default_rng(1)).permutation(rows) < math.floor(share * rows + 1e-9)

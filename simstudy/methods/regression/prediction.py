@@ -1,25 +1,25 @@
 """Fits that predict numbers or classes, and how well they do."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimate, FitError, InputError
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.formulas.parsing import Data
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.numerics.ranks import outranking, ranked
-from simstudy.methods.regression.model import Model
+from simstudy.methods.regression.model import RegressionModel
 from simstudy.methods.results import ModelFit
 from simstudy.tables import Category, Variables, as_category
 
 
-class Predictor(ModelFit):
+class PredictiveFit(ModelFit):
     """A subclass says what it predicts for the fitted rows (None) or for others."""
 
     report = "simstudy.methods.regression.report"
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: RegressionModel) -> None:
         super().__init__({}, model.notes)
         self.model = model
         if model.held_out is not None:
@@ -28,7 +28,7 @@ class Predictor(ModelFit):
     def predicted(self, variables: Variables | None) -> Floats:
         raise NotImplementedError
 
-    def _predicted_for(self, data: Any) -> tuple[Floats, Any]:
+    def _predicted_for(self, data: Data | None) -> tuple[Floats, pd.Index]:
         variables, index = self.model.rows_of(data)
         return self.predicted(None if data is None else variables), index
 
@@ -39,9 +39,20 @@ class Predictor(ModelFit):
             raise FitError(f"the held-out rows cannot be predicted: {error}".rstrip(".?")) from None
 
 
-class NumberFit(Predictor):
-    def predict(self, data: Any = None) -> pd.Series:
-        """On the scale of the formula's left side."""
+class NumberFit(PredictiveFit):
+    def predict(self, data: Data | None = None) -> pd.Series:
+        """The predicted mean of each row.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+
+        Returns
+        -------
+        Series
+            On the scale of the formula's left side.
+        """
         return pd.Series(*self._predicted_for(data), name=self.model.outcome_name)
 
     def add_test_error(self) -> None:
@@ -51,19 +62,42 @@ class NumberFit(Predictor):
             self.add({"test_rmse": Estimate(mse**0.5), "test_mse": Estimate(mse)})
 
 
-class ClassFit(Predictor):
+class ClassFit(PredictiveFit):
     """``predicted`` has a class in each row."""
 
     classes: Category
 
-    def predict(self, data: Any = None) -> pd.Series:
-        """The most probable class."""
+    def predict(self, data: Data | None = None) -> pd.Series:
+        """The most probable class.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+
+        Returns
+        -------
+        Series
+            A class for each row. Of equally probable ones, the first.
+        """
         chances, index = self._predicted_for(data)
         return pd.Series(
             Category(_likeliest(chances), self.classes.levels).to_pandas(), index, name=self.model.outcome_name
         )
 
-    def probabilities(self, data: Any = None) -> pd.DataFrame:
+    def probabilities(self, data: Data | None = None) -> pd.DataFrame:
+        """Each row's probability of each class.
+
+        Parameters
+        ----------
+        data : DataFrame or mapping, optional
+            New rows with the predictors. By default, the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            A column for each class.
+        """
         chances, index = self._predicted_for(data)
         return pd.DataFrame(chances.T, index, list(self.classes.levels))
 
@@ -78,6 +112,18 @@ class ClassFit(Predictor):
         return seen.recoded(levels, self.model.outcome_name), np.pad(chances, ((0, len(levels) - len(chances)), (0, 0)))
 
     def confusion(self, held_out: bool = False) -> pd.DataFrame:
+        """The number of rows for each observed and predicted class.
+
+        Parameters
+        ----------
+        held_out : bool
+            Whether to use the rows that ``train`` held out, and not the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            The observed classes are its rows, and the predicted ones its columns.
+        """
         observed, chances = self.scored(held_out)
         axes = (pd.Index(observed.levels, name=name) for name in ("observed", "predicted"))
         return pd.DataFrame(_confusion(observed, chances), *axes)
@@ -85,11 +131,12 @@ class ClassFit(Predictor):
     def add_accuracy(self, estimands: Sequence[str] | None) -> None:
         if estimands and set(estimands) <= self.keys():
             return
-        for held_out in (False, True)[: 1 + (self.model.held_out is not None)]:
+        for held_out in [False] if self.model.held_out is None else [False, True]:
             observed, chances = self.scored(held_out)
             table = _confusion(observed, chances)
             found = accuracy(table, observed.levels) | areas_under_roc(observed, chances)
-            self.add({"test_" * held_out + name: Estimate(float(value)) for name, value in found.items()})
+            prefix = "test_" if held_out else ""
+            self.add({prefix + name: Estimate(float(value)) for name, value in found.items()})
             rows = "; ".join(
                 f"{level}: {', '.join(map(str, row))}"
                 for level, row in zip(observed.levels, table.tolist(), strict=True)
@@ -97,7 +144,7 @@ class ClassFit(Predictor):
             self.notes.append(f"{'Held-out' if held_out else 'Fitted'} rows of each class, by predicted class. {rows}.")
 
 
-def _likeliest(chances: Floats) -> Any:
+def _likeliest(chances: Floats) -> Integers:
     """The first of equals. A pass for each class is several times as fast as argmax across them."""
     best, highest = np.zeros(chances.shape[1], np.int64), chances[0]
     for k in range(1, len(chances)):
@@ -106,12 +153,12 @@ def _likeliest(chances: Floats) -> Any:
     return best
 
 
-def _confusion(observed: Category, chances: Floats) -> Any:
+def _confusion(observed: Category, chances: Floats) -> Integers:
     size = len(observed.levels)
     return np.bincount(observed.codes * size + _likeliest(chances), minlength=size**2).reshape(size, size)
 
 
-def accuracy(confusion: Any, levels: Sequence[Any]) -> dict[str, float]:
+def accuracy(confusion: Integers, levels: Sequence[Hashable]) -> dict[str, float]:
     """A class that is never observed has no recall, and one that is never predicted has no precision."""
     right = np.diag(confusion)
     found = {"accuracy": right.sum() / confusion.sum()}

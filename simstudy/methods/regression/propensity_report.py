@@ -1,13 +1,12 @@
 """The figures of a matching or weighting, and the sections of its report."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from simstudy import style
 from simstudy.contract import Section
 from simstudy.methods.balance_figure import balance_height, draw_balance
+from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.regression.propensity import IMBALANCE, PropensityFit
 from simstudy.methods.wording import arm_names
 
@@ -24,7 +23,8 @@ def outcome(fit: PropensityFit) -> style.Figure:
 
 
 def balance(fit: PropensityFit) -> style.Figure:
-    table, (control, treated) = fit.balance(), _arms(fit)
+    table = fit.balance()
+    control, treated = _arms(fit)
     label = f"Standardised difference, {treated} less {control}"
     figure = style.new_figure(6.4, balance_height(names := table.index.tolist()))
     draw_balance(figure.subplots(), names, table["before"].tolist(), table["after"].tolist(), label, IMBALANCE)
@@ -60,9 +60,10 @@ def _pairs(fit: PropensityFit) -> pd.DataFrame:
     return table.rename(columns={f"{arm}_{part}": f"{name}: {part}" for arm, name in arms for part in ("row", "score")})
 
 
-def _by_arm(fit: PropensityFit, values: Any, label: str) -> style.Figure:
+def _by_arm(fit: PropensityFit, values: Floats, label: str) -> style.Figure:
     figure, known = style.new_figure(6.4, 2.6), ~np.isnan(values)
-    edges, (control, treated) = np.histogram_bin_edges(values[known], 25), _arms(fit)
+    edges = np.histogram_bin_edges(values[known], 25)
+    control, treated = _arms(fit)
     for ax, title, weight in zip(
         figure.subplots(1, 2, sharey=True), ("Before", "After"), (1.0, fit.weight), strict=True
     ):

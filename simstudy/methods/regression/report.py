@@ -1,17 +1,17 @@
 """The figures of fits that predict numbers or classes, and the sections of their reports."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from simstudy import style
 from simstudy.contract import FitError, Section
-from simstudy.methods.regression.prediction import ClassFit, NumberFit, Predictor
+from simstudy.methods.regression.prediction import ClassFit, NumberFit, PredictiveFit
 
 _MOST_POINTS = 5000
 
 
-def confusion(fit: Predictor, held_out: bool = False) -> style.Figure:
+def confusion(fit: PredictiveFit, held_out: bool = False) -> style.Figure:
     table = _classifier(fit).confusion(held_out)
     figure = style.new_figure(max(4.2, 1.6 + 0.4 * len(table)), max(3.2, 1.2 + 0.35 * len(table)))
     ax, counts = figure.subplots(), table.to_numpy()
@@ -32,11 +32,12 @@ def confusion(fit: Predictor, held_out: bool = False) -> style.Figure:
     return figure
 
 
-def roc(fit: Predictor, held_out: bool = False) -> style.Figure:
+def roc(fit: PredictiveFit, held_out: bool = False) -> style.Figure:
     """Each class against the rest."""
     from sklearn.metrics import auc, roc_curve
 
-    (observed, chances), figure = _classifier(fit).scored(held_out), style.new_figure(5.4, 3.4)
+    observed, chances = _classifier(fit).scored(held_out)
+    figure = style.new_figure(5.4, 3.4)
     ax = figure.subplots()
     for k, level in list(enumerate(observed.levels))[len(observed.levels) == 2 :]:
         if 0 < np.count_nonzero(observed.codes == k) < len(observed):
@@ -48,7 +49,7 @@ def roc(fit: Predictor, held_out: bool = False) -> style.Figure:
     return figure
 
 
-def residuals(fit: Predictor) -> style.Figure:
+def residuals(fit: PredictiveFit) -> style.Figure:
     if not isinstance(fit, NumberFit):
         raise FitError("residuals are for a numeric outcome")
     fitted, figure = np.asarray(fit.predict()), style.new_figure(6.4, 3)
@@ -60,13 +61,13 @@ def residuals(fit: Predictor) -> style.Figure:
     return figure
 
 
-FIGURES: dict[str, Any] = {"confusion": confusion, "roc": roc, "residuals": residuals}
+FIGURES: dict[str, Callable[..., style.Figure]] = {"confusion": confusion, "roc": roc, "residuals": residuals}
 
 
-def sections(fit: Predictor, level: float) -> list[Section]:
+def sections(fit: PredictiveFit, level: float) -> list[Section]:
     if not isinstance(fit, ClassFit):
         return [Section("Residuals", lambda: [fit.plot("residuals")], adds=True)]
-    parts = (False, True)[: 1 + (fit.model.held_out is not None)]
+    parts = [False] if fit.model.held_out is None else [False, True]
     return [
         Section(
             "Observed and predicted classes",
@@ -77,7 +78,7 @@ def sections(fit: Predictor, level: float) -> list[Section]:
     ]
 
 
-def _classifier(fit: Predictor) -> ClassFit:
+def _classifier(fit: PredictiveFit) -> ClassFit:
     if not isinstance(fit, ClassFit):
         raise FitError("this figure is for an outcome of classes")
     return fit

@@ -17,7 +17,35 @@ _CUTS = np.array([-0.55, 0.55])
 
 
 def rare_class(rng: np.random.Generator, n: Size = 300, intercept: Finite = -1.5, n_test: Size = 1000) -> Sample:
-    """Three classes, whose log odds against A are 0.5·x + 0.5·d for B and intercept + x − d for C."""
+    """Three classes, whose log odds against A are 0.5·x + 0.5·d for B and intercept + x − d for C.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of rows to fit.
+    intercept : float
+        The lower it is, the rarer is class C.
+    n_test : int
+        The number of further rows, with ``train`` false, on which to test predictions.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, a standard normal ``x``, ``d`` (1 in 30% of rows) and ``train``. The truths are the
+        coefficients, such as ``C:x``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import rare_class
+    >>> sample = rare_class(np.random.default_rng(1), intercept=-2)
+    >>> list(sample.data)
+    ['y', 'x', 'd', 'train']
+    >>> round(float(sample.truth["C:Intercept"]), 2)
+    -2.0
+    """
     x, d = rng.standard_normal(n + n_test), 1.0 * (rng.random(n + n_test) < 0.3)
     utilities = np.array([0 * x, 0.5 * x + 0.5 * d, intercept + x - d]) + rng.gumbel(size=(3, len(x)))
     truth = {"B:Intercept": 0, "B:x": 0.5, "B:d": 0.5, "C:Intercept": intercept, "C:x": 1, "C:d": -1}
@@ -30,7 +58,34 @@ def grouped(
     group_variance: Annotated[float, Ge(0), Lt(1)] = 0.4,
     slope_sd: NotNegative = 0.0,
 ) -> Sample:
-    """Groups of 10 rows: y = 0.5·v + (1 + s)·x + u + e. Half the groups have v = 1, and Var(u) + Var(e) = 1."""
+    """Groups of 10 rows: y = 0.5·v + (1 + s)·x + u + e. Half the groups have v = 1, and Var(u) + Var(e) = 1.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    groups : int
+        The number of groups.
+    group_variance : float
+        Var(u), which is also the intraclass correlation if the slopes do not vary.
+    slope_sd : float
+        The SD of s, by which the groups' slopes differ.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, ``x``, ``v`` and ``group``. The truths are ``v``, ``x`` and ``group_variance``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import grouped
+    >>> sample = grouped(np.random.default_rng(1), groups=30)
+    >>> list(sample.data)
+    ['y', 'x', 'v', 'group']
+    >>> round(float(sample.truth["group_variance"]), 2)
+    0.4
+    """
     group, x = np.arange(groups).repeat(10), np.tile(np.linspace(-1.5, 1.5, 10), groups)
     u, s = rng.standard_normal((2, groups))[:, group] * [[math.sqrt(group_variance)], [slope_sd]]
     y = 0.5 * (group % 2) + (1 + s) * x + u + math.sqrt(1 - group_variance) * rng.standard_normal(len(x))
@@ -42,7 +97,35 @@ def grouped(
 def surface(
     rng: np.random.Generator, n: Size = 1000, shape: Literal["step", "plane"] = "step", n_test: Size = 1000
 ) -> Sample:
-    """Five uniform predictors of y, and of a label that cuts y in three. In new rows, y is its true mean."""
+    """Five uniform predictors of y, and of a label that cuts y in three. In new rows, y is its true mean.
+
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of rows to fit.
+    shape : {"step", "plane"}
+        The mean of y: 2 where x1 and x2 both exceed 0.5 and otherwise 0, or √3·(x1 + x2 + x3).
+    n_test : int
+        The number of further rows, with ``train`` false, on which to test predictions.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, ``label``, ``train`` and ``x1`` to ``x5``. The truths ``test_mse`` and ``test_accuracy``
+        are what knowing the true mean would reach.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import surface
+    >>> sample = surface(np.random.default_rng(1), shape="step")
+    >>> list(sample.data)
+    ['y', 'label', 'train', 'x1', 'x2', 'x3', 'x4', 'x5']
+    >>> round(float(sample.truth["test_accuracy"]), 2)
+    0.57
+    """
     x, train = rng.random((5, n + n_test)), np.arange(n + n_test) < n
     mean, cuts = _surface(x, shape)
     noisy = mean + rng.standard_normal(len(mean))
@@ -78,7 +161,37 @@ def confounded(
 ) -> Sample:
     """Treatment has the log odds intercept + strength·(x1 + x2) + hidden·U, and the effect 1 + modification·x1.
 
-    U also adds hidden·U to the outcome, and is not observed. With signs, each x is −1 or 1, so scores tie.
+    Parameters
+    ----------
+    rng : numpy.random.Generator
+        The source of all random numbers.
+    n : int
+        The number of people.
+    intercept : float
+        The log odds of treatment where all else is 0.
+    strength : float
+        How strongly the observed confounders x1 and x2 bear on treatment.
+    hidden : float
+        The effect of the unobserved U on the log odds of treatment, and on the outcome.
+    modification : float
+        How much the effect grows with x1.
+    signs : bool
+        Whether each x is −1 or 1, so that propensity scores tie. Otherwise it is standard normal.
+
+    Returns
+    -------
+    Sample
+        The columns ``y``, ``treated``, ``x1`` and ``x2``. The truth is ``att``, the average effect on the treated.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import confounded
+    >>> sample = confounded(np.random.default_rng(1), modification=0.5)
+    >>> list(sample.data)
+    ['y', 'treated', 'x1', 'x2']
+    >>> round(float(sample.truth["att"]), 2)
+    1.2
     """
     x, u = rng.standard_normal((2, n)), rng.standard_normal(n)
     x1, x2 = np.sign(x) if signs else x

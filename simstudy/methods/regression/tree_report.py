@@ -5,8 +5,7 @@ import textwrap
 from simstudy import style
 from simstudy.contract import FitError, Section
 from simstudy.methods.regression import report
-from simstudy.methods.regression.partition import Node
-from simstudy.methods.regression.trees import TreeFit
+from simstudy.methods.regression.trees import Node, TreeFit
 from simstudy.methods.wording import significant
 
 _MOST_LEAVES = 60

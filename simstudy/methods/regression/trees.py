@@ -1,42 +1,226 @@
-"""Regression and classification trees from a formula."""
+"""rpart's regression and classification trees (Breiman et al. 1984), grown by scikit-learn and pruned here."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
+from numpy.typing import NDArray
 
 from simstudy.contract import Estimate, InputError
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.formulas.parsing import Data, Factor
+from simstudy.methods.numerics.compiled import Floats, Integers
 from simstudy.methods.parameters import Formula
-from simstudy.methods.regression.model import Model, Train
-from simstudy.methods.regression.partition import Grower, Node
-from simstudy.methods.regression.prediction import ClassFit, NumberFit, Predictor
+from simstudy.methods.regression.model import RegressionModel, Train
+from simstudy.methods.regression.prediction import ClassFit, NumberFit, PredictiveFit
 from simstudy.methods.wording import significant
 from simstudy.tables import Category, Variables
 
+Column = Floats | Integers  # A category is held as its codes.
 _COMPLEXITIES = 25
 _MOST_LISTED = 63
+MOST_LEVELS = 12
+_MOST_VALUES = 1_000_000_000
+_EXACT_RANKS = 2**24  # scikit-learn splits on single-precision numbers
 
 
-class TreeFit(Predictor):
+@dataclass
+class Node:
+    rows: int
+    value: Floats  # the mean, or each class's share
+    risk: float  # the sum of squares, or the number misclassified
+    # The rest describes its split. For each complexity that it was pruned at, whether the split is kept:
+    kept: NDArray[np.bool_] | bool = False
+    predictor: int = -1
+    cut: float = np.nan
+    sides: Integers | None = None  # for each level of a category: 0 for left, 1 for right, or −1 if the node has none
+    left_is_below: bool = True
+    children: tuple["Node", ...] = ()
+
+    def goes_right(self, values: Column) -> NDArray[np.bool_]:
+        """A level that the node never saw goes with the majority, as in rpart."""
+        if self.sides is None:
+            return (values < self.cut) != self.left_is_below
+        return (
+            np.where(self.sides < 0, self.children[1].rows > self.children[0].rows, self.sides)[np.asarray(values, int)]
+            == 1
+        )
+
+    def route(self, columns: list[Column], rows: Integers) -> Iterator[tuple["Node", Integers]]:
+        right = self.goes_right(columns[self.predictor][rows])
+        return zip(self.children, (rows[~right], rows[right]), strict=True)
+
+    def predict(self, columns: list[Column], rows: Integers, out: Floats) -> None:
+        if not self.children:
+            out[:, rows] = self.value[:, None]
+            return
+        for child, own in self.route(columns, rows):
+            child.predict(columns, own, out)
+
+    def losses(self, columns: list[Column], outcome: Column, rows: Integers) -> Floats:
+        """The risk on other rows, at each complexity."""
+        y = outcome[rows]
+        own = ((y - self.value[0]) ** 2).sum() if len(self.value) == 1 else (y != self.value.argmax()).sum()
+        if not self.children:
+            return own
+        return np.where(
+            self.kept, sum(child.losses(columns, outcome, part) for child, part in self.route(columns, rows)), own
+        )
+
+    def numbered(self, number: int = 1) -> Iterator[tuple[int, "Node"]]:
+        """The children of node k are 2k and 2k + 1."""
+        yield number, self
+        for side, child in enumerate(self.children):
+            yield from child.numbered(2 * number + side)
+
+
+class TreeBuilder:
+    """Each number becomes its ranks, and each category a 0/1 column for every way of splitting its levels in two."""
+
+    def __init__(
+        self,
+        predictors: dict[str, Floats | Category],
+        outcome: Floats | Category,
+        min_split: int,
+        min_leaf: int,
+        max_depth: int,
+    ) -> None:
+        self.predictors, self.classes = list(predictors.values()), len(getattr(outcome, "levels", ()))
+        self.columns = [_column(values) for values in self.predictors]
+        self.outcome = _column(outcome)
+        self.limits = {"min_samples_split": min_split, "min_samples_leaf": min_leaf, "max_depth": max_depth}
+        widths = [_width(name, values) for name, values in predictors.items()]
+        if len(self.outcome) > _EXACT_RANKS or sum(widths) * len(self.outcome) > _MOST_VALUES:
+            raise InputError(f"A tree takes {_EXACT_RANKS:,} rows, and {_MOST_VALUES:,} rows times candidate columns.")
+        self.source = np.repeat(np.arange(len(widths)), widths)
+        self.coded = np.empty((sum(widths), len(self.outcome)), np.float32)
+        for number, values in enumerate(self.predictors):
+            block = self.coded[sum(widths[:number]) :][: widths[number]]
+            if not isinstance(values, Category):
+                block[0] = np.unique(values, return_inverse=True)[1]
+            elif values.ordered:
+                block[0] = values.codes
+            else:
+                subsets = (np.arange(1, len(block) + 1)[:, None] >> np.arange(len(values.levels))) & 1
+                np.take(subsets.astype(np.float32), values.codes, axis=1, out=block, mode="clip")
+
+    def grow(self, complexities: Floats, rows: Integers | None = None) -> Node:
+        """The tree at the last and smallest complexity."""
+        import sklearn
+        from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+        coded, y = (self.coded, self.outcome) if rows is None else (self.coded[:, rows], self.outcome[rows])
+        smallest = max(self.limits["min_samples_split"], self._fewest_worth_splitting(y, complexities[-1]))
+        estimator = (DecisionTreeClassifier if self.classes else DecisionTreeRegressor)(
+            random_state=0, **self.limits | {"min_samples_split": smallest}
+        )
+        with sklearn.config_context(skip_parameter_validation=True):
+            grown = estimator.fit(
+                coded.T, y if self.classes else (y - y.mean()) / (y.std() or 1), check_input=False
+            ).tree_
+        risks = grown.n_node_samples * (1 - grown.value[:, 0].max(axis=1) if self.classes else grown.impurity)
+        kept: dict[int, NDArray[np.bool_]] = {}
+        _prune(grown.children_left, grown.children_right, risks, complexities * risks[0] * (1 + 1e-9), 0, kept)
+        return self._node(grown, kept, 0, np.arange(len(y)) if rows is None else rows)
+
+    def _fewest_worth_splitting(self, y: Column, complexity: float) -> int:
+        """Fewer rows cannot hold as much risk as a split costs, so growing them would only be pruned away."""
+        if self.classes:
+            return int(complexity * (len(y) - np.bincount(y).max()) * self.classes / (self.classes - 1))
+        risks = np.sort((y - y.mean()) ** 2)[::-1].cumsum()
+        return int(np.searchsorted(risks, complexity * risks[-1]))
+
+    def _node(self, grown: Any, kept: dict[int, NDArray[np.bool_]], place: int, rows: Integers) -> Node:
+        y = self.outcome[rows]
+        if self.classes:
+            counts = np.bincount(y, minlength=self.classes)
+            node = Node(len(y), counts / len(y), float(len(y) - counts.max()))
+        else:
+            errors = y - (mean := y.sum() / len(y))
+            node = Node(len(y), np.array([mean]), float(errors @ errors))
+        if place not in kept:
+            return node
+        node.kept, node.predictor = kept[place], int(self.source[feature := grown.feature[place]])
+        below = self.coded[feature, rows] <= grown.threshold[place]
+        parts, places = [rows[below], rows[~below]], (grown.children_left[place], grown.children_right[place])
+        children = [self._node(grown, kept, child, part) for child, part in zip(places, parts, strict=True)]
+        # The child with the lower mean, or mean class number, goes left.
+        means = [child.value @ np.arange(self.classes) if self.classes else child.value[0] for child in children]
+        node.left_is_below = bool(means[0] <= means[1])
+        node.children = tuple(children if node.left_is_below else children[::-1])
+        predictor = self.predictors[node.predictor]
+        low, high = (self.columns[node.predictor][part] for part in parts)
+        if isinstance(predictor, Category) and not predictor.ordered:
+            node.sides = np.full(len(predictor.levels) + 1, -1)  # the last is for levels that are new
+            node.sides[low], node.sides[high] = not node.left_is_below, node.left_is_below
+        else:
+            node.cut = float(low.max() + high.min()) / 2
+        return node
+
+
+def _prune(
+    left: Integers, right: Integers, risks: Floats, prices: Floats, place: int, kept: dict[int, NDArray[np.bool_]]
+) -> Floats:
+    """The least risk plus price × splits below a node. So a weak split can survive above a strong one."""
+    risk = risks[place]
+    if left[place] < 0 or risk <= prices[-1]:
+        return risk
+    cost = prices + sum(_prune(left, right, risks, prices, side[place], kept) for side in (left, right))
+    if cost[-1] < risk:
+        kept[place] = cost < risk
+    return np.minimum(cost, risk)
+
+
+def _column(values: Column | Category) -> Column:
+    return values.codes if isinstance(values, Category) else values
+
+
+def _width(name: str, values: Floats | Category) -> int:
+    if not isinstance(values, Category) or values.ordered:
+        return 1
+    if len(values.levels) > MOST_LEVELS:
+        raise InputError(
+            f"'{name}' has {len(values.levels)} categories, and a tree takes {MOST_LEVELS}. "
+            "Merge some, or give them an order."
+        )
+    return max(1, 2 ** (len(values.levels) - 1) - 1)
+
+
+class TreeFit(PredictiveFit):
+    """The result of :func:`tree`.
+
+    ``plot`` draws ``diagram``, and also ``residuals`` for numbers, or ``confusion`` and ``roc`` for classes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import surface, tree
+    >>> data = surface(np.random.default_rng(1), shape="step").data
+    >>> fit = tree(data, "y ~ x1 + x2 + x3", train="train")
+    >>> fit.nodes()["node"].tolist()
+    [1, 2, 3, 6, 7]
+    """
+
     report = "simstudy.methods.regression.tree_report"
     root: Node
-    predictors: dict[Any, Any]  # each factor's values in the fitted rows
-    levels: tuple[Any, ...] = ()  # the classes
+    predictors: dict[Factor, Floats | Category]  # each factor's values in the fitted rows
+    levels: tuple[Hashable, ...] = ()  # the classes
 
     def predicted(self, variables: Variables | None) -> Floats:
         columns = []
         for factor, fitted in self.predictors.items():
-            values = fitted if variables is None else self.model.factors.at(factor, variables)
-            if isinstance(fitted, Category) and variables is not None:
+            if variables is None:
+                columns.append(_column(fitted))
+                continue
+            values = self.model.factors.at(factor, variables)
+            if isinstance(fitted, Category):
                 values = (
                     values.recoded(fitted.levels, factor.text) if fitted.ordered else _with_new_levels(values, fitted)
                 )
-            columns.append(getattr(values, "codes", values))
+            columns.append(_column(values))
         out = np.empty((len(self.root.value), len(columns[0])))
         self.root.predict(columns, np.arange(out.shape[1]), out)
         return out if self.levels else out[0]
@@ -53,17 +237,25 @@ class TreeFit(Predictor):
         )
         return [f"{factor.text} = {', '.join(levels)}" for levels in members]
 
-    def prediction(self, node: Node) -> Any:
+    def prediction(self, node: Node) -> Hashable:
         return self.levels[node.value.argmax()] if self.levels else float(node.value[0])
 
     def _described(self) -> list[tuple[int, str, Node]]:
         rules, nodes = {1: "root"}, dict(self.root.numbered())
         for number, node in nodes.items():
-            rules |= dict(enumerate(self.rules(node), 2 * number)) if node.children else {}
+            if node.children:
+                rules.update(enumerate(self.rules(node), 2 * number))
         return [(number, rules[number], node) for number, node in nodes.items()]
 
     def nodes(self) -> pd.DataFrame:
-        """The children of node k are 2k and 2k + 1. The risk is the sum of squares, or the number misclassified."""
+        """The nodes as a table. The children of node k are 2k and 2k + 1.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``node``, ``split``, ``rows``, ``risk``, ``prediction``, ``leaf`` and each class's share.
+            The risk is the sum of squares, or the number misclassified.
+        """
         rows = [
             (
                 number,
@@ -80,13 +272,21 @@ class TreeFit(Predictor):
         return pd.DataFrame(rows, columns=["node", "split", "rows", "risk", "prediction", "leaf", *shares])
 
     def listing(self) -> str:
+        """The tree as text, as rpart prints it.
+
+        Returns
+        -------
+        str
+            A line for each node, indented by its depth.
+        """
         summary = "misclassified; class (shares)" if self.levels else "sum of squares; mean"
         lines = [f"node) split; rows; {summary}; * is a leaf"]
         for number, rule, node in self._described():
             shares = " ".join(f"{share:.3f}" for share in node.value)
             value = f"{self.prediction(node)} ({shares})" if self.levels else significant(node.value[0], 4)
             risk = f"{node.risk:.0f}" if self.levels else significant(node.risk, 4)
-            indent, star = "  " * (number.bit_length() - 1), " *" * (not node.children)
+            indent = "  " * (number.bit_length() - 1)
+            star = "" if node.children else " *"
             lines.append(f"{indent}{number}) {rule}; {node.rows}; {risk}; {value}{star}")
         return "\n".join(lines)
 
@@ -99,14 +299,14 @@ class ClassificationTree(TreeFit, ClassFit):
     """Predicts a leaf's class shares."""
 
 
-def _with_new_levels(values: Category, fitted: Category) -> Any:
+def _with_new_levels(values: Category, fitted: Category) -> Integers:
     return np.array([fitted.levels.index(level) if level in fitted.levels else -1 for level in values.levels])[
         values.codes
     ]
 
 
 def tree(
-    data: Any,
+    data: Data,
     formula: Formula,
     kind: Literal["auto", "regression", "classification"] = "auto",
     *,
@@ -122,23 +322,71 @@ def tree(
 ) -> TreeFit:
     """A regression tree for a numeric outcome, or a classification tree, with rpart's rules and defaults.
 
-    A split must, with those below it, cut the root's risk by ``cp`` for each. With ``folds``, cross-validation
-    chooses the complexity, down to ``cp``. ``train`` holds rows out, for the test error.
+    The tree is pruned to the least risk + cp × the root's risk × the number of splits. The risk is the sum of squares,
+    or the number misclassified.
+
+    Parameters
+    ----------
+    data : DataFrame or mapping
+        The columns, by name. Rows with a missing value in a column that is used are dropped.
+    formula : str
+        The outcome and the predictors, joined by ``+``. A tree finds interactions itself.
+    kind : {"auto", "regression", "classification"}
+        With ``auto``, an outcome of labels gets a classification tree.
+    cp : float
+        The complexity: the share of the root's risk that each split must save.
+    min_split : int
+        The fewest rows in a node that is split.
+    min_leaf : int, optional
+        The fewest rows in a leaf, by default a third of ``min_split``.
+    max_depth : int
+        The most splits between the root and a leaf.
+    folds : int, optional
+        If given, cross-validation with so many folds chooses the complexity, down to ``cp``.
+    categorical : sequence of str
+        Numeric columns to treat as categories.
+    train : str or float, optional
+        A 0/1 column that marks the rows to fit, or the share of rows to draw for that. The others test the fit.
+    rng : numpy.random.Generator, optional
+        Draws the folds, and the rows if ``train`` is a share. By default it has a fixed seed.
+    estimands : sequence of str, optional
+        The estimands that are wanted, so that work on others may be skipped. A study fills this in.
+
+    Returns
+    -------
+    TreeFit
+        ``leaves``, ``root[predictor]`` (1 for the first split's predictor), and with ``folds`` the chosen ``cp``.
+        A regression tree has ``rmse``, and with ``train`` also ``test_rmse`` and ``test_mse``. A classification tree
+        has the measures of accuracy of :func:`multinomial`.
+
+    References
+    ----------
+    Breiman, Friedman, Olshen & Stone (1984). Classification and Regression Trees.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.regression import surface, tree
+    >>> data = surface(np.random.default_rng(1), shape="step").data
+    >>> fit = tree(data, "y ~ x1 + x2 + x3", train="train")
+    >>> fit["leaves"].value
+    3
     """
     rng = rng or np.random.default_rng(1)
-    model = Model(data, formula, categorical, None, train, rng)
+    model = RegressionModel(data, formula, categorical, None, train, rng)
     if kind not in ("auto", "regression", "classification"):
         raise InputError(f"kind must be auto, regression or classification, not {kind}.")
     classifies = isinstance(model.outcome(), Category) if kind == "auto" else kind == "classification"
     fit = ClassificationTree(model) if classifies else RegressionTree(model)
     outcome = model.classes() if classifies else model.numeric_outcome()
-    fit.predictors, fit.not_resampled = _predictors(model), "a tree's measures have no bootstrap interval"
+    fit.predictors = _predictors(model)
+    fit.not_resampled = "a tree's measures have no bootstrap interval"
     named = {factor.text: values for factor, values in fit.predictors.items()}
-    grower = Grower(named, outcome, min_split, min_leaf or max(1, round(min_split / 3)), max_depth)
+    builder = TreeBuilder(named, outcome, min_split, min_leaf or max(1, round(min_split / 3)), max_depth)
     if folds:
-        cp = _cross_validated(grower, cp, folds, rng)
+        cp = _cross_validated(builder, cp, folds, rng)
         fit.add({"cp": Estimate(cp)})
-    fit.root = root = grower.grow(np.array([cp]))
+    fit.root = root = builder.grow(np.array([cp]))
     leaves = [node for _, node in root.numbered() if not node.children]
     fit.add({"leaves": Estimate(len(leaves))})
     fit.add({f"root[{name}]": Estimate(float(number == root.predictor)) for number, name in enumerate(named)})
@@ -153,7 +401,7 @@ def tree(
     return fit
 
 
-def _predictors(model: Model) -> dict[Any, Any]:
+def _predictors(model: RegressionModel) -> dict[Factor, Floats | Category]:
     terms = [term for term in model.formula.terms if term]
     if not terms or any(len(term) > 1 or getattr(model.factors[term[0]], "ndim", 1) > 1 for term in terms):
         raise InputError("A tree finds interactions and curves itself. List its predictors with +.")
@@ -167,12 +415,12 @@ def _predictors(model: Model) -> dict[Any, Any]:
     return found
 
 
-def _cross_validated(grower: Grower, smallest: float, folds: int, rng: np.random.Generator) -> float:
+def _cross_validated(builder: TreeBuilder, smallest: float, folds: int, rng: np.random.Generator) -> float:
     """The complexity with the least risk on left-out rows. Of equals, the middle one."""
     complexities = np.geomspace(1, max(smallest, 1e-6), _COMPLEXITIES)
-    fold, losses = rng.permutation(len(grower.outcome)) % folds, np.zeros(_COMPLEXITIES)
+    fold, losses = rng.permutation(len(builder.outcome)) % folds, np.zeros(_COMPLEXITIES)
     for number in np.unique(fold):
-        root = grower.grow(complexities, np.flatnonzero(fold != number))
-        losses += root.losses(grower.columns, grower.outcome, np.flatnonzero(fold == number))
+        root = builder.grow(complexities, np.flatnonzero(fold != number))
+        losses += root.losses(builder.columns, builder.outcome, np.flatnonzero(fold == number))
     best = np.flatnonzero(losses <= losses.min() * (1 + 1e-12))
     return float(complexities[best[len(best) // 2]])
