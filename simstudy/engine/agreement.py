@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from simstudy.engine.fits import OK, WHOLE_FIT, Fits
+from simstudy.engine.fit_columns import OK, WHOLE_FIT, Fits
 from simstudy.study.describing import sketch
 from simstudy.study.ownership import is_own_class
 
@@ -102,5 +102,6 @@ def _numeric_arrays(data: object, depth: int) -> Iterator[np.ndarray]:
             if array.dtype.kind in "biufc":
                 yield array
         return
-    for part in parts if depth else ():
-        yield from _numeric_arrays(part, depth - 1)
+    if depth:
+        for part in parts:
+            yield from _numeric_arrays(part, depth - 1)

@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.engine.agreement import Row, row_of, same_data
 from simstudy.engine.backends import Backend, Replays
 from simstudy.engine.blocks import Block, BlockResult, run_whole
-from simstudy.engine.fits import TIMEOUT, Fits
+from simstudy.engine.fit_columns import TIMEOUT, Fits
 from simstudy.engine.processes import output_to_stderr
 from simstudy.study.dependencies import SCENARIO
 from simstudy.study.model import Study
@@ -47,8 +47,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Finding:
-    """ "differs": a fresh worker steadily gives another row. "unsteady": the code disagrees with itself.
-    "caller": the calling process steadily gives another row than the workers.
+    """A fit that did not give the same row again.
+
+    Its kind is "differs" if a fresh worker steadily gives another row, "unsteady" if the code disagrees with
+    itself, and "caller" if the calling process steadily gives another row than the workers.
     """
 
     kind: Literal["differs", "unsteady", "caller"]
@@ -99,7 +101,8 @@ class Auditor:
 
     def examine(self, cases: Mapping[str, list[Case]], run_seconds: float) -> Examination:
         """``run_seconds`` is the time that the whole study takes, which sets the allowance."""
-        found, allowance = Examination(), max(_FEWEST_SECONDS, _SHARE_OF_THE_RUN * run_seconds)
+        found = Examination()
+        allowance = max(_FEWEST_SECONDS, _SHARE_OF_THE_RUN * run_seconds)
         chosen = self._affordable(cases, allowance, found)
         if not chosen:
             return found
@@ -131,8 +134,10 @@ class Auditor:
         """Add to what the workers found. Only the calling process has a script's settings."""
         from simstudy.engine.in_caller import runner_in_caller, uncopied_variables
 
+        if not self.in_caller:
+            return
         first_calls: dict[str, tuple[Case, BlockResult]] = {}
-        for case, result in found.agreed if self.in_caller else ():
+        for case, result in found.agreed:
             if case.label not in self.tried_in_caller:
                 first_calls.setdefault(case.label, (case, result))
         self.tried_in_caller |= first_calls.keys()

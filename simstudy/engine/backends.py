@@ -1,21 +1,22 @@
 """Where blocks run. This is the only module that touches joblib."""
 
+import abc
 import contextlib
 import queue
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import joblib
 
-from simstudy.engine import shipping
 from simstudy.engine.blocks import Block, BlockResult, BlockRunner, Deliver, run_whole
 from simstudy.engine.calls import Guards
+from simstudy.engine.shipping import Shipment
 from simstudy.engine.supervisor import Supervisor, WorkerDied, WorkerProcess
-from simstudy.study.model import Study
+from simstudy.study.model import Program
 
 
 @dataclass(frozen=True)
@@ -30,39 +31,38 @@ class Replays:
 
 
 class Runner(Protocol):
+    """Runs one block at a time: in this process, or in a worker process."""
+
     def run(self, block: Block, deliver: Deliver) -> BlockResult: ...
 
+    def close(self) -> None: ...
 
-class Backend:
-    """On this machine, in worker processes."""
 
-    def __init__(self, study: Study) -> None:
-        self.size = study.settings.workers or joblib.cpu_count()
-        self.shipment, _ = shipping.pack(study)
-        self.pool = Pool(lambda: Supervisor(self.shipment), self.size)
-        self.auditors = Auditors(self.shipment)
+class Backend(abc.ABC):
+    """A place where blocks run. Several threads may call ``run`` at once."""
 
+    @abc.abstractmethod
     def workers(self) -> int:
-        return self.size
+        """Count the blocks that can run at once."""
 
     def slots(self) -> int:
-        """The blocks to have under way at once."""
-        return self.size
+        """Count the blocks to have under way at once."""
+        return self.workers()
 
+    @abc.abstractmethod
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        return self.pool.run(block, deliver)
+        """Run a block. Slow fits go to ``deliver`` as they end, and the others are in the result."""
 
-    def expect_replays(self) -> None:
-        """Let their worker start beside the others, so that nobody waits for it."""
-        self.auditors.start_one()
+    def expect_replays(self) -> None:  # noqa: B027 (only local processes can be started ahead)
+        """Start the audit's worker beside the others, so that nobody waits for it."""
 
+    @abc.abstractmethod
     def replay(self, replays: Replays) -> list[BlockResult]:
-        """The results, up to the first block that ends its worker."""
-        return self.auditors.replay(replays)
+        """Give the results, up to the first block that ends its worker."""
 
+    @abc.abstractmethod
     def close(self) -> None:
-        self.pool.close()
-        self.auditors.close()
+        """End the workers, even those that are busy."""
 
     def map(
         self, run: Callable[[Block], BlockResult], blocks: Iterable[Block], slots: int
@@ -82,40 +82,27 @@ class Backend:
                 results.close()
 
 
-class ThreadBackend(Backend):
-    """For functions that have promised to need no process of their own."""
+class _LocalBackend(Backend):
+    """Lends each calling thread a runner, and makes runners as they are needed."""
 
-    def __init__(self, study: Study) -> None:
-        self.size, self.program = study.settings.workers or joblib.cpu_count(), study.program
-        if self.program.setup:
-            self.program.setup()
-        self.pool = Pool(lambda: BlockRunner(self.program, Guards()), self.size)
-
-    def expect_replays(self) -> None:
-        """There is nothing to start."""
-
-    def replay(self, replays: Replays) -> list[BlockResult]:
-        return _replay(BlockRunner(self.program, Guards()), replays)
-
-    def close(self) -> None:
-        self.pool.close()
-
-
-class Pool:
-    """Runners, lent to one thread at a time and made as they are needed."""
-
-    def __init__(self, make: Callable[[], Runner], size: int) -> None:
-        self.make, self.places = make, threading.Semaphore(size)
+    def __init__(self, new_runner: Callable[[], Runner], workers: int | None) -> None:
+        self.new_runner = new_runner
+        self.size = workers or joblib.cpu_count()
+        self.places = threading.Semaphore(self.size)
         self.idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
         self.runners: list[Runner] = []
         self.closed = False
+
+    def workers(self) -> int:
+        return self.size
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         with self.places:
             try:
                 runner = self.idle.get_nowait()
             except queue.Empty:
-                self.runners.append(runner := self.make())
+                runner = self.new_runner()
+                self.runners.append(runner)
             if self.closed:
                 raise RuntimeError("The run has ended.")
             try:
@@ -126,38 +113,47 @@ class Pool:
     def close(self) -> None:
         self.closed = True
         for runner in self.runners:
-            if isinstance(runner, Supervisor):
-                runner.close()
+            runner.close()
 
 
-class Auditors:
-    """Worker processes that are each used once."""
+class ThreadBackend(_LocalBackend):
+    """Runs blocks in this process, for functions that have promised to need no process of their own."""
 
-    def __init__(self, shipment: shipping.Shipment) -> None:
-        # Their limit is set for each replay. With one at the start, they have a watchdog.
-        self.shipment = replace(shipment, timeout=shipment.timeout or 1.0)
+    def __init__(self, program: Program, workers: int | None) -> None:
+        super().__init__(lambda: BlockRunner(program, Guards()), workers)
+        if program.setup:
+            program.setup()
+
+    def replay(self, replays: Replays) -> list[BlockResult]:
+        with contextlib.closing(self.new_runner()) as runner:
+            return _replay(runner, replays)
+
+
+class ProcessBackend(_LocalBackend):
+    """Runs blocks in worker processes on this machine, and each batch of replays in a fresh one."""
+
+    def __init__(self, shipment: Shipment, workers: int | None) -> None:
+        super().__init__(lambda: Supervisor(shipment), workers)
+        # Each replay sets its own limit, but a worker has a watchdog only if it starts with one.
+        self.replay_shipment = replace(shipment, timeout=shipment.timeout or 1.0)
         self.unused: list[WorkerProcess] = []
-        self.started: list[WorkerProcess] = []
-        self.closed = False
 
-    def start_one(self) -> None:
+    def expect_replays(self) -> None:
         if not self.unused:
-            self.unused.append(worker := self._start(0))
+            worker = self._start_for_replays(hash_seed=0)
+            self.unused.append(worker)
             worker.load()
 
     def replay(self, replays: Replays) -> list[BlockResult]:
-        worker = self.unused.pop() if self.unused and not replays.hash_seed else self._start(replays.hash_seed)
+        can_use_spare = self.unused and not replays.hash_seed
+        worker = self.unused.pop() if can_use_spare else self._start_for_replays(replays.hash_seed)
         with contextlib.closing(worker):
             worker.load()
             return _replay(worker, replays)
 
-    def close(self) -> None:
-        self.closed = True
-        for worker in self.started:
-            worker.close()
-
-    def _start(self, hash_seed: int) -> WorkerProcess:
-        self.started.append(worker := WorkerProcess(self.shipment, hash_seed))
+    def _start_for_replays(self, hash_seed: int) -> WorkerProcess:
+        worker = WorkerProcess(self.replay_shipment, hash_seed)
+        self.runners.append(worker)
         if self.closed:
             worker.close()
         return worker
@@ -174,15 +170,3 @@ def _replay(runner: Runner, replays: Replays) -> list[BlockResult]:
                 break
             results.append(run_whole(runner.run, replace(block, timeout=replays.timeout)))
     return results
-
-
-@contextlib.contextmanager
-def open_backend(study: Study) -> Iterator[Backend]:
-    if study.settings.backend.name == "dask":
-        from simstudy.engine.cluster import open_cluster
-
-        with open_cluster(study) as cluster:
-            yield cluster
-    else:
-        with contextlib.closing(ThreadBackend(study) if study.runs_on_threads else Backend(study)) as backend:
-            yield backend

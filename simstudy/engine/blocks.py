@@ -9,8 +9,9 @@ import numpy as np
 
 from simstudy.engine.agreement import summarize_data
 from simstudy.engine.calls import CellCalls, Draws, Guards
-from simstudy.engine.fits import SCENARIO_ERROR, Fits, Outcome, join
-from simstudy.engine.generators import generators_in
+from simstudy.engine.fit_columns import SCENARIO_ERROR, Fits, Outcome, join
+from simstudy.engine.functions import StartedFunctions
+from simstudy.engine.generators import RandomSource, generators_in
 from simstudy.engine.returns import record_failure
 from simstudy.engine.watching import Uses
 from simstudy.engine.workspace import Workspace
@@ -38,8 +39,8 @@ class Block:
     probe: bool = False  # find out whether the scenario ignores its stream
     audited: bool = False  # first undo what earlier fits have changed, and then summarise the data too
     timeout: float | None = None  # in place of the study's
-    # Set by the supervisor, for what a dead worker could not report.
-    verdicts: Mapping[str, Outcome] = field(default_factory=dict)
+    # The supervisor sets these, by label or SCENARIO_ERROR, for what a dead worker could not report.
+    known_failures: Mapping[str, Outcome] = field(default_factory=dict)
 
 
 @dataclass
@@ -92,7 +93,8 @@ class Outbox:
 
 def gather(cell: int, deliveries: list[Delivery]) -> Delivery:
     """Consecutive deliveries as one."""
-    whole, pieces = Delivery(cell), defaultdict(list)
+    whole = Delivery(cell)
+    pieces = defaultdict(list)
     for delivery in deliveries:
         whole.uses += delivery.uses
         whole.prepare_seconds = max(whole.prepare_seconds, delivery.prepare_seconds)
@@ -113,7 +115,7 @@ def run_whole(run: Callable[[Block, Deliver], BlockResult], block: Block) -> Blo
 
 
 class BlockRunner:
-    """``workspace`` is None on threads, which run the caller's own objects."""
+    """Runs blocks in this process. ``workspace`` is None on threads, which run the caller's own objects."""
 
     def __init__(self, program: Program, guards: Guards, workspace: Workspace | None = None) -> None:
         self.guards, self.workspace = guards, workspace
@@ -126,15 +128,19 @@ class BlockRunner:
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         if block.audited and self.chunks and self.workspace:
+            self.close()
             self._use(self.workspace.load())
         if block.timeout and self.guards.watchdog:
             self.guards.watchdog.limit = block.timeout
-        calls = CellCalls(self.program, self.program.cells[block.cell], self.guards)
-        result, outbox = BlockResult(block, block.start, chunk=block.chunk), Outbox(block.cell, deliver)
-        broken = block.verdicts.get(SCENARIO_ERROR) or self._prepare(calls, result, outbox)
-        unproven, deadline = set(block.unproven) & set(block.estimators), time.perf_counter() + block.seconds
+        calls = self.calls(block.cell)
+        result = BlockResult(block, block.start, chunk=block.chunk)
+        outbox = Outbox(block.cell, deliver)
+        broken = block.known_failures.get(SCENARIO_ERROR) or self._prepare(calls, result, outbox)
+        unproven = set(block.unproven) & set(block.estimators)
+        deadline = time.perf_counter() + block.seconds
         while result.stop < block.stop:
-            began, start = time.perf_counter(), result.stop
+            began = time.perf_counter()
+            start = result.stop
             result.stop = block.stop if broken else min(start + result.chunk, block.stop)
             draws = _no_draws(start, result.stop, broken) if broken else calls.draw(start, result.stop)
             drawing = time.perf_counter() - began
@@ -149,7 +155,8 @@ class BlockRunner:
                     unproven.remove(label)
                 outbox.add(self._delivery(block.cell, calls, label, fits))
             now = time.perf_counter()
-            result.warm, self.chunks = self.chunks > 0, self.chunks + 1
+            result.warm = self.chunks > 0
+            self.chunks += 1
             result.seconds = (now - began) / (result.stop - start)
             result.chunk = max(
                 1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, block.largest_chunk)
@@ -159,16 +166,23 @@ class BlockRunner:
         result.delivery = outbox.take()
         return result
 
+    def calls(self, cell: int) -> CellCalls:
+        return CellCalls(self.program, self.functions, self.program.cells[cell], self.guards)
+
+    def close(self) -> None:
+        self.functions.close()
+
     def _use(self, program: Program) -> None:
         self.program = program
-        self.last_prepared: tuple[str | None, object, list[object]] = None, None, []
+        self.functions = StartedFunctions(program)
+        self.last_prepared: tuple[str | None, object, list[RandomSource]] = None, None, []
         if self.guards.seeder:
             self.guards.find_generators(program)
 
     def _fit(self, calls: CellCalls, label: str, draws: Draws, block: Block) -> Fits:
-        if label in block.verdicts:
+        if label in block.known_failures:
             fits = calls.new_fits(draws)
-            record_failure(fits, 0, block.verdicts[label])
+            record_failure(fits, 0, block.known_failures[label])
             return fits
         fits = calls.fit(self.program.estimators[label], draws)
         fits.first_call = label not in self.called
@@ -215,5 +229,5 @@ class BlockRunner:
         return pickled if len(pickled) <= _LARGEST_SHARED_PREPARATION else None
 
 
-def _no_draws(start: int, stop: int, cause: object) -> Draws:
+def _no_draws(start: int, stop: int, cause: BaseException | Outcome) -> Draws:
     return Draws(start, stop, data_sets=[None] * (stop - start), failures=dict.fromkeys(range(stop - start), cause))

@@ -5,17 +5,18 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from simstudy.contract import InputError, block_form, one_data_set, stack_data_sets
+from simstudy.contract import InputError, Sample, one_data_set, stack_data_sets
 from simstudy.engine import returns
 from simstudy.engine.copies import IMMUTABLE, private_copy
-from simstudy.engine.fits import OK, SCENARIO_ERROR, WHOLE_FIT, Column, Fits, Outcome
-from simstudy.engine.generators import Held, Seeder, generators_in, numbered, states
-from simstudy.engine.process_settings import ProcessSettings
-from simstudy.engine.streams import generator, is_unused, seeds
+from simstudy.engine.fit_columns import OK, SCENARIO_ERROR, WHOLE_FIT, Column, Fits, Outcome
+from simstudy.engine.functions import StartedFunctions
+from simstudy.engine.generators import Held, RandomSource, Seeder, generators_in, numbered, states
+from simstudy.engine.processes import ProcessSettings
+from simstudy.engine.streams import Seeds, generator, is_unused, seeds
 from simstudy.engine.watchdog import FitTimeout, Watchdog
 from simstudy.engine.watching import Watcher
 from simstudy.study.dependencies import SCENARIO
@@ -27,7 +28,11 @@ from simstudy.study.recipes import texts_in
 _ALWAYS_SEEDED = 4
 _FAILURES = (Exception, SystemExit, FitTimeout)
 # An unseeded generator of the scenario's own may give a few equal data sets by chance.
-_MOST_PROBES, _PROBE_SECONDS = 30, 0.1
+_MOST_PROBES = 30
+_PROBE_SECONDS = 0.1
+
+Result = TypeVar("Result")
+SeedReplication = Callable[[int], None]  # seeds the global generators for one position in a chunk
 
 
 @dataclass
@@ -40,7 +45,7 @@ class Guards:
     settings: ProcessSettings | None = None
     warnings: list[str] = field(default_factory=list)  # those raised since they were last taken
     draws_globally: set[str] = field(default_factory=set)
-    generators: dict[str, list[Any]] = field(default_factory=dict)  # that each function holds, by label or SCENARIO
+    generators: dict[str, list[RandomSource]] = field(default_factory=dict)  # those held, by label or SCENARIO
     failures: tuple[type[BaseException], ...] = _FAILURES  # replay catches none
 
     def find_generators(self, program: Program) -> None:
@@ -62,10 +67,10 @@ class Draws:
 
     start: int
     stop: int
-    block: Any = None
-    data_sets: list[Any] | None = None
+    block: object = None
+    data_sets: list[object] | None = None
     truth: dict[str, Column] = field(default_factory=dict)
-    failures: dict[int, Any] = field(default_factory=dict)
+    failures: dict[int, BaseException | Outcome] = field(default_factory=dict)
     warnings: dict[int, str] = field(default_factory=dict)
     first_rng: np.random.Generator | None = None
 
@@ -74,12 +79,12 @@ class Draws:
         """Whether the first replication left its generator untouched."""
         return self.first_rng is not None and 0 not in self.failures and is_unused(self.first_rng)
 
-    def copies(self) -> Iterator[Any]:
+    def copies(self) -> Iterator[object]:
         count = self.stop - self.start
         data_sets = self.data_sets or (one_data_set(self.block, position) for position in range(count))
         return map(private_copy, data_sets)
 
-    def as_block(self) -> Any:
+    def as_block(self) -> object:
         """Read-only. An estimator that writes to it fails, and is then given copies one at a time."""
         if self.data_sets is None:
             return private_copy(self.block, share_arrays=True)
@@ -89,45 +94,50 @@ class Draws:
 
 
 class CellCalls:
-    """Calls for one cell."""
+    """Calls the scenario and the estimators with the parameters and random streams of one cell."""
 
-    def __init__(self, program: Program, cell: Cell, guards: Guards) -> None:
-        self.program, self.cell, self.guards = program, cell, guards
+    def __init__(self, program: Program, functions: StartedFunctions, cell: Cell, guards: Guards) -> None:
+        self.program, self.functions, self.cell, self.guards = program, functions, cell, guards
         self.scenario_keywords = {name: cell.parameters[name] for name in program.scenario.parameters}
         mutable = [value for value in cell.parameters.values() if type(value) not in IMMUTABLE]
         self.in_parameters = generators_in(mutable) if guards.seeder and mutable else []
-        self.in_prepared: list[Any] = []
+        self.in_prepared: list[RandomSource] = []
 
-    def prepare(self) -> Any:
-        assert self.program.prepare
+    def prepare(self) -> object:
+        assert self.program.prepare and self.functions.prepare
         values = {name: self.cell.parameters[name] for name in self.program.prepare.parameters}
-        stream, held = self.cell.prepare_stream, generators_in([values])
+        stream = self.cell.prepare_stream
+        held = generators_in([values])
         if self.guards.seeder:
             words = seeds(stream, "global state of prepare", 0, 1)[0]
             self.guards.seeder.seed(words, numbered([*self.guards.generators[SCENARIO], *held], []))
         with self._on_behalf_of(SCENARIO):
             rng = generator(seeds(stream, "prepare", 0, 1)[0])
-            return self.program.prepare.function(rng, **private_copy(values, generators=held))
+            return self.functions.prepare.call(rng, **private_copy(values, generators=held))
 
-    def use(self, prepared: object, generators: list[Any]) -> None:
+    def use(self, prepared: object, generators: list[RandomSource]) -> None:
         """``generators`` are those that ``prepared`` holds."""
-        self.scenario_keywords["prepared"], self.in_prepared = prepared, generators
+        self.scenario_keywords["prepared"] = prepared
+        self.in_prepared = generators
 
     def draw(self, start: int, stop: int) -> Draws:
         held = self._held(None)
         with self._on_behalf_of(SCENARIO):
-            if block_form(self.program.scenario.function) and not held:
-                attempt = functools.partial(self._draw_block, start, stop)
+            if (call_block := self.functions.scenario.call_block) and not held:
+                attempt = functools.partial(self._draw_block, call_block, start, stop)
                 if draws := self._as_block("scenario", start, stop, attempt):
                     return draws
             return self._one_by_one("scenario", start, stop, held, functools.partial(self._draw_each, start, stop))
 
     def fit(self, estimator: Estimator, draws: Draws) -> Fits:
-        began, purpose, held = time.perf_counter(), f"estimator {estimator.name}", self._held(estimator)
+        began = time.perf_counter()
+        purpose = f"estimator {estimator.name}"
+        held = self._held(estimator)
         fits = None
         with self._on_behalf_of(estimator.label):
-            if block_form(estimator.function) and not draws.failures and not held:
-                attempt = functools.partial(self._fit_block, estimator, draws)
+            call_block = self.functions.estimators[estimator.label].call_block
+            if call_block and not draws.failures and not held:
+                attempt = functools.partial(self._fit_block, call_block, estimator, draws)
                 fits = self._as_block(purpose, draws.start, draws.stop, attempt)
             if fits is None:
                 each = functools.partial(self._fit_each, estimator, draws)
@@ -160,7 +170,9 @@ class CellCalls:
         Equal data alone shows nothing, since an event may be rare. But a generator that is really used
         ends each replication in another state, and one that the scenario seeds itself ends in the same.
         """
-        held, traces, began = self._held(None), [], time.perf_counter()
+        held = self._held(None)
+        traces = []
+        began = time.perf_counter()
         for position in range(start, start + _MOST_PROBES):
             self._seeder("scenario", position, position + 1, held)(0)
             before = states(held) if self.guards.seeder else []
@@ -185,7 +197,7 @@ class CellCalls:
         through_cell = self.in_parameters if "cell" in estimator.supplied else []
         return numbered([*self.guards.generators.get(estimator.label, []), *through_cell], of_scenario)
 
-    def _as_block(self, purpose: str, start: int, stop: int, attempt: Callable[[], Any]) -> Any:
+    def _as_block(self, purpose: str, start: int, stop: int, attempt: Callable[[], Result]) -> Result | None:
         """The result of one call for the whole chunk, or None if it must be made a replication at a
         time: only then can an error, a warning or a global draw be traced to its replication.
         """
@@ -201,7 +213,9 @@ class CellCalls:
             guards.draws_globally.add(purpose)
         return None if guards.take_warnings() or purpose in guards.draws_globally else result
 
-    def _one_by_one(self, purpose: str, start: int, stop: int, held: Held, each: Callable[[Any], Any]) -> Any:
+    def _one_by_one(
+        self, purpose: str, start: int, stop: int, held: Held, each: Callable[[SeedReplication | None], Result]
+    ) -> Result:
         """Call ``each``, and again with the global state seeded if it turns out to draw from that."""
         if self.guards.seeder is None:
             return each(None)
@@ -214,19 +228,22 @@ class CellCalls:
             self.guards.draws_globally.add(purpose)
         return each(self._seeder(purpose, start, stop, held))
 
-    def _draw_block(self, start: int, stop: int) -> Draws:
+    def _draw_block(self, call_block: Callable[..., object], start: int, stop: int) -> Draws:
         rngs = [generator(words) for words in self._seeds("scenario", start, stop)]
-        function = self._timed(block_form(self.program.scenario.function))
+        function = self._timed(call_block)
         sample = function(rngs, **_fresh(self.scenario_keywords, [])())
+        if not isinstance(sample, Sample):
+            raise returns.not_a_sample(sample)
         truth = returns.read_truth(sample, block=True)
         columns = sample.data.values() if hasattr(sample.data, "values") else [sample.data]
         if any(len(column) != len(rngs) for column in columns):
             raise returns.Breach("in the block form, each column needs one row for each replication")
-        truth = {name: returns.per_replication(value, len(rngs)) for name, value in truth.items()}
-        return Draws(start, stop, block=sample.data, truth=truth, first_rng=rngs[0])
+        truths = {name: returns.per_replication(value, len(rngs)) for name, value in truth.items()}
+        return Draws(start, stop, block=sample.data, truth=truths, first_rng=rngs[0])
 
-    def _draw_each(self, start: int, stop: int, seed: Callable[[int], None] | None) -> Draws:
-        function, guards = self._timed(self.program.scenario.function), self.guards
+    def _draw_each(self, start: int, stop: int, seed: SeedReplication | None) -> Draws:
+        function = self._timed(self.functions.scenario.call)
+        guards = self.guards
         keywords = _fresh(self.scenario_keywords, self._held(None))
         data_sets, truths = [], []
         draws = Draws(start, stop)
@@ -238,10 +255,14 @@ class CellCalls:
                 draws.first_rng = rng
             try:
                 sample = function(rng, **keywords())
+                if not isinstance(sample, Sample):
+                    raise returns.not_a_sample(sample)
                 # Copied at once, since the scenario may fill the same arrays again.
-                truth, data = returns.read_truth(sample), private_copy(sample.data)
+                truth = returns.read_truth(sample)
+                data = private_copy(sample.data)
             except guards.failures as error:
-                truth, data, draws.failures[position] = {}, None, error
+                truth, data = {}, None
+                draws.failures[position] = error
             data_sets.append(data)
             truths.append(truth)
             if guards.warnings:
@@ -251,21 +272,24 @@ class CellCalls:
             draws.truth[name] = np.array([truth.get(name, np.nan) for truth in truths])
         return draws
 
-    def _fit_block(self, estimator: Estimator, draws: Draws) -> Fits:
+    def _fit_block(self, call_block: Callable[..., object], estimator: Estimator, draws: Draws) -> Fits:
         keywords = self._keywords(estimator)()
         if "rng" in estimator.supplied:
             rows = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop)
             keywords["rng"] = [generator(words) for words in rows]
         fits = self.new_fits(draws)
-        result = self._timed(block_form(estimator.function))(draws.as_block(), **keywords)
+        result = self._timed(call_block)(draws.as_block(), **keywords)
         returns.record_block(fits, result, draws.truth)
         return fits
 
-    def _fit_each(self, estimator: Estimator, draws: Draws, seed: Callable[[int], None] | None) -> Fits:
-        function, keywords, guards = self._timed(estimator.function), self._keywords(estimator), self.guards
+    def _fit_each(self, estimator: Estimator, draws: Draws, seed: SeedReplication | None) -> Fits:
+        function = self._timed(self.functions.estimators[estimator.label].call)
+        keywords = self._keywords(estimator)
+        guards = self.guards
         wants_rng = "rng" in estimator.supplied
         words = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop) if wants_rng else ()
-        fits, results = self.new_fits(draws), []
+        fits = self.new_fits(draws)
+        results = []
         for position, data in enumerate(draws.copies()):
             result = None
             if position not in draws.failures:
@@ -284,12 +308,12 @@ class CellCalls:
         returns.record_fits(fits, results)
         return fits
 
-    def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, Any]]:
+    def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, object]]:
         supplies = {"cell": self.cell.parameters, "level": self.program.level, "estimands": self.program.estimands}
         supplied = {name: supplies[name] for name in estimator.supplied if name != "rng"}
         return _fresh(estimator.options | supplied, self._held(estimator))
 
-    def _timed(self, function: Any) -> Callable[..., Any]:
+    def _timed(self, function: Callable[..., Result]) -> Callable[..., Result]:
         return functools.partial(self.guards.watchdog.call, function) if self.guards.watchdog else function
 
     @contextlib.contextmanager
@@ -301,15 +325,15 @@ class CellCalls:
                 stack.enter_context(self.guards.watcher.watching(owner))
             yield
 
-    def _seeds(self, purpose: str, start: int, stop: int) -> Any:
+    def _seeds(self, purpose: str, start: int, stop: int) -> Seeds:
         return seeds(self.cell.stream, purpose, start, stop)
 
-    def _seeder(self, purpose: str, start: int, stop: int, held: Held) -> Callable[[int], None]:
+    def _seeder(self, purpose: str, start: int, stop: int, held: Held) -> SeedReplication:
         seeder, words = self.guards.seeder, self._seeds(f"global state of {purpose}", start, stop)
         return lambda position: seeder.seed(words[position], held) if seeder else None
 
 
-def _scenario_outcome(error: object) -> Outcome:
+def _scenario_outcome(error: BaseException | Outcome) -> Outcome:
     if isinstance(error, Outcome):
         return error
     if isinstance(error, FitTimeout):
@@ -317,7 +341,7 @@ def _scenario_outcome(error: object) -> Outcome:
     return Outcome(SCENARIO_ERROR, returns.describe(error).message)
 
 
-def _fresh(keywords: dict[str, Any], held: Held) -> Callable[[], dict[str, Any]]:
+def _fresh(keywords: dict[str, object], held: Held) -> Callable[[], dict[str, object]]:
     """Gives keywords that no earlier call can have changed."""
     mutable = [name for name, value in keywords.items() if type(value) not in IMMUTABLE]
     if not mutable:

@@ -24,12 +24,12 @@ class Channel:
             self.outgoing.write(_START + len(content).to_bytes(_LENGTH_BYTES) + content)
             self.outgoing.flush()
 
-    def receive(self, hear_text: Callable[[bytes], None] = lambda text: None) -> Any:
+    def receive(self, on_text: Callable[[bytes], None] = lambda text: None) -> Any:
         """The next message. Raises EOFError once the other side is gone."""
         while (first := self.incoming.read(1)) != _START:
             if not first:
                 raise EOFError
-            hear_text(first)
+            on_text(first)
         length = int.from_bytes(self.incoming.read(_LENGTH_BYTES))
         content = self.incoming.read(length)
         if not content or len(content) < length:

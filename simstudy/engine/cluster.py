@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,8 @@ import numpy as np
 from simstudy import __version__
 from simstudy.contract import InputError
 from simstudy.engine import shipping
-from simstudy.engine.backends import Auditors, Backend, Pool, Replays
+from simstudy.engine.backends import Backend, ProcessBackend, Replays
 from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery
-from simstudy.engine.supervisor import Supervisor
 from simstudy.study.model import Study
 from simstudy.study.recipes import texts_in
 
@@ -38,10 +37,10 @@ _FEWEST_SLOTS = 64
 
 
 class DaskBackend(Backend):
-    def __init__(self, study: Study, client: Any) -> None:
+    def __init__(self, study: Study, client: distributed.Client) -> None:
         self.client, self.limit = client, study.settings.workers
         self.name = f"simstudy-{uuid.uuid4().hex}"
-        self.futures: set[Any] = set()
+        self.futures: set[distributed.Future] = set()
         self.mailboxes: dict[str, queue.SimpleQueue[Delivery]] = {}  # by task, for slow fits that are sent ahead
         self.counted = -float("inf"), 0
         self.closed = False
@@ -51,7 +50,7 @@ class DaskBackend(Backend):
             client.run(_refuse_other_versions, _versions())
         except ImportError:
             raise InputError("simstudy is not installed on the dask workers.") from None
-        client.subscribe_topic(self.name, self._hear)
+        client.subscribe_topic(self.name, self._on_delivery)
         client.register_plugin(_StudyPlugin(_pack_with_files(study)), name=self.name)
 
     def workers(self) -> int:
@@ -80,9 +79,6 @@ class DaskBackend(Backend):
             deliver_once(delivery)
         return result
 
-    def expect_replays(self) -> None:
-        """Which dask worker will get them is not known."""
-
     def replay(self, replays: Replays) -> list[BlockResult]:
         with self._submitted(_replay, self.name, replays, priority=1) as future:
             while not self._has_finished(future):
@@ -97,21 +93,24 @@ class DaskBackend(Backend):
             self.client.unregister_worker_plugin(self.name)
 
     @contextlib.contextmanager
-    def _submitted(self, *call: Any, **options: Any) -> Iterator[Any]:
-        self.futures.add(future := self.client.submit(*call, pure=False, **options))
+    def _submitted(
+        self, function: Callable[..., object], *arguments: object, key: str | None = None, priority: int = 0
+    ) -> Iterator[distributed.Future]:
+        future = self.client.submit(function, *arguments, pure=False, key=key, priority=priority)
+        self.futures.add(future)
         try:
             yield future
         finally:
             self.futures.discard(future)
 
-    def _has_finished(self, future: Any) -> bool:
+    def _has_finished(self, future: distributed.Future) -> bool:
         if self.closed:
             raise RuntimeError("The run has ended.")
         with contextlib.suppress(TimeoutError):
             distributed.wait(future, timeout=_POLL_SECONDS)
         return bool(future.done())
 
-    def _hear(self, event: tuple[float, tuple[str, bytes]]) -> None:
+    def _on_delivery(self, event: tuple[float, tuple[str, bytes]]) -> None:
         task, pickled = event[1]
         if mailbox := self.mailboxes.get(task):
             mailbox.put(pickle.loads(pickled))
@@ -144,15 +143,14 @@ class _StudyPlugin(distributed.WorkerPlugin):
     def __init__(self, shipment: shipping.Shipment) -> None:
         self.shipment = shipment
 
-    def setup(self, worker: Any) -> None:
+    def setup(self, worker: distributed.Worker) -> None:
         # dask clears its own folder, even after a kill.
         self.scratch = tempfile.TemporaryDirectory(dir=worker.local_directory, ignore_cleanup_errors=True)
         shipment = replace(self.shipment, folder=self._working_folder(), files={})
-        self.pool, self.auditors = Pool(lambda: Supervisor(shipment), worker.state.nthreads), Auditors(shipment)
+        self.backend = ProcessBackend(shipment, worker.state.nthreads)
 
-    def teardown(self, worker: Any) -> None:
-        self.pool.close()
-        self.auditors.close()
+    def teardown(self, worker: distributed.Worker) -> None:
+        self.backend.close()
         self.scratch.cleanup()
 
     def _working_folder(self) -> str:
@@ -176,19 +174,24 @@ def _holds(path: Path, content: bytes) -> bool:
 
 def _run_block(name: str, task: str, block: Block, versions: str) -> tuple[list[Delivery], BlockResult]:
     _refuse_other_versions(versions)
-    worker: Any = distributed.get_worker()
+    worker = distributed.get_worker()
     sent_ahead = []
 
     def send_ahead(delivery: Delivery) -> None:
         sent_ahead.append(delivery)
         worker.log_event(name, [task, pickle.dumps(delivery)])
 
-    return sent_ahead, worker.plugins[name].pool.run(block, send_ahead)
+    return sent_ahead, _workers_backend(name).run(block, send_ahead)
 
 
-def _replay(name: str, replays: Replays) -> Any:
-    worker: Any = distributed.get_worker()
-    return worker.plugins[name].auditors.replay(replays)
+def _replay(name: str, replays: Replays) -> list[BlockResult]:
+    return _workers_backend(name).replay(replays)
+
+
+def _workers_backend(name: str) -> ProcessBackend:
+    plugin = distributed.get_worker().plugins[name]
+    assert isinstance(plugin, _StudyPlugin)
+    return plugin.backend
 
 
 def _versions() -> str:

@@ -12,7 +12,7 @@ from simstudy.study.describing import global_generators
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, object})
 
 
-def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[Any] = ()) -> Any:
+def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[object] = ()) -> Any:
     """A deep copy.
 
     Parameters
@@ -45,7 +45,7 @@ def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[An
     if _is_table(value):
         return _with_own_cells(value.copy(deep=not share_arrays), generators)
     # A frozen SciPy distribution holds the global generator.
-    memo: dict[int, Any] = {id(generator): generator for generator in (*global_generators(), *generators)}
+    memo: dict[int, object] = {id(generator): generator for generator in (*global_generators(), *generators)}
     copied = copy.deepcopy(value, memo)
     for inner in filter(_is_table, memo.values()):
         _with_own_cells(inner, generators)
@@ -56,7 +56,7 @@ def _is_table(value: object) -> bool:
     return hasattr(type(value), "iloc") and hasattr(type(value), "dtypes")
 
 
-def _with_own_cells(table: Any, generators: Sequence[Any]) -> Any:
+def _with_own_cells(table: Any, generators: Sequence[object]) -> Any:
     """pandas copies no object that a cell holds, not even in a deep copy."""
     kinds = [table.dtype] if table.ndim == 1 else table.dtypes.tolist()
     for position, kind in enumerate(kinds):

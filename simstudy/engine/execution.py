@@ -10,14 +10,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
 from simstudy.contract import InputError
+from simstudy.engine import shipping
 from simstudy.engine.audit import Auditor, Case, Examination, Finding, choose_cases, explain, spread_over
-from simstudy.engine.backends import Backend, open_backend
+from simstudy.engine.backends import Backend, ProcessBackend, ThreadBackend
 from simstudy.engine.blocks import Block, Delivery
-from simstudy.engine.constant_data import SAME_DATA, ConstantData
-from simstudy.engine.fits import Fits
+from simstudy.engine.fit_columns import Fits
+from simstudy.engine.monitors import SAME_DATA, ConstantData, FailureMonitor
 from simstudy.engine.planner import Planner
 from simstudy.engine.progress import Progress
-from simstudy.engine.triage import Triage
 from simstudy.study.model import Study
 
 _DELIVERIES_BEFORE_THE_AUDIT = 6
@@ -42,6 +42,18 @@ class WrongRows(InputError):
     def __init__(self, message: str, labels: Iterable[str]) -> None:
         super().__init__(message)
         self.labels = list(labels)
+
+
+def open_backend(study: Study) -> contextlib.AbstractContextManager[Backend]:
+    """Choose where the study's blocks run. The workers end with the ``with`` block."""
+    if study.settings.backend.name == "dask":
+        from simstudy.engine.cluster import open_cluster
+
+        return open_cluster(study)
+    if study.runs_on_threads:
+        return contextlib.closing(ThreadBackend(study.program, study.settings.workers))
+    shipment, _ = shipping.pack(study)
+    return contextlib.closing(ProcessBackend(shipment, study.settings.workers))
 
 
 class Execution(contextlib.ExitStack):
@@ -85,7 +97,8 @@ class Execution(contextlib.ExitStack):
 
     def run(self, rounds: Iterable[list[Block]], records: Records, proven: Iterable[str] = ()) -> None:
         """``rounds`` gives the spans to run next, once the fits of the last have been saved."""
-        triage, planner = Triage(self.study.design, proven, self.progress.say), None
+        failures = FailureMonitor(self.study.design, proven, self.progress.say)
+        planner = None
         for spans in rounds:
             if planner is None:
                 keys = [cell.prepare_key for cell in self.study.program.cells]
@@ -93,28 +106,28 @@ class Execution(contextlib.ExitStack):
                 if self.unaudited:
                     self._background.submit(self.backend.expect_replays)
             planner.add(spans)
-            triage.expect(spans)
+            failures.expect(spans)
             self.constant_data.expect(spans)
             self.progress.expect(sum((span.stop - span.start) * len(span.estimators) for span in spans))
             while planner.waiting:
-                self._run_round(planner, triage, records)
+                self._run_round(planner, failures, records)
         while self._audit or self._candidates:
             self._advance_audit(records, 0.0, finishing=True)
         if self.constant_data.cells:
             records.add_caveat(self.study.design.estimator_keys, _CONSTANT, self.constant_data.cells)
 
-    def _run_round(self, planner: Planner, triage: Triage, records: Records) -> None:
+    def _run_round(self, planner: Planner, failures: FailureMonitor, records: Records) -> None:
         def receive(delivery: Delivery) -> None:
             with self._receiving:
                 if not self._ended:
                     records.save(delivery)
                     self.progress.advance(sum(map(len, delivery.fits.values())), planner.seconds_left)
-                    triage.examine(delivery)
+                    failures.examine(delivery)
                     self._examine(delivery)
 
         backend = self.backend
         slots = backend.slots()
-        blocks = planner.round(lambda: triage.unproven, max(slots, planner.workers))
+        blocks = planner.round(lambda: failures.unproven, max(slots, planner.workers))
         with contextlib.closing(backend.map(lambda block: backend.run(block, receive), blocks, slots)) as results:
             for result in results:
                 planner.finished(result)
@@ -148,8 +161,8 @@ class Execution(contextlib.ExitStack):
             candidates, self._candidates = self._candidates, defaultdict(list)
             self.unaudited -= candidates.keys()
         cases = {}
-        for label in (label for label in self.study.design.estimator_keys if label in candidates):
-            if count := self.auditor.cases_left(label):
+        for label in self.study.design.estimator_keys:
+            if label in candidates and (count := self.auditor.cases_left(label)):
                 pieces = spread_over(candidates[label], count)
                 cases[label] = choose_cases(label, pieces, self._prepare_seconds, self.study.design.estimands)
         run_seconds = time.monotonic() - self._began + seconds_left

@@ -9,20 +9,23 @@ import pickle
 import random
 import sys
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.engine.streams import Seeds
 from simstudy.study.describing import Describer, global_generators
 from simstudy.study.reach import Reach
 
-Held = list[tuple[int, Any]]  # each generator, with the number that sets its stream apart from the others'
+RandomSource = np.random.BitGenerator | np.random.RandomState | random.Random
+Held = list[tuple[int, RandomSource]]  # each generator, with the number that sets its stream apart from the others'
 
 _FIRST_OF_NUMBA = 2**31
 
 
-def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> list[Any]:
+def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> list[RandomSource]:
     """Those that the values hold or, if they are code, can reach."""
     describer = Describer("ignored")
     reach = Reach(describer)
@@ -34,7 +37,7 @@ def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> li
     return describer.generators
 
 
-def numbered(generators: list[Any], after: list[Any]) -> Held:
+def numbered(generators: list[RandomSource], after: list[RandomSource]) -> Held:
     """Numbers that go on from those of the generators in ``after``."""
     order = list({id(generator): None for generator in (*global_generators(), *after, *generators)})
     return [(order.index(id(generator)), generator) for generator in generators]
@@ -54,7 +57,7 @@ class Seeder:
             elif isinstance(generator, random.Random):
                 generator.seed(int.from_bytes(key.tobytes(), "little"))
             else:  # built again in place, which also resets what spawn() gives
-                generator.__init__(np.random.SeedSequence(key))
+                type(generator).__init__(generator, np.random.SeedSequence(key))
         self._waiting_for_numba = words
         self._seed_numba()
 
@@ -69,16 +72,16 @@ class Seeder:
             self._waiting_for_numba = None
 
 
-def states(held: Held) -> list[Any]:
+def states(held: Held) -> list[object]:
     """Equal before and after a call that draws from none of them."""
     own = [_state(generator) for _, generator in (*enumerate(global_generators()), *held)]
     return own + [helpers.rnd_get_state(address) for helpers, address in _numba_states()]
 
 
 @contextlib.contextmanager
-def restoring_states(held: list[Any]) -> Iterator[None]:
+def restoring_states(held: list[RandomSource]) -> Iterator[None]:
     """Leaves the calling process's generators as they were."""
-    generators = [*global_generators(), *held]
+    generators: list[Any] = [*global_generators(), *held]  # NumPy's stubs lack BitGenerator.__setstate__.
     saved = [g.getstate() if isinstance(g, random.Random) else g.__getstate__() for g in generators]
     of_numba = [(helpers, address, helpers.rnd_get_state(address)) for helpers, address in _numba_states()]
     try:
@@ -90,27 +93,26 @@ def restoring_states(held: list[Any]) -> Iterator[None]:
             helpers.rnd_set_state(address, state)
 
 
-def _numba_states() -> list[tuple[Any, int]]:
+def _numba_states() -> list[tuple[ModuleType, int]]:
     """numba's public way to seed these is to compile a function, which takes a second and only 32 bits."""
     helpers = sys.modules.get("numba._helperlib")
-    if not hasattr(helpers, "rnd_seed"):
+    if helpers is None or not hasattr(helpers, "rnd_seed"):
         return []
-    assert helpers
     return [(helpers, helpers.rnd_get_np_state_ptr()), (helpers, helpers.rnd_get_py_state_ptr())]
 
 
-def _key(words: Seeds, number: int) -> Any:
+def _key(words: Seeds, number: int) -> NDArray[np.uint32]:
     return np.append(words.view(np.uint32), np.uint32(number))
 
 
-def _seed_legacy(generator: np.random.RandomState, key: Any) -> None:
+def _seed_legacy(generator: np.random.RandomState, key: NDArray[np.uint32]) -> None:
     try:
         generator.seed(key)
     except TypeError:  # it wraps a newer bit generator, which is seeded in its own turn
         generator.set_state({**generator.get_state(legacy=False), "has_gauss": 0})
 
 
-def _state(generator: Any) -> Any:
+def _state(generator: RandomSource) -> object:
     if isinstance(generator, np.random.RandomState):
         return pickle.dumps(generator.get_state(legacy=False))
     if isinstance(generator, random.Random):

@@ -14,12 +14,12 @@ import numpy as np
 
 from simstudy.engine import returns, shipping
 from simstudy.engine.blocks import BlockRunner
-from simstudy.engine.calls import CellCalls, Guards
+from simstudy.engine.calls import Guards
 from simstudy.engine.copies import IMMUTABLE
-from simstudy.engine.fits import Fits
+from simstudy.engine.fit_columns import Fits
 from simstudy.engine.generators import Seeder, generators_in, restoring_states
-from simstudy.engine.process_settings import ProcessSettings
-from simstudy.engine.shipping import Key, Shipment, variables_of
+from simstudy.engine.processes import ProcessSettings
+from simstudy.engine.shipping import Holder, Key, Shipment, variables_of
 from simstudy.engine.workspace import Workspace
 from simstudy.study.describing import is_handle
 from simstudy.study.importing import importing_for_the_user
@@ -30,7 +30,7 @@ from simstudy.study.ownership import is_own_class
 class _CallersWorkspace(Workspace):
     """The caller's own modules, with a copy in place of each value that a fit could change."""
 
-    def __init__(self, shipment: Shipment, holders: list[Any], modules: dict[int, types.ModuleType]) -> None:
+    def __init__(self, shipment: Shipment, holders: list[Holder], modules: dict[int, types.ModuleType]) -> None:
         super().__init__(shipment)
         self.holders = dict(enumerate(holders))
         for number, scope in enumerate(shipment.scopes):
@@ -56,8 +56,9 @@ def runner_in_caller(study: Study, show_warnings: bool = True) -> Iterator[Block
         stack.enter_context(warnings.catch_warnings(record=not show_warnings))
         stack.enter_context(np.errstate(**np.geterr()))
         stack.callback(os.chdir, Path.cwd())
-        for holder in (*holders, os.environ):
-            stack.callback(_restore, holder, dict(os.environ if holder is os.environ else variables_of(holder)))
+        for holder in holders:
+            stack.callback(_restore, holder, dict(variables_of(holder)))
+        stack.callback(_restore, os.environ, dict(os.environ))
         sys.meta_path.insert(0, guards.seeder)  # type: ignore[arg-type]
         stack.callback(sys.meta_path.remove, guards.seeder)  # type: ignore[arg-type]
         workspace = _CallersWorkspace(shipment, holders, modules)
@@ -65,7 +66,7 @@ def runner_in_caller(study: Study, show_warnings: bool = True) -> Iterator[Block
         if program.setup:
             program.setup()
         guards.settings = ProcessSettings()
-        yield BlockRunner(program, guards, workspace)
+        yield stack.enter_context(contextlib.closing(BlockRunner(program, guards, workspace)))
 
 
 def uncopied_variables(runner: BlockRunner) -> set[tuple[int, str]]:
@@ -82,11 +83,11 @@ def uncopied_variables(runner: BlockRunner) -> set[tuple[int, str]]:
 
 def replicate(
     runner: BlockRunner, cell: int, position: int, labels: list[str], debug: bool
-) -> tuple[Any, dict[str, float], Iterator[tuple[str, Fits]]]:
+) -> tuple[object, dict[str, float], Iterator[tuple[str, Fits]]]:
     """The data, the truths, and the fits, each of which is made when it is asked for."""
     program = runner.program
     runner.guards.failures = ()
-    calls = CellCalls(program, program.cells[cell], runner.guards)
+    calls = runner.calls(cell)
     with _debugging(debug):
         if program.prepare:
             prepared = calls.prepare()
@@ -115,7 +116,7 @@ def _has_state(value: object) -> bool:
     return not (type(value) in IMMUTABLE or isinstance(value, type | types.ModuleType) or is_handle(value))
 
 
-def _restore(holder: Any, saved: dict[str, Any]) -> None:
+def _restore(holder: Any, saved: dict[str, object]) -> None:
     is_class = isinstance(holder, type)
     present = dict(vars(holder) if is_class else holder)
     for name in present.keys() - saved.keys():

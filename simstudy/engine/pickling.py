@@ -15,6 +15,7 @@ import cloudpickle
 
 from simstudy.study.describing import global_generators
 from simstudy.study.ownership import is_own_module, is_own_namespace
+from simstudy.study.reach import Namespace
 
 Reference = tuple[Any, ...]
 
@@ -44,25 +45,26 @@ class _Pickler(cloudpickle.Pickler):
     def persistent_id(self, value: object) -> Reference | None:
         return self.refer(value)
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         for position, generator in enumerate(global_generators()):
             if value is generator:
                 return _global_generator, (position,)
         if isinstance(value, types.FunctionType) and (reduced := self._function(value)):
             return reduced
         if isinstance(value, _CACHED_FUNCTION) and _is_named_as_own(value):
-            return _cached_function, (value.__wrapped__, value.cache_parameters())
+            parameters = value.cache_parameters()
+            return _cached_function, (value.__wrapped__, parameters["maxsize"], parameters["typed"])
         if isinstance(value, ctypes.CDLL):
             functions = {name: item for name, item in vars(value).items() if isinstance(item, value._FuncPtr)}
             signatures = {name: (function.argtypes, function.restype) for name, function in functions.items()}
             return _shared_library, (type(value), value._name, signatures)
         return super().reducer_override(value)
 
-    def _function(self, function: types.FunctionType) -> tuple[Any, ...] | None:
+    def _function(self, function: types.FunctionType) -> tuple[object, ...] | None:
         """The user's function goes by value, but its globals do not: it is put into its module's."""
-        namespace: Any = function.__globals__
-        if not is_own_namespace(namespace) and _is_named_as_own(function):  # a library's wrapper around it
-            namespace = namespace["__name__"]
+        namespace: Namespace | str = function.__globals__
+        if not is_own_namespace(function.__globals__) and _is_named_as_own(function):  # a library's wrapper around it
+            namespace = function.__globals__["__name__"]
         elif self.refer(namespace) is None:
             return None
         contents = {}
@@ -89,13 +91,13 @@ def _is_named_as_own(value: object) -> bool:
     return is_own_module(sys.modules.get(getattr(value, "__module__", None) or ""))
 
 
-def _empty_function(marshalled: bytes, namespace: dict[str, Any] | str) -> types.FunctionType:
+def _empty_function(marshalled: bytes, namespace: Namespace | str) -> types.FunctionType:
     code = marshal.loads(marshalled)
     namespace = vars(importlib.import_module(namespace)) if isinstance(namespace, str) else namespace
     return types.FunctionType(code, namespace, closure=tuple(types.CellType() for _ in code.co_freevars))
 
 
-def _fill_function(function: types.FunctionType, state: tuple[dict[str, Any], dict[int, Any]]) -> None:
+def _fill_function(function: types.FunctionType, state: tuple[dict[str, object], dict[int, object]]) -> None:
     attributes, contents = state
     for name, value in attributes.items():
         setattr(function, name, value)
@@ -103,11 +105,11 @@ def _fill_function(function: types.FunctionType, state: tuple[dict[str, Any], di
         (function.__closure__ or ())[position].cell_contents = value
 
 
-def _cached_function(function: Callable[..., object], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
+def _cached_function(function: Callable[..., object], maxsize: int | None, typed: bool) -> object:
+    return functools.lru_cache(maxsize, typed)(function)
 
 
-def _shared_library(kind: type[ctypes.CDLL], name: str, signatures: dict[str, tuple[Any, Any]]) -> ctypes.CDLL:
+def _shared_library(kind: type[ctypes.CDLL], name: str, signatures: dict[str, tuple[object, object]]) -> ctypes.CDLL:
     library = kind(name)
     for symbol, (argument_types, result_type) in signatures.items():
         function = getattr(library, symbol)

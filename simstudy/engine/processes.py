@@ -1,10 +1,15 @@
-"""The processes that a fit starts, and the output of compiled code."""
+"""What a fit can do to its process: start others, print from compiled code, and change global settings."""
 
 import contextlib
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 
 def kill_children(pid: int) -> bool:
@@ -41,3 +46,47 @@ def output_to_stderr() -> Iterator[None]:
         flush_output()
         os.dup2(tables, 1)
         os.close(tables)
+
+
+class _Settings(NamedTuple):
+    warning_filters: list[object]
+    show_warning: Callable[..., None]
+    numpy_errors: Any
+    folder: str
+
+
+class ProcessSettings:
+    """Gives the scenario and each estimator their own settings, as if each had a process to itself."""
+
+    def __init__(self) -> None:
+        self.initial = _current()
+        self.changed: dict[str, _Settings] = {}
+
+    @contextlib.contextmanager
+    def of(self, owner: str) -> Iterator[None]:
+        if owner in self.changed:
+            _apply(self.changed[owner])
+        try:
+            yield
+        finally:
+            self.changed.pop(owner, None)
+            if (now := _current()) != self.initial:
+                self.changed[owner] = now
+                _apply(self.initial)
+
+
+def _current() -> _Settings:
+    try:
+        folder = str(Path.cwd())
+    except FileNotFoundError:  # a fit has left the process in a temporary folder
+        folder = ""
+    return _Settings(list(warnings.filters), warnings.showwarning, np.geterr(), folder)
+
+
+def _apply(settings: _Settings) -> None:
+    warnings.resetwarnings()  # which also forgets the warnings that were to be shown only once
+    warnings.filters[:] = settings.warning_filters  # type: ignore[index]
+    warnings.showwarning = settings.show_warning
+    np.seterr(**settings.numpy_errors)
+    with contextlib.suppress(FileNotFoundError):
+        os.chdir(settings.folder)

@@ -3,36 +3,42 @@
 import math
 import numbers
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from simstudy.contract import ESTIMATE_FIELDS, Estimate, FitError, InputError, NotConverged, Sample
-from simstudy.engine import fits as status
-from simstudy.engine.fits import FIELDS, WHOLE_FIT, Column, Fits, Outcome
+from simstudy.engine import fit_columns as status
+from simstudy.engine.fit_columns import FIELDS, WHOLE_FIT, Column, Fits, Outcome
 from simstudy.engine.watchdog import FitTimeout
 
 _PACKAGE = Path(__file__).parents[1]
 _NOT_GIVEN = (math.nan,) * (len(FIELDS) - 1)
 _LONGEST_MESSAGE = 1000
 
+Failure = BaseException | Outcome | str
+ReadEstimate = tuple[str, tuple[float, ...], Failure | None]  # the estimand, its fields, and why it has no value
+
 
 class Breach(InputError):
     """A scenario or an estimator returned something that the contract does not allow."""
 
 
-def read_truth(sample: Any, block: bool = False) -> dict[str, Any]:
-    if not isinstance(sample, Sample):
-        raise Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(sample).__name__}")
+def not_a_sample(returned: object) -> Breach:
+    return Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(returned).__name__}")
+
+
+def read_truth(sample: Sample, block: bool = False) -> dict[str, Column | float]:
     try:
         return {str(name): np.array(value, float) if block else float(value) for name, value in sample.truth.items()}
     except (AttributeError, TypeError, ValueError):
         raise Breach("a Sample's truth must map each estimand's name to one number") from None
 
 
-def by_estimand(result: Any, truths: Collection[str]) -> Any:
+def by_estimand(result: object, truths: Collection[str]) -> Iterable[tuple[str, Any]]:
     """The (estimand, estimate) pairs of anything that an estimator may return."""
     if isinstance(result, Estimate | numbers.Real | np.ndarray | np.bool_):
         if len(truths) != 1:
@@ -43,9 +49,10 @@ def by_estimand(result: Any, truths: Collection[str]) -> Any:
     return result.items()
 
 
-def read_fit(result: Any, truths: Collection[str]) -> list[tuple[str, tuple[float, ...], Any]]:
+def read_fit(result: object, truths: Collection[str]) -> list[ReadEstimate]:
     """One fit, as (estimand, fields, failure). This runs once a replication, so it is kept lean."""
-    rows, nan = [], math.nan
+    rows: list[ReadEstimate] = []
+    nan = math.nan
     for estimand, given in result.items() if type(result) is dict else by_estimand(result, truths):
         try:
             if not isinstance(given, Estimate):
@@ -66,9 +73,9 @@ def read_fit(result: Any, truths: Collection[str]) -> list[tuple[str, tuple[floa
     return rows
 
 
-def record_fits(fits: Fits, results: list[Any]) -> None:
+def record_fits(fits: Fits, results: Sequence[list[ReadEstimate] | None]) -> None:
     """Record what :func:`read_fit` gave for each replication, or None where the call failed."""
-    gathered: dict[Any, tuple[list[int], list[Any], dict[int, Any]]] = {}
+    gathered: dict[str, tuple[list[int], list[tuple[float, ...]], dict[int, Failure]]] = {}
     for position, rows in enumerate(results):
         for estimand, fields, failure in rows or ():
             if estimand not in gathered:
@@ -80,17 +87,10 @@ def record_fits(fits: Fits, results: list[Any]) -> None:
                 failures[position] = failure
     for estimand, (positions, table, failures) in gathered.items():
         *columns, two_rays = np.array(table).T
-        _record(
-            fits,
-            str(estimand),
-            np.array(positions),
-            dict(zip(FIELDS, columns, strict=True)),
-            two_rays,
-            failures,
-        )
+        _record(fits, str(estimand), np.array(positions), dict(zip(FIELDS, columns, strict=True)), two_rays, failures)
 
 
-def record_block(fits: Fits, result: Any, truths: Collection[str]) -> None:
+def record_block(fits: Fits, result: object, truths: Collection[str]) -> None:
     """Record what a block estimator returned."""
     read = []
     for estimand, given in by_estimand(result, truths):
@@ -105,21 +105,21 @@ def record_block(fits: Fits, result: Any, truths: Collection[str]) -> None:
         _record(fits, estimand, np.arange(len(fits)), columns, estimate.two_rays, estimate.failure or {})
 
 
-def per_replication(value: Any, count: int) -> Column:
+def per_replication(value: ArrayLike, count: int) -> Column:
     column = np.empty(count)
     column[:] = value
     return column
 
 
-def record_failure(fits: Fits, position: int, error: Any, key: tuple[str, str] = WHOLE_FIT) -> None:
+def record_failure(fits: Fits, position: int, error: Failure, key: tuple[str, str] = WHOLE_FIT) -> None:
     outcome = error if isinstance(error, Outcome) else describe(error)
     fits.column(key)[position] = fits.code(outcome)
     fits.breach |= isinstance(error, InputError)
-    if getattr(error, "__traceback__", None) and outcome.cause not in fits.tracebacks:
+    if isinstance(error, BaseException) and error.__traceback__ and outcome.cause not in fits.tracebacks:
         fits.tracebacks[outcome.cause] = users_traceback(error)
 
 
-def describe(error: Any) -> Outcome:
+def describe(error: Failure) -> Outcome:
     text = " ".join(str(error).split())[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     if isinstance(error, FitTimeout):
         return Outcome(status.TIMEOUT, text)
@@ -140,14 +140,14 @@ def users_traceback(error: BaseException) -> str:
 def _record(
     fits: Fits,
     estimand: str,
-    rows: Any,
+    rows: NDArray[np.intp],
     columns: dict[str, Column],
-    two_rays: Any,
-    failures: Mapping[int, Any],
+    two_rays: ArrayLike,
+    failures: Mapping[int, Failure],
 ) -> None:
     outcome = fits.column((estimand, "outcome"))
     outcome[rows] = 0
-    faults: list[tuple[Any, Any]] = [
+    faults: list[tuple[NDArray[np.bool_], Failure]] = [
         (~np.isfinite(columns["estimate"]), Outcome(status.NON_FINITE, "the estimate is not finite"))
     ]
     columns = {name: column for name, column in columns.items() if not np.isnan(column).all()}

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from simstudy.study.fingerprint import module_file
 from simstudy.study.inputs import Input
 from simstudy.study.model import Study
 from simstudy.study.ownership import is_own_namespace, own_modules
+from simstudy.study.reach import Namespace
 
 
 class Scope(NamedTuple):
@@ -30,7 +31,7 @@ class Scope(NamedTuple):
     """
 
     kind: Literal["module", "file", "script", "exec", "class"]
-    attributes: dict[str, Any]  # __name__ and the like; for a class, itself as "pickled"
+    attributes: Namespace  # __name__ and the like; for a class, itself as "pickled"
 
 
 class Captured(NamedTuple):
@@ -41,6 +42,7 @@ class Captured(NamedTuple):
     problem: str = ""  # why there is no pickle, if the code needs the variable
 
 
+Holder = Namespace | type  # what holds variables
 Key = tuple[int, str]  # the number of a scope, and a name in it
 
 
@@ -63,9 +65,10 @@ class Shipment:
     files: dict[str, bytes] = field(default_factory=dict)  # by relative path, for a worker that shares no disk
 
 
-def pack(study: Study) -> tuple[Shipment, list[Any]]:
+def pack(study: Study) -> tuple[Shipment, list[Holder]]:
     """The shipment, and this process's own namespace or class for each of its scopes."""
-    dependencies, packer = study.dependencies, _Packer(study)
+    dependencies = study.dependencies
+    packer = _Packer(study)
     filters = [entry for entry in warnings.filters if entry[0] in ("error", "ignore")]
     try:
         functions, cells = packer.dumps(replace(study.program, cells=[])), packer.dumps(study.program.cells)
@@ -108,7 +111,7 @@ def has_identity(value: object) -> bool:
     return type(value) is object or not (type(value) in IMMUTABLE or isinstance(value, tuple | types.ModuleType))
 
 
-def variables_of(holder: Any) -> Mapping[str, Any]:
+def variables_of(holder: Holder) -> Mapping[str, object]:
     return holder if isinstance(holder, dict) else vars(holder)
 
 
@@ -116,9 +119,9 @@ class _Packer:
     def __init__(self, study: Study) -> None:
         self.sources = study.dependencies.sources
         self.scopes: list[Scope] = []
-        self.holders: list[Any] = []  # the namespace or class of each scope
+        self.holders: list[Holder] = []  # the namespace or class of each scope
         self.numbers: dict[int, int] = {}  # of the scopes, by their holders' ids
-        self.held_at: dict[int, tuple[Any, str]] = {}  # the variable that stands for each object, by its id
+        self.held_at: dict[int, tuple[Namespace, str]] = {}  # the variable that stands for each object, by its id
         self.captured: dict[Key, Captured] = {}
         self.capturing: set[Key] = set()
 
@@ -177,7 +180,7 @@ class _Packer:
         self._capture(holder, name, needed=True)
         return ("variable", *key) if self.captured[key].pickled or self.is_imported(key[0]) else None
 
-    def _capture(self, holder: Any, name: str, needed: bool) -> None:
+    def _capture(self, holder: Holder, name: str, needed: bool) -> None:
         key, value = (self._number(holder), name), variables_of(holder)[name]
         if key in self.captured:
             return
@@ -199,31 +202,30 @@ class _Packer:
             if not is_handle(value) and not isinstance(value, types.MemberDescriptorType):
                 self._capture(cls, name, needed=False)
 
-    def _note_holders(self, namespace: dict[str, Any], names: list[str], replace_script: bool = False) -> None:
+    def _note_holders(self, namespace: Namespace, names: list[str], replace_script: bool = False) -> None:
         for name in names:
             value = namespace[name]
             earlier = self.held_at.get(id(value))
             # A function's own module comes before those that import it.
-            is_home = (
-                getattr(value, "__globals__", None) is namespace if isinstance(value, types.FunctionType) else False
-            )
+            is_home = isinstance(value, types.FunctionType) and value.__globals__ is namespace
             better = earlier is None or (is_home and earlier[0] is not namespace)
             better = better or (replace_script and earlier is not None and not module_file(earlier[0]))
             if better and has_identity(value) and not name.startswith("__"):
                 self.held_at[id(value)] = namespace, name
 
-    def _number(self, holder: Any) -> int:
+    def _number(self, holder: Holder) -> int:
         if id(holder) not in self.numbers:
+            assert isinstance(holder, dict)  # A class is numbered before its members are captured.
             self._add(holder, self._scope(holder))
         return self.numbers[id(holder)]
 
-    def _add(self, holder: Any, scope: Scope) -> None:
+    def _add(self, holder: Holder, scope: Scope) -> None:
         self.numbers[id(holder)] = len(self.scopes)
         self.scopes.append(scope)
         self.holders.append(holder)
 
-    def _scope(self, namespace: dict[str, Any]) -> Scope:
-        attributes: dict[str, Any] = {
+    def _scope(self, namespace: Namespace) -> Scope:
+        attributes: Namespace = {
             name: namespace[name] for name in ("__name__", "__package__", "__file__") if name in namespace
         }
         registered = getattr(sys.modules.get(namespace.get("__name__", "")), "__dict__", None) is namespace

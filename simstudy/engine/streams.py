@@ -27,7 +27,8 @@ def generator(words: Seeds) -> np.random.Generator:
 
 def is_unused(rng: np.random.Generator) -> bool:
     """Whether nothing has been drawn or spawned from what :func:`generator` gave."""
-    seed: Any = rng.bit_generator.seed_seq
+    seed = rng.bit_generator.seed_seq
+    assert isinstance(seed, _Seed)
     return seed.parent is None and repr(rng.bit_generator.state) == repr(generator(seed.words).bit_generator.state)
 
 

@@ -12,12 +12,11 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from typing import Any
 
 from simstudy.contract import InputError
 from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery, Outbox
 from simstudy.engine.channel import Channel
-from simstudy.engine.fits import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome
+from simstudy.engine.fit_columns import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome
 from simstudy.engine.processes import kill_children
 from simstudy.engine.shipping import Shipment
 from simstudy.engine.watchdog import TIMEOUT_HEADING, FitTimeout
@@ -47,8 +46,9 @@ class WorkerProcess:
         threads = str(shipment.blas_threads)
         environment = {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
         environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": str(hash_seed)}  # sets iterate alike
+        optimization = ["-O" for _ in range(sys.flags.optimize)]
         self.process = subprocess.Popen(
-            [sys.executable, *["-O"] * sys.flags.optimize, "-c", _LAUNCH, *map(str, sys.path)],
+            [sys.executable, *optimization, "-c", _LAUNCH, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | environment,
@@ -76,7 +76,8 @@ class WorkerProcess:
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         self.load()
         self.blocks += 1
-        result: BlockResult = self._exchange(block, deliver)
+        result = self._exchange(block, deliver)
+        assert isinstance(result, BlockResult)
         return result
 
     def has_leaked(self) -> bool:
@@ -109,7 +110,7 @@ class WorkerProcess:
         finally:
             self._exchanging.release()
 
-    def _exchange(self, request: object, deliver: Deliver) -> Any:
+    def _exchange(self, request: object, deliver: Deliver) -> object:
         with self._exchanging:
             if self.channel.outgoing.closed:
                 raise RuntimeError("The run has ended.")
@@ -126,17 +127,17 @@ class WorkerProcess:
             raise message
         return message
 
-    def _receive(self) -> Any:
+    def _receive(self) -> object:
         self._text.clear()
         try:
-            return self.channel.receive(self._hear)
+            return self.channel.receive(self._on_text)
         except EOFError:
             raise self._death() from None
         finally:
             if self._timer:
                 self._timer.cancel()
 
-    def _hear(self, text: bytes) -> None:
+    def _on_text(self, text: bytes) -> None:
         self._text += text
         if self._text == TIMEOUT_HEADING:
             self._timer = threading.Timer(_SECONDS_TO_ANSWER, self._kill)
@@ -182,7 +183,9 @@ class Supervisor:
 
     def _one_fit_at_a_time(self, block: Block, reached: dict[str, int], deliver: Deliver) -> BlockResult:
         """Run what was lost of a block again, as far as its first few deaths. The planner gets back the rest."""
-        outbox, began, deaths = Outbox(block.cell, deliver), time.perf_counter(), 0
+        outbox = Outbox(block.cell, deliver)
+        began = time.perf_counter()
+        deaths = 0
         result = BlockResult(block, min(reached.values()))
         while result.stop < block.stop:
             result.stop += 1
@@ -193,12 +196,13 @@ class Supervisor:
                     found = self._alone(single, outbox)
                 except WorkerDied as death:
                     deaths += 1
-                    found = self._rows_for_death(single, label, death)
+                    found = self._rows_for_crash(single, label, death)
                 outbox.add(found.delivery)
             enough = deaths >= _DEATHS_IN_ONE_BLOCK or time.perf_counter() - began > _RECOVERY_SECONDS
             if enough and result.stop >= max(reached.values()):
                 break
-        result.delivery, result.seconds = outbox.take(), (time.perf_counter() - began) / (result.stop - block.start)
+        result.delivery = outbox.take()
+        result.seconds = (time.perf_counter() - began) / (result.stop - block.start)
         return result
 
     def _alone(self, single: Block, outbox: Outbox) -> BlockResult:
@@ -211,16 +215,17 @@ class Supervisor:
                 raise
         return self._call(single, outbox.add)
 
-    def _rows_for_death(self, single: Block, label: str, death: WorkerDied) -> BlockResult:
+    def _rows_for_crash(self, single: Block, label: str, death: WorkerDied) -> BlockResult:
         """The scenario runs alone, for the truths, and to show whether it was the cause."""
-        outcome, single = death.outcome, replace(single, probe=False)
+        outcome = death.outcome
+        single = replace(single, probe=False)
         try:
-            result = self._call(replace(single, verdicts={label: outcome}), lambda delivery: None)
+            result = self._call(replace(single, known_failures={label: outcome}), lambda delivery: None)
         except WorkerDied as again:
             death, outcome = again, Outcome(SCENARIO_ERROR, again.outcome.message)
             if again.outcome.status == TIMEOUT:
                 outcome = Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout or 0, "the scenario")))
-            result = self._call(replace(single, verdicts={SCENARIO_ERROR: outcome}), lambda delivery: None)
+            result = self._call(replace(single, known_failures={SCENARIO_ERROR: outcome}), lambda delivery: None)
         result.delivery.fits[label].tracebacks[outcome.cause] = death.traceback
         return result
 

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import TypeVar
 
 from simstudy.engine.channel import Channel
 from simstudy.engine.processes import kill_children
@@ -25,6 +25,8 @@ _HEARTBEAT_SECONDS = 0.25
 _LONGEST_NORMAL_GAP = 0.15  # between two looks at the clock
 _SET_UP = {"_find_and_load", "_compile_for_args", "backend_compile"}  # importlib, numba, JAX
 _SIGNAL = getattr(signal, "SIGUSR1", signal.SIGTERM)
+
+Result = TypeVar("Result")
 
 
 class FitTimeout(BaseException):
@@ -54,17 +56,19 @@ class Watchdog:
         signal.signal(_SIGNAL, self._interrupt)
         threading.Thread(target=self._watch, args=(threading.get_ident(),), daemon=True).start()
 
-    def call(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    def call(self, function: Callable[..., Result], /, *args: object, **keywords: object) -> Result:
         try:
             with self.lock:
-                self.overdue, self.clocks = False, (time.monotonic(), time.process_time())
+                self.overdue = False
+                self.clocks = time.monotonic(), time.process_time()
                 self._set_deadline(self.clocks[0] + self.limit)
             return function(*args, **keywords)
         finally:
             self.overdue = False  # no interruption from here on
             with self.lock:
                 late = self._is_late(setting_up=False)
-                self.deadline, self.overdue = None, False
+                self.deadline = None
+                self.overdue = False
                 faulthandler.cancel_dump_traceback_later()
             # The function may have swallowed the exception, or have been out of its reach.
             if late and not isinstance(sys.exception(), FitTimeout):
@@ -87,7 +91,8 @@ class Watchdog:
         return self.clocks[0] > self.deadline
 
     def _watch(self, watched: int) -> None:
-        tick, last_heartbeat = min(max(self.limit / 20, 0.002), 0.05), 0.0
+        tick = min(max(self.limit / 20, 0.002), 0.05)
+        last_heartbeat = 0.0
         while True:
             time.sleep(tick)
             with self.lock:

@@ -31,9 +31,12 @@ _SYSTEM_FOLDERS = (
     sys.base_prefix + os.sep,
 )
 _LISTING_MODULES = ("os", "pathlib", "pathlib._local")
+_ENVIRONMENT_MODULES = ("os", "collections.abc", "_collections_abc", "posixpath", "ntpath")
 _READS_A_VARIABLE = "simstudy.getenv"
 _MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
 _CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
+
+PathName = str | bytes | os.PathLike[str]
 
 
 @dataclass
@@ -65,7 +68,7 @@ class Watcher:
         self._modules_counted = 0
         self._engines_libraries = set(_loaded_versions()) - {"numpy", "simstudy"}
         self._folder = str(Path.cwd())
-        self._busy: set[int] = set()  # the threads that are inside a handler, whose own reads are no news
+        self._busy: set[int] = set()  # the threads that are inside a handler, whose own reads do not count
         self._handlers: dict[str, Callable[..., object]] = {
             _READS_A_VARIABLE: self._variable,
             "open": self._open,
@@ -90,13 +93,14 @@ class Watcher:
 
     def install(self) -> None:
         is_own_file(os.__file__)  # which sets up sysconfig, before a hook can come in the middle of that
-        sys.addaudithook(self._hear)
-        _watch_environment(self._hear)
+        sys.addaudithook(self._on_event)
+        _watch_environment(self._on_event)
 
     @contextlib.contextmanager
     def watching(self, owner: str) -> Iterator[None]:
         """What is used meanwhile belongs to this estimator, or to the scenario."""
-        self.owner, self._began = owner, time.time()
+        self.owner = owner
+        self._began = time.time()
         if owner not in self._owners:
             self._owners.add(owner)
             files = (named for named in self.shipment.inputs.get(owner, ()) if named.kind == "file")
@@ -118,7 +122,7 @@ class Watcher:
             }
         return uses
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+    def _on_event(self, event: str, arguments: tuple[object, ...]) -> None:
         if event in self._handlers and (thread := threading.get_ident()) not in self._busy:
             self._busy.add(thread)
             try:
@@ -128,12 +132,12 @@ class Watcher:
             finally:
                 self._busy.discard(thread)
 
-    def _variable(self, name: str, reader: dict[str, Any]) -> None:
+    def _variable(self, name: str, reader: dict[str, object]) -> None:
         """Only the user's own reads count: libraries read dozens."""
         if is_own_namespace(reader):
             self._note(Input("variable", name))
 
-    def _open(self, path: Any, mode: object, flags: int) -> None:
+    def _open(self, path: PathName | int, mode: object, flags: int) -> None:
         if isinstance(path, int):
             return
         name = os.fsdecode(path)
@@ -154,7 +158,9 @@ class Watcher:
         if not known and not file.startswith("<") and is_own_file(file):
             self._existing([file], importing=True)
 
-    def _command(self, command: Any, folder: Any = None) -> None:
+    def _command(
+        self, command: PathName | list[PathName] | tuple[PathName, ...], folder: str | Path | None = None
+    ) -> None:
         self.started_processes = True
         parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
         words = [*parts, *(word for part in parts for word in words_of(part))]
@@ -164,16 +170,16 @@ class Watcher:
         folders = {"", *(word for command, word in itertools.pairwise(words) if command == "cd")}
         self._existing([*programs, *(Path(folder or "", inner, word) for inner in folders for word in words)])
 
-    def _existing(self, names: Iterable[Any], importing: bool = False) -> None:
+    def _existing(self, names: Iterable[PathName | None], importing: bool = False) -> None:
         """Files that may be read or written in a way that raises no event."""
         for name in filter(None, names):
             if os.path.isfile(name) and self._file(name, importing):  # noqa: PTH113 (it accepts any text)
-                self._stamps[_absolute(Input("file", os.fsdecode(name)))] = _stamp(name)
+                self._stamps[_absolute(Input("file", os.fsdecode(name)))] = _stamp(os.fsdecode(name))
 
-    def _file(self, name: Any, importing: bool = False) -> bool:
+    def _file(self, name: PathName | None, importing: bool = False) -> bool:
         return name is not None and self._note(Input("file", os.fsdecode(name)), importing)
 
-    def _listing(self, folder: Any) -> None:
+    def _listing(self, folder: PathName | int | None) -> None:
         caller = sys._getframe(2)
         # A glob lists folders too, but only its matches count.
         while caller.f_back and caller.f_globals.get("__name__") in _LISTING_MODULES:
@@ -183,7 +189,7 @@ class Watcher:
         if not isinstance(folder, int) and is_own_namespace(caller.f_globals):
             self._note(Input("folder", os.fsdecode(folder or ".")))
 
-    def _write(self, *paths: Any) -> None:
+    def _write(self, *paths: PathName) -> None:
         for path in (_absolute(Input("file", os.fsdecode(path))) for path in paths):
             if len(self._written) > _MOST_PATHS:
                 self._written.clear()
@@ -192,7 +198,7 @@ class Watcher:
                 self.uses.outputs |= {path, str(Path(path).parent)} & self._watched
 
     def _note(self, used: Input, importing: bool = False) -> bool:
-        """True if it is news."""
+        """Record an input. Returns whether it is new."""
         if (self.owner, used) in self._seen or len(self._seen) > _MOST_PATHS:
             return False
         if used.kind != "variable" and not self._may_be_an_input(used):
@@ -246,22 +252,22 @@ class Watcher:
         ]
 
 
-def _watch_environment(hear: Callable[[str, tuple[Any, ...]], None]) -> None:
+def _watch_environment(on_event: Callable[[str, tuple[object, ...]], None]) -> None:
     """Reading a variable raises no audit event."""
     unread: set[str] = set()  # since the environment was last listed, which reads them all to copy it
     plain: Any = type(os.environ)
 
-    def read(environment: Any, name: str) -> Any:
-        frame: Any = sys._getframe(1)
-        while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc", "posixpath", "ntpath"):
+    def read(environment: object, name: str) -> str:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__") in _ENVIRONMENT_MODULES:
             frame = frame.f_back
         if name in unread:
             unread.remove(name)
         elif isinstance(name, str):
-            hear(_READS_A_VARIABLE, (name, frame.f_globals))
+            on_event(_READS_A_VARIABLE, (name, frame.f_globals))
         return plain.__getitem__(environment, name)
 
-    def listed(environment: Any) -> Any:
+    def listed(environment: object) -> Iterator[str]:
         unread.update(plain.__iter__(environment))
         return plain.__iter__(environment)
 
@@ -289,7 +295,7 @@ def _modified(path: str) -> float:
         return 0.0
 
 
-def _stamp(path: Any) -> object:
+def _stamp(path: str) -> tuple[int, int] | None:
     try:
         found = Path(path).stat()
     except OSError:

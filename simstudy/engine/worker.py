@@ -1,5 +1,6 @@
 """The inside of a worker process."""
 
+import contextlib
 import faulthandler
 import gc
 import os
@@ -18,8 +19,7 @@ from simstudy.engine.blocks import Block, BlockRunner, OutOfMemory
 from simstudy.engine.calls import Guards
 from simstudy.engine.channel import Channel
 from simstudy.engine.generators import Seeder
-from simstudy.engine.process_settings import ProcessSettings
-from simstudy.engine.processes import flush_output, kill_children
+from simstudy.engine.processes import ProcessSettings, flush_output, kill_children
 from simstudy.engine.returns import describe, users_traceback
 from simstudy.engine.shipping import Shipment
 from simstudy.engine.watchdog import Watchdog, is_setting_up
@@ -37,11 +37,11 @@ def main() -> NoReturn:
     try:
         shipment: Shipment = channel.receive()
         watcher = Watcher(shipment)
-        runner = _load(shipment, watcher, channel)
-        channel.send("ready")
-        while True:
-            block: Block = channel.receive()
-            channel.send(runner.run(block, channel.send))
+        with contextlib.closing(_load(shipment, watcher, channel)) as runner:
+            channel.send("ready")
+            while True:
+                block: Block = channel.receive()
+                channel.send(runner.run(block, channel.send))
     except (EOFError, BrokenPipeError, MemoryError, OutOfMemory):
         pass
     except InputError as error:
@@ -63,13 +63,13 @@ def _take_over_standard_streams() -> Channel:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
 
-    def let_go() -> None:
-        """Or a forked child would keep the pipes open, and hide this process's death."""
+    def release_pipes() -> None:
+        """A forked child would otherwise keep the pipes open, and hide this process's death."""
         for pipe in (channel.incoming, channel.outgoing):
             os.dup2(nothing, pipe.fileno())
 
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=let_go)
+        os.register_at_fork(after_in_child=release_pipes)
     return channel
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from simstudy.engine import pickling
-from simstudy.engine.shipping import Key, Scope, Shipment, has_identity, unsendable, variables_of
+from simstudy.engine.shipping import Holder, Key, Scope, Shipment, has_identity, unsendable, variables_of
 from simstudy.study.describing import exact_digest
 from simstudy.study.model import Cell, Program
 
@@ -19,7 +19,7 @@ class Workspace:
 
     def __init__(self, shipment: Shipment) -> None:
         self.shipment = shipment
-        self.holders: dict[int, Any] = {}  # the namespace or class of each scope
+        self.holders: dict[int, Holder] = {}  # the namespace or class of each scope
         self.modules: dict[int, types.ModuleType] = {}
         self.assigned: set[Key] = set()
         self.cells: list[Cell] | None = None
@@ -86,7 +86,7 @@ class Workspace:
             return variables_of(holder)[name[0]]
         return self.modules[scope] if kind == "module" else holder
 
-    def _holder(self, number: int) -> Any:
+    def _holder(self, number: int) -> Holder:
         if number not in self.holders:
             scope = self.shipment.scopes[number]
             if scope.kind == "class":

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError, Sample
 from simstudy.engine import returns
-from simstudy.engine.fits import FIELDS, Fits
+from simstudy.engine.fit_columns import FIELDS, Fits
 from simstudy.fitting.request import Method
 from simstudy.measures.intervals import critical_values, two_sided_p_values
 

@@ -11,11 +11,11 @@ import pandas as pd
 
 from simstudy.contract import block_form
 from simstudy.engine.audit import CASES, Auditor, Finding, choose_cases, explain, spread_over
-from simstudy.engine.backends import Backend, open_backend
+from simstudy.engine.backends import Backend
 from simstudy.engine.blocks import Block, BlockResult, run_whole
-from simstudy.engine.constant_data import SAME_DATA, ConstantData
-from simstudy.engine.fits import OK, Fits
-from simstudy.engine.triage import warn_if_no_truth
+from simstudy.engine.execution import open_backend
+from simstudy.engine.fit_columns import OK, Fits
+from simstudy.engine.monitors import SAME_DATA, ConstantData, warn_if_no_truth
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.running import check_before_running
 from simstudy.study.model import Estimator, Study

@@ -14,7 +14,7 @@ from annotated_types import Ge, Le
 
 from simstudy.contract import InputError, nearest
 from simstudy.engine.agreement import row_of
-from simstudy.engine.fits import WHOLE_FIT
+from simstudy.engine.fit_columns import WHOLE_FIT
 from simstudy.engine.in_caller import replicate, runner_in_caller
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.results import Results, from_journal

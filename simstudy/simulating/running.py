@@ -7,8 +7,8 @@ from typing import Any
 
 from simstudy.contract import InputError
 from simstudy.engine.execution import Execution, WrongRows
+from simstudy.engine.monitors import RunStopped
 from simstudy.engine.progress import Progress
-from simstudy.engine.triage import RunStopped
 from simstudy.measures.catalogue import find_measure
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.simulating.comparison import Publication

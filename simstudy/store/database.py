@@ -8,7 +8,6 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 _TABLES = """
 CREATE TABLE IF NOT EXISTS recipes (key TEXT PRIMARY KEY, recipe TEXT);
@@ -96,14 +95,15 @@ def _salvage(path: Path) -> sqlite3.Connection:
     return saved
 
 
-def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
+def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[tuple[object, ...]]:
     last, lost = 0, 0
     while lost < _LOST_ROWS_IN_A_RUN:
         try:
             row = database.execute(f"SELECT rowid, * FROM {table} WHERE rowid = ?", (last + 1,)).fetchone()
         except sqlite3.DatabaseError:
             row = None
-        last, lost = last + 1, 0 if row else lost + 1
+        last += 1
+        lost = 0 if row else lost + 1
         if row:
             yield row[1:]
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simstudy.engine.fits import TIMEOUT, WHOLE_FIT, Fits, Outcome, join, repeated
+from simstudy.engine.fit_columns import TIMEOUT, WHOLE_FIT, Fits, Outcome, join
 from simstudy.store.database import open_database
 from simstudy.store.origins import Origin
 from simstudy.study.design import Design, Recipe
@@ -183,7 +184,7 @@ def _keys(design: Design, cell: int, label: str) -> tuple[str, str, str]:
     return design.scenario_key, design.cell_keys[cell], design.estimator_keys[label]
 
 
-def _failed(fits: Fits) -> Any:
+def _failed(fits: Fits) -> NDArray[np.intp]:
     """The numbers of the failed fits. Any that are not stored count among them."""
     whole = fits.column(WHOLE_FIT)
     whole[np.isnan(whole)] = 0
@@ -207,10 +208,12 @@ def _encode(fits: Fits) -> tuple[str, bytes]:
 def _decode(segment: Segment, text: str, content: bytes) -> Fits:
     header, count = json.loads(text), segment.stop - segment.start
     varying = iter(np.frombuffer(content, "<f8").reshape(-1, count))
-    columns = {
-        (estimand, name): next(varying) if constant is None else repeated(constant, count)
-        for estimand, name, constant in header["columns"]
-    }
     outcomes = [Outcome(*outcome) for outcome in header["outcomes"]]
     timings = (header["seconds"], *header.get("replay", ()))
-    return Fits(segment.start, segment.stop, columns, outcomes, header["tracebacks"], *timings)
+    fits = Fits(segment.start, segment.stop, {}, outcomes, header["tracebacks"], *timings)
+    for estimand, name, constant in header["columns"]:
+        if constant is None:
+            fits.columns[estimand, name] = next(varying)
+        else:
+            fits.set_constant((estimand, name), constant)
+    return fits

@@ -29,7 +29,7 @@ class Origin:
     def stale(self) -> str:
         return self.refuted or self.changed
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {**vars(self), "inputs": [[*used, digest] for used, digest in self.inputs.items()]}
 
     @classmethod

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
-from simstudy.engine.fits import FIELDS, is_repeated, repeated
+from simstudy.engine.fit_columns import FIELDS, Numbers, repeated
 from simstudy.store.rows import Batch
 from simstudy.study.design import Design
 from simstudy.study.values import identity, label
@@ -48,7 +47,8 @@ class Layout:
             columns = {name: _expand(keys[name].combine_chunks(), group) for name in keys.column_names}
             columns["replication"] = batch.columns["replication"][rows].astype(np.int64)
             for name in NUMBERS:
-                columns[name] = _with_nulls(batch.columns.get(name, repeated(np.nan, total))[rows])
+                given = batch.columns.get(name)
+                columns[name] = pa.nulls(len(group), pa.float64()) if given is None else _with_nulls(given[rows])
             for position, name in enumerate(("status", "message")):
                 texts = pa.array([outcome[position] for outcome in outcomes])
                 columns[name] = _expand(texts, np.ascontiguousarray(batch.columns["outcome"][rows]))
@@ -79,7 +79,7 @@ def decode_text(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(fields))
 
 
-def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
+def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Numbers]]:
     """The numeric columns of estimates.parquet, in consecutive parts of the given sizes."""
     with pq.ParquetFile(path) as file:
         if file.metadata.num_rows != sum(sizes):
@@ -88,49 +88,44 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Any]]:
         names, held = ["replication", *NUMBERS], None
         batches = (file.read_row_group(k, names, use_threads=False) for k in range(file.num_row_groups))
         for size in sizes:
-            columns: dict[str, Any] = {}
+            constants: dict[str, float] = {}  # A column takes no memory for as long as it repeats one value.
+            varying: dict[str, Numbers] = {}
             filled = 0
             while filled < size:
                 held = held if held is not None and len(held) else next(batches)
                 part, held = held.slice(0, size - filled), held.slice(size - filled)
-                for name in part.column_names:
+                for name in names:
                     values = part[name].to_numpy()
-                    columns[name] = _extend(columns.get(name), values, filled, size)
+                    if name not in varying:
+                        first = constants.setdefault(name, values[0])
+                        if np.array_equal(values, repeated(first, len(values)), equal_nan=True):
+                            continue
+                        varying[name] = np.full(size, first, np.int32 if values.dtype.kind == "i" else float)
+                    varying[name][filled : filled + len(values)] = values
                 filled += len(part)
             yield {
-                name: column for name, column in columns.items() if not (is_repeated(column) and np.isnan(column[0]))
+                name: varying[name] if name in varying else repeated(value, size)
+                for name, value in constants.items()
+                if name in varying or not np.isnan(value)
             }
 
 
-def _extend(column: Any, values: Any, filled: int, size: int) -> Any:
-    """A column that takes no memory for as long as it repeats one value."""
-    column = repeated(values[0], size) if column is None else column
-    if is_repeated(column):
-        if np.array_equal(values, column[: len(values)], equal_nan=True):
-            return column
-        column = column.astype(np.int32 if values.dtype.kind == "i" else float)
-    column[filled : filled + len(values)] = values
-    return column
-
-
-def _with_nulls(values: Any) -> pa.Array:
+def _with_nulls(values: Numbers) -> pa.Array:
     """NaN as null. Polars and DuckDB take NaN for a number above all others, which shifts their medians."""
-    if is_repeated(values) and np.isnan(values[0]):
-        return pa.nulls(len(values), pa.float64())
     values = np.ascontiguousarray(values, np.float64)
     # Arrow's validity bits, made in one vectorised pass. The numbers are not copied.
     present = np.packbits(values == values, bitorder="little")
     return pa.Array.from_buffers(pa.float64(), len(values), [pa.py_buffer(present), pa.py_buffer(values)])
 
 
-def _expand(values: pa.Array, positions: Any) -> pa.Array:
+def _expand(values: pa.Array, positions: Numbers) -> pa.Array:
     if not pa.types.is_string(values.type):
         return values.take(positions)
     encoded = values.dictionary_encode()
     return pa.DictionaryArray.from_arrays(encoded.indices.take(positions), encoded.dictionary)
 
 
-def _parameter_column(values: list[Any]) -> pa.Array:
+def _parameter_column(values: list[object]) -> pa.Array:
     """Numbers, booleans and text keep their type. A list, a mapping or a mix of types becomes text."""
     kinds = {type(value) for value in values} - {type(None)}
     huge = any(type(value) is int and abs(value) >= 2**53 for value in values)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from simstudy.engine.fits import ERROR, FIELDS, MISSING, NON_FINITE, NOT_CONVERGED, OK, WHOLE_FIT, Fits, Outcome
+from simstudy.engine.fit_columns import ERROR, FIELDS, MISSING, NON_FINITE, NOT_CONVERGED, OK, WHOLE_FIT, Fits, Outcome
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
@@ -19,7 +19,8 @@ _OF_AN_ESTIMAND = (ERROR, NON_FINITE, NOT_CONVERGED)
 
 def restore_from_tables(folder: Folder, manifest: Manifest, journal: Journal) -> dict[int, int]:
     """Add the fits in estimates.parquet that the journal lacks. Returns each cell's number of replications."""
-    design, counts = manifest.design, {}
+    design = manifest.design
+    counts = {}
     journal.register(design.recipes)
     origins = {label: _joint_origin(manifest, label) for label in design.estimator_keys}
     tracebacks = {Outcome(found.status, found.message).cause: found.traceback for found in manifest.incidents}
@@ -86,7 +87,8 @@ def _fits(rows: pd.DataFrame) -> Fits:
 
 def stored_journal(folder: Folder) -> Journal:
     """The folder's fits, to read only. Where the journal has been deleted or damaged, the tables give them."""
-    journal, manifest = Journal(folder.journal_path(), writable=False), folder.read_manifest()
+    journal = Journal(folder.journal_path(), writable=False)
+    manifest = folder.read_manifest()
     if manifest.complete and (journal.was_damaged or not journal.recipes()) and folder.has_whole(folder.estimates):
         journal.close()
         journal = Journal()

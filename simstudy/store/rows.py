@@ -3,16 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simstudy.engine.fits import FIELDS, MISSING, OK, SUCCESS, WHOLE_FIT, Fits, Outcome, is_repeated, repeated
+from simstudy.engine.fit_columns import FIELDS, MISSING, OK, SUCCESS, WHOLE_FIT, Fits, Numbers, Outcome, repeated
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 
 _BATCH_ROWS = 80_000
 _NOT_RETURNED = Outcome(MISSING, "the estimator did not return this estimand")
+
+# The columns of one group. One that is constant is held as a single number.
+_GroupColumns = dict[str, Numbers | np.number]
 
 
 @dataclass
@@ -22,7 +25,7 @@ class Batch:
     groups: list[tuple[int, str, str]] = field(default_factory=list)
     counts: list[int] = field(default_factory=list)
     # replication, truth, FIELDS and outcome, less any that is all NaN. A failure has no estimate.
-    columns: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Numbers] = field(default_factory=dict)
     outcomes: dict[Outcome, int] = field(default_factory=lambda: {SUCCESS: 0})
 
 
@@ -40,7 +43,7 @@ class Incident:
 
 
 class Rows:
-    """Reading the batches also tallies the incidents and the time."""
+    """Reading the batches also counts the incidents and the time."""
 
     def __init__(self, journal: Journal, design: Design, replications: Mapping[int, int]) -> None:
         self.journal, self.design, self.replications = journal, design, replications
@@ -51,12 +54,14 @@ class Rows:
         self._returned_anywhere: dict[str, list[str]] = {}
 
     def batches(self) -> Iterator[Batch]:
-        batch, parts, rows = Batch(), [], 0
+        batch = Batch()
+        parts: list[_GroupColumns] = []
+        rows = 0
         for cell, count in self.replications.items():
             for label in self.design.estimator_keys:
                 for estimand, columns in self._groups(cell, label, count, batch.outcomes):
                     batch.groups.append((cell, label, estimand))
-                    batch.counts.append(len(columns["outcome"]))
+                    batch.counts.append(np.size(columns["replication"]))
                     parts.append(columns)
                     rows += batch.counts[-1]
             if rows >= _BATCH_ROWS:
@@ -67,7 +72,7 @@ class Rows:
 
     def _groups(
         self, cell: int, label: str, count: int, codes: dict[Outcome, int]
-    ) -> Iterator[tuple[str, dict[str, Any]]]:
+    ) -> Iterator[tuple[str, _GroupColumns]]:
         fits = self.journal.read(self.design, cell, label, count)
         done = ~np.isnan(fits.columns[WHOLE_FIT])  # all, unless the run was stopped
         if not done.any():
@@ -83,15 +88,18 @@ class Rows:
         met = []
         for estimand in _in_order(estimands, fits, self.design.estimands):
             keys = [(estimand, name) for name in ("truth", *FIELDS)]
-            columns = {key[1]: fits.columns[key][rows] for key in keys if key in fits.columns}
-            outcome = repeated(np.int32(0), len(numbers))
+            columns: _GroupColumns = {
+                key[1]: fits.columns[key][0 if key in fits.constant else rows] for key in keys if key in fits.columns
+            }
+            outcome: Numbers | np.number = np.int32(0)
             if len(fits.outcomes) > 2 or np.isnan(fits.columns.get((estimand, "outcome"), np.nan)).any():
-                met.append(local := _outcomes(fits, estimand, rows, failed))
+                local = _outcomes(fits, estimand, rows, failed)
+                met.append(local)
                 columns |= {name: np.where(failed[local], np.nan, columns[name]) for name in FIELDS if name in columns}
                 outcome = np.array([codes.setdefault(known, len(codes)) for known in fits.outcomes], np.int32)[local]
             yield estimand, {"replication": numbers, "outcome": outcome, **columns}
         if met:
-            self._tally(cell, label, fits, np.array(met), numbers)
+            self._count_incidents(cell, label, fits, np.array(met), numbers)
 
     def _elsewhere(self, label: str) -> list[str]:
         if label not in self._returned_anywhere:
@@ -99,7 +107,9 @@ class Rows:
             self._returned_anywhere[label] = list({name: None for fits in everywhere for name in fits.estimands()})
         return self._returned_anywhere[label]
 
-    def _tally(self, cell: int, label: str, fits: Fits, codes: Any, numbers: Any) -> None:
+    def _count_incidents(
+        self, cell: int, label: str, fits: Fits, codes: NDArray[np.intp], numbers: NDArray[np.int32]
+    ) -> None:
         """``codes`` has a row for each estimand. A fit counts once for each outcome that it met."""
         positions, columns = np.nonzero(codes.T)
         pairs = np.unique(codes[columns, positions].astype(np.int64) * len(numbers) + positions)
@@ -119,22 +129,23 @@ def _in_order(estimands: list[str], fits: Fits, kept: list[str] | None) -> list[
     return [name for name in kept if name in estimands] or ([] if fits.estimands() else kept)
 
 
-def _outcomes(fits: Fits, estimand: str, rows: Any, failed: Any) -> Any:
+def _outcomes(
+    fits: Fits, estimand: str, rows: slice | NDArray[np.bool_], failed: NDArray[np.bool_]
+) -> NDArray[np.intp]:
     """Each row's outcome: the fit's failure, else the estimand's own, else the fit's warnings."""
     whole = fits.columns[WHOLE_FIT][rows].astype(np.intp)
     own = fits.column((estimand, "outcome"))[rows] if (estimand, "outcome") in fits.columns else whole * np.nan
-    own = np.nan_to_num(own, nan=len(fits.outcomes) - 1).astype(np.intp)
-    return np.where(failed[whole] | (own == 0), whole, own)
+    codes = np.nan_to_num(own, nan=len(fits.outcomes) - 1).astype(np.intp)
+    return np.where(failed[whole] | (codes == 0), whole, codes)
 
 
-def _concatenate(batch: Batch, parts: list[dict[str, Any]]) -> Batch:
+def _concatenate(batch: Batch, parts: list[_GroupColumns]) -> Batch:
     for name in {name: None for part in parts for name in part}:
-        pieces = [part.pop(name, None) for part in parts]
-        if all(piece is not None and is_repeated(piece) and piece[0] == pieces[0][0] for piece in pieces):
-            batch.columns[name] = repeated(pieces[0][0], sum(batch.counts))
-        elif len(pieces) == 1:
-            batch.columns[name] = pieces[0]
+        pieces = [part.pop(name, np.float64("nan")) for part in parts]
+        if all(map(np.isscalar, pieces)) and all(piece == pieces[0] for piece in pieces):
+            batch.columns[name] = repeated(pieces[0], sum(batch.counts))
         else:
-            filled = zip(pieces, batch.counts, strict=True)
-            batch.columns[name] = np.concatenate([repeated(np.nan, n) if p is None else p for p, n in filled])
+            sized = zip(pieces, batch.counts, strict=True)
+            columns = [piece if isinstance(piece, np.ndarray) else repeated(piece, count) for piece, count in sized]
+            batch.columns[name] = columns[0] if len(columns) == 1 else np.concatenate(columns)
     return batch

@@ -1,4 +1,4 @@
-"""Watches failures as they come in: reports each new cause, and stops a run that is hopeless."""
+"""Follows fits as they arrive, to stop a run in which every fit fails or every data set is the same."""
 
 import warnings
 from collections import Counter, defaultdict
@@ -6,11 +6,17 @@ from collections.abc import Callable, Iterable
 
 from simstudy.contract import InputError, nearest
 from simstudy.engine.blocks import Block, Delivery
-from simstudy.engine.fits import OK, Fits, Outcome
+from simstudy.engine.fit_columns import OK, Fits, Outcome
 from simstudy.study.design import Design
+from simstudy.study.model import Study
 
 FAILURES_BEFORE_STOPPING = 50
 _CAUSES_REPORTED = 5  # for each estimator, while the run goes on
+SAME_DATA = (
+    "scenario gives the same data in every replication. It must draw from the generator that is its first "
+    "argument, and not set a seed or make a generator of its own."
+)
+_FITS_BEFORE_STOPPING = 50
 
 
 class RunStopped(InputError):
@@ -21,7 +27,9 @@ class RunStopped(InputError):
         self.estimator = estimator
 
 
-class Triage:
+class FailureMonitor:
+    """Reports each new cause of failure, and stops a run in which an estimator has only ever failed."""
+
     def __init__(self, design: Design, proven: Iterable[str], say: Callable[[str], None]) -> None:
         self.design, self.say = design, say
         self.unproven = set(design.estimator_keys) - set(proven)
@@ -45,7 +53,7 @@ class Triage:
             elif label in self.unproven:
                 self.failures[label] += len(fits)
                 self.untried[label].discard(delivery.cell)
-                self._stop_if_hopeless(label, fits.breach)
+                self._stop_if_always_failing(label, fits.breach)
 
     def _report_new_causes(self, label: str, fits: Fits, cell: int) -> None:
         for outcome in fits.outcomes:
@@ -55,7 +63,7 @@ class Triage:
                 known[outcome.cause] = outcome, fits.tracebacks.get(outcome.cause, "")
                 self.say(f"New failure in {who} ({self.design.describe_cell(cell)}): {outcome.message}")
 
-    def _stop_if_hopeless(self, label: str, breach: bool) -> None:
+    def _stop_if_always_failing(self, label: str, breach: bool) -> None:
         # One cell may be beyond an estimator, so every cell gets its turn first. A run too small to
         # be worth stopping finishes, with its failures as rows.
         enough = self.failures[label] >= FAILURES_BEFORE_STOPPING and self.planned[label] > FAILURES_BEFORE_STOPPING
@@ -77,3 +85,42 @@ def warn_if_no_truth(label: str, fits: Fits) -> None:
             f"gets no bias or coverage. {nearest(returned[0], truths)}",
             stacklevel=2,
         )
+
+
+class ConstantData:
+    """Finds a scenario that ignores its stream, whose Monte Carlo errors would be 0."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.cells: set[int] = set()  # those whose data never changes
+        self.an_estimator_draws = any("rng" in estimator.supplied for estimator in study.program.estimators.values())
+        self._first: dict[tuple[int, str, str], float] = {}  # estimate, by cell, estimator and estimand
+        self._planned: Counter[str] = Counter()
+        self._fitted: Counter[str] = Counter()
+        self._succeeded: set[str] = set()
+
+    def expect(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self._planned.update(dict.fromkeys(block.estimators, block.stop - block.start))
+
+    def examine(self, delivery: Delivery) -> None:
+        if delivery.same_data and self.study.design.replications > 1:
+            self.cells.add(delivery.cell)
+        if delivery.cell not in self.cells or self.an_estimator_draws:
+            return
+        self.an_estimator_draws = bool(delivery.drawing)
+        for label, fits in delivery.fits.items():
+            self._fitted[label] += len(fits)
+            for estimand in fits.estimands():
+                estimates = fits.columns.get((estimand, "estimate"))
+                found = [] if estimates is None else estimates[fits.columns[estimand, "outcome"] == 0].tolist()
+                if found:
+                    self._succeeded.add(label)
+                    first = self._first.setdefault((delivery.cell, label, estimand), found[0])
+                    self.an_estimator_draws |= any(estimate != first for estimate in found)
+
+    def makes_the_run_pointless(self) -> bool:
+        """Whether nothing at all varies between replications."""
+        if self.an_estimator_draws or len(self.cells) < len(self.study.design.cells) or not self._succeeded:
+            return False
+        return all(self._fitted[label] >= min(count, _FITS_BEFORE_STOPPING) for label, count in self._planned.items())

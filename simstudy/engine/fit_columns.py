@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Column = NDArray[np.float64]
+Numbers = NDArray[np.number]
 
 OK = "ok"
 ERROR = "error"
@@ -46,7 +47,7 @@ class Fits:
     """Columns are keyed by (estimand, field). One that is absent is all NaN.
 
     The fields are FIELDS, "truth" and "outcome". An outcome is a position in ``outcomes``, or NaN
-    where the fit did not return the estimand. WHOLE_FIT holds what befell the call as a whole.
+    where the fit did not return the estimand. WHOLE_FIT holds the outcome of the call as a whole.
     """
 
     start: int  # counting from 0
@@ -60,17 +61,24 @@ class Fits:
     replay_seconds: float = 0.0
     first_call: bool = True
     breach: bool = False  # a mistake in the study or its code, as against failing on its data
+    constant: set[tuple[str, str]] = field(default_factory=set)  # the columns made by set_constant
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def column(self, key: tuple[str, str]) -> Column:
-        """A column to write to."""
+        """Give a column to write to, which then no longer counts as constant."""
+        self.constant.discard(key)
         if key not in self.columns:
             self.columns[key] = np.full(len(self), np.nan)
         elif not self.columns[key].flags.writeable:
             self.columns[key] = self.columns[key].copy()
         return self.columns[key]
+
+    def set_constant(self, key: tuple[str, str], value: float) -> None:
+        """Give every replication one value, in a read-only column that takes no memory."""
+        self.columns[key] = repeated(value, len(self))
+        self.constant.add(key)
 
     def code(self, outcome: Outcome) -> int:
         if outcome not in self.outcomes[-_RECENT:]:
@@ -106,8 +114,11 @@ class Fits:
 
 def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
     """The pieces laid over one range, later ones on top. What none covers stays NaN."""
-    whole, codes, reached = Fits(start, stop), {SUCCESS: 0}, start
-    covered, timings = np.zeros(stop - start, bool), []
+    whole = Fits(start, stop)
+    codes = {SUCCESS: 0}
+    reached = start
+    covered = np.zeros(stop - start, bool)
+    timings = []
     for piece in pieces:
         first, last = max(piece.start, start), min(piece.stop, stop)
         if first >= last:
@@ -118,13 +129,16 @@ def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
             whole.column(key)[target] = np.nan
         for key, column in piece.columns.items():
             values = column[source]
+            constant = key in piece.constant
             if key[1].startswith("outcome") and len(piece.outcomes) > 1:
                 values = recode[np.nan_to_num(values, nan=-1).astype(np.intp)]
-            if is_repeated(values) and first == reached == start:
-                whole.columns[key] = repeated(values[0], len(whole))
-            elif not (is_repeated(values) and _repeats(whole.columns.get(key), values[0])):
+                constant = False
+            if constant and first == reached == start:
+                whole.set_constant(key, values[0])
+            elif not (constant and key in whole.constant and whole.columns[key][0] == values[0]):
                 whole.column(key)[target] = values
-        covered[target], reached = True, max(reached, last)
+        covered[target] = True
+        reached = max(reached, last)
         whole.tracebacks = piece.tracebacks | whole.tracebacks
         whole.seconds += piece.seconds * (last - first) / len(piece)
         whole.breach |= piece.breach
@@ -137,14 +151,6 @@ def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
     return whole
 
 
-def repeated(value: Any, count: int) -> Any:
-    """A constant column that takes no memory."""
+def repeated(value: ArrayLike, count: int) -> NDArray[Any]:
+    """Make a read-only column of one value, which takes no memory."""
     return np.broadcast_to(value, (count,))
-
-
-def is_repeated(column: Column) -> bool:
-    return column.strides == (0,)
-
-
-def _repeats(column: Column | None, value: float) -> bool:
-    return column is not None and is_repeated(column) and column[0] == value
