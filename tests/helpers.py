@@ -47,7 +47,7 @@ METHODS = """
     def normal_mean(rng, n=20, mean=0.0):
         return Sample({"y": rng.normal(mean, 1, n)}, truth={"mean": mean})
 
-    def tally(name):
+    def log_call(name):
         with open(f"{name}.calls", "a") as file:
             file.write(".")
 
@@ -55,12 +55,12 @@ METHODS = """
         return SHRINK * y.mean()
 
     def average(data, pause=0.0):
-        tally("average")
+        log_call("average")
         time.sleep(pause)
         return Estimate(centre(data["y"]), se=data["y"].std(ddof=1) / len(data["y"]) ** 0.5)
 
     def middle(data):
-        tally("middle")
+        log_call("middle")
         return float(np.median(data["y"]))
 """
 

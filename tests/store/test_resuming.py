@@ -259,8 +259,8 @@ def test_a_slow_fit_is_saved_as_it_ends_and_a_kill_leaves_nothing_behind(study, 
 
 
 def test_retry_refits_the_failed_rows_and_no_others(study, write, here):
-    flaky = "tally('average'); assert data['y'][0] < 1 or os.path.exists('up')"
-    write("methods.py", METHODS.replace('tally("average")', flaky))
+    flaky = "log_call('average'); assert data['y'][0] < 1 or os.path.exists('up')"
+    write("methods.py", METHODS.replace('log_call("average")', flaky))
     failures = again(study).summary()["failures"].sum()
     write("up", "")
     calls(here)
