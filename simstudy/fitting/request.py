@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simstudy.contract import MAY_BE_MISSING, Estimators, InputError, Role, nearest
-from simstudy.study.build import SUPPLIED_TO_ESTIMATORS
 from simstudy.study.config import load_group
 from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, read_signature
 from simstudy.study.targets import Importer
