@@ -187,7 +187,8 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
             raise next(iter(fit.values())).failure
         if not isinstance(block, Fit):
             return fit
-        single = Fit(fit, (), block.sections)
+        single = dict.__new__(type(block))  # a subclass keeps its methods, such as plot
+        single.update(fit)
         vars(single).update(vars(block))  # reading the notes would run the check
         return single
 

@@ -7,13 +7,13 @@ Left alone, each worker would have its own copy, and would repeat the others' dr
 import contextlib
 import pickle
 import random
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from simstudy.engine.streams import Seeds
+from simstudy.numba_internals import numba_generators
 from simstudy.study.describing import Describer, global_generators
 from simstudy.study.reach import Reach
 
@@ -63,16 +63,16 @@ class Seeder:
         self._seed_numba()
 
     def _seed_numba(self) -> None:
-        if self._waiting_for_numba is not None and (states := _numba_states()):
-            for number, (helpers, address) in enumerate(states):
-                helpers.rnd_seed(address, _key(self._waiting_for_numba, _FIRST_OF_NUMBA + number).tobytes())
+        if self._waiting_for_numba is not None and (generators := numba_generators()):
+            for number, generator in enumerate(generators):
+                generator.seed(_key(self._waiting_for_numba, _FIRST_OF_NUMBA + number).tobytes())
             self._waiting_for_numba = None
 
 
 def states(held: Held) -> list[Any]:
     """Equal before and after a call that draws from none of them."""
     own = [_state(generator) for _, generator in (*enumerate(global_generators()), *held)]
-    return own + [helpers.rnd_get_state(address) for helpers, address in _numba_states()]
+    return own + [generator.get_state() for generator in numba_generators()]
 
 
 @contextlib.contextmanager
@@ -80,23 +80,14 @@ def restoring_states(held: list[Any]) -> Iterator[None]:
     """Leaves the calling process's generators as they were."""
     generators = [*global_generators(), *held]
     saved = [g.getstate() if isinstance(g, random.Random) else g.__getstate__() for g in generators]
-    of_numba = [(helpers, address, helpers.rnd_get_state(address)) for helpers, address in _numba_states()]
+    of_numba = [(generator, generator.get_state()) for generator in numba_generators()]
     try:
         yield
     finally:
         for generator, state in zip(generators, saved, strict=True):
             (generator.setstate if isinstance(generator, random.Random) else generator.__setstate__)(state)
-        for helpers, address, state in of_numba:
-            helpers.rnd_set_state(address, state)
-
-
-def _numba_states() -> list[tuple[Any, int]]:
-    """numba's public way to seed these is to compile a function, which takes a second and only 32 bits."""
-    helpers = sys.modules.get("numba._helperlib")
-    if not hasattr(helpers, "rnd_seed"):
-        return []
-    assert helpers
-    return [(helpers, helpers.rnd_get_np_state_ptr()), (helpers, helpers.rnd_get_py_state_ptr())]
+        for generator, state in of_numba:
+            generator.set_state(state)
 
 
 def _key(words: Seeds, number: int) -> Any:

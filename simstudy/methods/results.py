@@ -3,31 +3,57 @@
 import functools
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simstudy.contract import Estimate, Fit, InputError, Section, nearest
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from simstudy.methods.numerics.compiled import Floats
+
 
 class ModelFit(Fit):
-    """A fit with figures and a report. Those are in the module ``report``, as ``FIGURES`` and ``sections``.
+    """The result of every bundled pack's models: estimates by estimand, with figures and sections of a report.
 
-    It is imported by name, so that a study neither loads it nor recomputes when it changes.
+    A subclass sets ``report`` to the name of a module that has ``FIGURES``, which maps each kind of figure to a
+    function of the fit, and ``sections(fit, level)``. That module is imported only when one of them is asked for,
+    so a study never loads Matplotlib for it.
     """
 
     report: str
 
-    def add(self, estimates: Mapping[str, Any]) -> None:
-        for name in estimates.keys() & self.keys():
+    def add(self, estimates: Mapping[str, Estimate | float]) -> None:
+        """Add estimates, none of which may have the name of one that is there."""
+        if repeated := estimates.keys() & self.keys():
+            name = min(repeated)
             raise InputError(f"A term is called '{name}', which is also the name of a result. Rename that column.")
         self.update(estimates)
 
-    def add_coefficients(self, names: Iterable[str], values: Any, errors: Any, df: float | None = None) -> None:
+    def add_coefficients(
+        self, names: Iterable[str], values: "Floats", errors: "Floats", df: float | None = None
+    ) -> None:
+        """Add an estimate for each name. An SE that is NaN is left out."""
         rows = zip(names, values.tolist(), errors.tolist(), strict=True)
-        self.add({name: Estimate(value, se if se == se else None, df) for name, value, se in rows})
+        self.add({name: Estimate(value, None if math.isnan(se) else se, df) for name, value, se in rows})
 
-    def plot(self, kind: str, **options: Any) -> Any:
-        """One of the fit's figures, as a Matplotlib figure."""
+    def plot(self, kind: str, **options: object) -> "Figure":
+        """Draw one of the fit's figures.
+
+        Parameters
+        ----------
+        kind
+            The figure's name. The help of the fit's class or estimator lists them.
+        **options
+            That figure's options.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure, which ``savefig`` writes to a file.
+        """
         from simstudy import style
 
         figures = importlib.import_module(self.report).FIGURES
@@ -37,20 +63,21 @@ class ModelFit(Fit):
             return figures[kind](self, **options)
 
     def sections(self, level: float) -> list[Section]:
+        """List the parts that this fit adds to a report with intervals at this confidence level."""
         found: list[Section] = importlib.import_module(self.report).sections(self, level)
         return found
 
 
-def reads(reader: Callable[..., Any], **fixed: Any) -> Callable[[Callable[..., Any]], Any]:
+def reads(reader: Callable[..., object], **fixed: object) -> Callable[[Callable[..., object]], Any]:
     """Make an estimator of a function of what ``reader`` makes of the data. It has the options of both."""
     shared = {name: option for name, option in inspect.signature(reader).parameters.items() if name not in fixed}
 
-    def decorate(function: Callable[..., Any]) -> Any:
+    def decorate(function: Callable[..., object]) -> Any:
         _, *own = inspect.signature(function).parameters.values()
         own_names = frozenset(option.name for option in own)
 
         @functools.wraps(function)
-        def estimator(*arguments: Any, **options: Any) -> Any:
+        def estimator(*arguments: object, **options: object) -> object:
             own_options = {name: options.pop(name) for name in own_names & options.keys()}
             return function(reader(*arguments, **options, **fixed), **own_options)
 

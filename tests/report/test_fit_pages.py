@@ -10,8 +10,6 @@ import pytest
 import simstudy
 from simstudy import style
 from simstudy.methods import ordinal, principal, regression
-from simstudy.methods.principal import trial_report
-from simstudy.methods.principal.trial import Trials, column_roles
 from simstudy.methods.wording import arm_names, significant
 from simstudy.report.digits import rounded
 from simstudy.tables import cell_text
@@ -44,10 +42,11 @@ def words(figure):
 
 
 def trial_parts(frame, covariates, **arms):
-    names = {"outcome": "y", "assigned": "z", "received": "s"}
-    trial = Trials(simstudy.read_columns(frame, column_roles(*"yzs", covariates)), names, covariates, None).trial()
-    trial.arms |= arms
-    return [part for section in trial_report.sections(trial, "wald", 0.95)[:3] for part in section.build()]
+    fit = principal.wald(frame, covariates=covariates)
+    trials = fit.read()
+    trials.arms |= arms
+    fit.read = lambda: trials
+    return [part for section in fit.sections(0.95)[:3] for part in section.build()]
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,21 @@
 """Identical rows, collapsed to counts."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from simstudy.methods.numerics.compiled import Integers, entry
 
 
-def distinct_rows(columns: Sequence[Any]) -> tuple[Integers, Integers]:
+def distinct_rows(columns: Sequence[ArrayLike]) -> tuple[Integers, Integers]:
     """The position of each distinct row's first copy, and for every row the number of its distinct row."""
     first, numbers = _hash_rows(np.array(columns, np.float64).view(np.uint64))
     return first, numbers
 
 
 @entry
-def _hash_rows(bits: Any) -> tuple[Integers, Integers]:
+def _hash_rows(bits: NDArray[np.uint64]) -> tuple[Integers, Integers]:
     """Open addressing, with the mixing step of SplitMix64. A sort would cost more than most fits."""
     width, rows = bits.shape
     keys = np.zeros(rows, np.uint64)

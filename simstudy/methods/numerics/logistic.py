@@ -101,7 +101,7 @@ fit_logistic = maximiser(evaluate, max_steps=30)
 
 
 def logistic_coefficients(design: Floats, response: Floats) -> tuple[Floats, bool]:
-    """The coefficients, and whether they are a finite maximum. Under separation they are where the climb had got to.
+    """The coefficients, and whether they are a finite maximum. Under separation they are where the ascent had got to.
 
     ``design`` has full rank, and one column in each row, the constant first.
     """

@@ -1,10 +1,8 @@
 """Nearest-neighbour matching on one score, in n log n time."""
 
-from typing import Any
-
 import numpy as np
 
-from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, entry, inline
 
 _TIED = 1e-9
 
@@ -30,7 +28,7 @@ class Neighbours:
     def weights(self) -> Floats:
         """How much of the targets each member of the pool stands for."""
 
-        def spread(amounts: Any) -> Any:
+        def spread(amounts: Floats | None) -> Floats:
             edges = len(self.order) + 1
             return np.cumsum(np.bincount(self.start, amounts, edges) - np.bincount(self.stop, amounts, edges))[:-1]
 
@@ -46,7 +44,7 @@ class Neighbours:
         return means
 
 
-def greedy_pairs(score: Floats, treated: Any) -> tuple[Integers, Integers]:
+def greedy_pairs(score: Floats, treated: Booleans) -> tuple[Integers, Integers]:
     """MatchIt's 1:1 matching without replacement: the matched treated rows, and their controls.
 
     The treated choose from the highest score down, ties in row order. In a stable sort of all rows, each takes
@@ -67,7 +65,7 @@ def _stable_order(values: Floats) -> Integers:
 
 
 @entry
-def _choose(ranked: Floats, is_control: Any, choosers: Integers) -> Integers:
+def _choose(ranked: Floats, is_control: Booleans, choosers: Integers) -> Integers:
     # Each place, counted from 1, points toward the first free control on one side. The two ends are always free.
     size = len(ranked)
     below, above, chosen = np.arange(size + 2), np.arange(size + 2), np.empty(len(choosers), np.int64)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,9 +18,11 @@ _SHARES = (1.0, 0.95, 0.85, 0.6, 0.0)
 _MAX_HALVINGS = 30
 _LONGEST_STEP = 20.0
 _BOUNDARY_GAIN = 1e-6
-# A climb ends at a new maximum, at a known one, or where a parameter is on its way to infinity.
+# An ascent ends at a new maximum, at a known one, or where a parameter is on its way to infinity.
 NEW, KNOWN, BOUNDARY = range(3)
 _SAME_MAXIMUM = 0.05  # a Newton step that lands this near a known maximum is on its way there
+
+Model = TypeVar("Model")
 
 
 class Derivatives(NamedTuple):
@@ -32,9 +34,9 @@ class Derivatives(NamedTuple):
     factor: Floats  # Cholesky factor of the information that the last step used
     step: Floats
     origin: Floats
-    known: Floats  # a maximum already found, which a climb need not reach again; or infinity
-    ending: Integers  # (1,): how the last climb ended
-    flatness: Floats  # (1,): the most that any step of the last climb was longer than EM's would be
+    known: Floats  # a maximum already found, which an ascent need not reach again; or infinity
+    ending: Integers  # (1,): how the last ascent ended
+    flatness: Floats  # (1,): the most that any step of the last ascent was longer than EM's would be
 
 
 @allocator
@@ -86,7 +88,9 @@ def whitening(design: Floats) -> Floats:
     return np.asarray(np.linalg.inv(np.linalg.cholesky(design @ design.T / design.shape[1])), float)
 
 
-def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: int) -> Any:
+def maximiser(
+    evaluate: Callable[[Model, Floats, Derivatives], float], max_steps: int
+) -> Callable[[Model, Floats, Derivatives, bool], float]:
     """Compile Newton's method with step halving for one model.
 
     ``evaluate(model, theta, derivatives)`` returns the log-likelihood and fills in the derivatives.
@@ -96,7 +100,7 @@ def maximiser(evaluate: Callable[[Any, Floats, Derivatives], float], max_steps: 
     """
 
     @kernel
-    def maximise(model: Any, theta: Floats, at: Derivatives, to_boundary: bool) -> float:
+    def maximise(model: Model, theta: Floats, at: Derivatives, to_boundary: bool) -> float:
         size = len(theta)
         loglik, steps, halvings = -math.inf, 0, 0
         at.flatness[0], at.ending[0] = 1.0, NEW

@@ -55,9 +55,9 @@ def diagnose(names: Sequence[str], draws: Floats) -> dict[str, Floats]:
     """
     _, statistics = _libraries()
     rhat = statistics.rhat(draws)
-    for place in np.flatnonzero(~(rhat <= HIGHEST_RHAT)).tolist():
+    if too_high := np.flatnonzero(~(rhat <= HIGHEST_RHAT)).tolist():
         raise NotConverged(
-            f"the chains disagree on '{names[place]}' (R-hat above {HIGHEST_RHAT}); raise tune and draws"
+            f"the chains disagree on '{names[too_high[0]]}' (R-hat above {HIGHEST_RHAT}); raise tune and draws"
         )
     tail = statistics.ess(draws, method="tail", prob=(0.05, 0.95))
     return {"rhat": rhat, "ess_bulk": statistics.ess(draws, method="bulk"), "ess_tail": tail}

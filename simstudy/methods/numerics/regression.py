@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
-from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, Numbers
 from simstudy.methods.numerics.linear import COLLINEAR
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich, row_chunks
 
+NOT_FULL_RANK = "'{column}' is constant, or collinear with the columns before it"
 _FEW_CLUSTERS = 30
+Values = TypeVar("Values", Floats, Numbers)
 
 
 class Scaling:
@@ -51,7 +54,7 @@ def standardised(covariates: Floats) -> Floats:
     return Scaling(design, True).design
 
 
-def independent(gram: Floats) -> Any:
+def independent(gram: Floats) -> Booleans:
     """Which columns are not collinear with the ones before them."""
     rest, kept = gram.copy(), np.zeros(len(gram), bool)
     for j in range(len(gram)):
@@ -61,7 +64,7 @@ def independent(gram: Floats) -> Any:
     return kept
 
 
-def full_rank_gram(design: Floats, weight: Any, names: Sequence[str], where: str = "") -> Floats:
+def full_rank_gram(design: Floats, weight: Floats | Booleans | None, names: Sequence[str], where: str = "") -> Floats:
     """Σ w·x·x', or an error that names the column at fault. Rows of weight 0 do not count."""
     if weight is None:
         gram: Floats = design @ design.T
@@ -72,10 +75,10 @@ def full_rank_gram(design: Floats, weight: Any, names: Sequence[str], where: str
             return gram
     except np.linalg.LinAlgError:
         pass
-    raise FitError(f"'{names[independent(gram).argmin()]}' is constant, or collinear with the columns before it{where}")
+    raise FitError(NOT_FULL_RANK.format(column=names[int(independent(gram).argmin())]) + where)
 
 
-def covariance(influence: Floats, cluster: Any, other: Floats | None = None) -> Floats:
+def covariance(influence: Floats, cluster: Integers | None, other: Floats | None = None) -> Floats:
     """The sandwich, from one statistic's influences in each row. With G clusters it has the factor G/(G − 1)."""
     if cluster is None:
         return np.asarray(influence @ (influence if other is None else other).T)
@@ -84,11 +87,11 @@ def covariance(influence: Floats, cluster: Any, other: Floats | None = None) -> 
     return np.asarray(totals @ others.T * totals.shape[1] / (totals.shape[1] - 1))
 
 
-def variance(influence: Floats, cluster: Any) -> float:
+def variance(influence: Floats, cluster: Integers | None) -> float:
     return float(covariance(influence[None], cluster)[0, 0])
 
 
-def check_clusters(cluster: Any, name: str, arms: Any = None) -> list[str]:
+def check_clusters(cluster: Integers, name: str, arms: ArrayLike | None = None) -> list[str]:
     """Refuses clusters, numbered from 0, that give no SE. Returns a note if there are few."""
     if arms is not None and any(len(np.unique(cluster[arms == arm])) == 1 for arm in (0, 1)):
         raise FitError(f"an arm lies wholly in one cluster of '{name}', so it has no cluster-robust SE")
@@ -97,7 +100,7 @@ def check_clusters(cluster: Any, name: str, arms: Any = None) -> list[str]:
     return [f"With only {count} clusters, cluster-robust SEs are imprecise."] if count < _FEW_CLUSTERS else []
 
 
-def estimate(value: float, influence: Floats, cluster: Any) -> Estimate:
+def estimate(value: float, influence: Floats, cluster: Integers | None) -> Estimate:
     return Estimate(
         float(value), se=variance(influence, cluster) ** 0.5, df=None if cluster is None else float(cluster.max())
     )
@@ -106,7 +109,7 @@ def estimate(value: float, influence: Floats, cluster: Any) -> Estimate:
 class LeastSquares:
     """Regressions on the rows of ``design``."""
 
-    def __init__(self, design: Floats, names: Sequence[str], weight: Any = None, where: str = "") -> None:
+    def __init__(self, design: Floats, names: Sequence[str], weight: Floats | None = None, where: str = "") -> None:
         self.design, self.weight = design, weight
         self.residual_df = (design.shape[1] if weight is None else np.count_nonzero(weight)) - len(design)
         if self.residual_df < 1:
@@ -198,7 +201,7 @@ class Logit:
     """A logit fitted to some rows, and predicted for all."""
 
     design: Floats
-    rows: Any
+    rows: Booleans
     response: Floats
     log_odds: Floats
 
@@ -214,12 +217,12 @@ class Logit:
         return added * self.rows * (self.response - p)
 
 
-def expit(log_odds: Any) -> Any:
-    """For complex numbers too."""
+def expit(log_odds: Values) -> Values:
+    """The inverse of the logit, which takes complex numbers too."""
     return 0.5 + 0.5 * np.tanh(log_odds / 2)
 
 
-def logit(design: Floats, names: Sequence[str], response: Floats, rows: Any, what: str) -> Logit:
+def logit(design: Floats, names: Sequence[str], response: Floats, rows: Booleans, what: str) -> Logit:
     """``what`` names the response and the rows, for errors."""
     full_rank_gram(design, rows, names, f", in the model for {what}")
     beta, converged = logistic_coefficients(design[:, rows], response[rows])
@@ -228,7 +231,7 @@ def logit(design: Floats, names: Sequence[str], response: Floats, rows: Any, wha
     return Logit(design, rows, response, beta @ design)
 
 
-def fitted_means(design: Floats, outcome: Floats, rows: Any, binary: bool) -> Floats:
+def fitted_means(design: Floats, outcome: Floats, rows: Booleans, binary: bool) -> Floats:
     """E(Y | X) from a regression in some rows, for all. Predictions settle even where coefficients do
     not, so collinear columns are dropped and separation is let be.
     """

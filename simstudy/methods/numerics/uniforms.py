@@ -5,8 +5,7 @@ wait for each other.
 """
 
 import ctypes
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
@@ -26,8 +25,8 @@ def addresses(rngs: Sequence[np.random.Generator]) -> Integers:
 
 
 @intrinsic
-def _next_double(typing_context: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _next_double(typing_context: object, address: types.Type) -> tuple[object, Callable[..., ir.Value]]:
+    def emit(context: object, builder: ir.IRBuilder, signature: object, arguments: Sequence[ir.Value]) -> ir.Value:
         pointer = ir.IntType(8).as_pointer()
         fields = builder.inttoptr(arguments[0], pointer.as_pointer())
         state, function = (

@@ -1,57 +1,22 @@
 """Ranges that weaker assumptions leave. None is a confidence interval: they ignore sampling error."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
-from simstudy.contract import Estimate, Fit, FitError, InputError
+from simstudy.contract import Estimate, Fit, FitError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import LeastSquares
-from simstudy.methods.principal.trial import NO_COMPLIERS, Trial, on_trial
+from simstudy.methods.principal.trial import NO_COMPLIERS, Trial
 from simstudy.methods.wording import significant
 
-_Estimator = TypeVar("_Estimator", bound=Callable[..., Fit])
 _Range = tuple[float, float]
-_NO_CLUSTER = "Bounds have no SE of their own for cluster= to change. simstudy.fit resamples the clusters for them."
-
-
-def _without(*roles: str) -> Callable[[_Estimator], _Estimator]:
-    """Take roles out of an estimator's options, so that ``fit`` keeps them for the estimators that use them."""
-
-    def decorate(estimator: _Estimator) -> _Estimator:
-        signature = inspect.signature(estimator)
-        kept = [option for name, option in signature.parameters.items() if name not in roles]
-        estimator.__signature__ = signature.replace(parameters=kept)  # type: ignore[attr-defined]
-        return estimator
-
-    return decorate
-
-
-@_without("cluster")
-@on_trial
-def average_effect_bounds(trial: Trial) -> Fit:
-    """Bounds on the CACE if assignment affects never-takers no more than compliers (Jo & Vinokur 2011).
-
-    With NACE = k·CACE and no effect on always-takers, CACE = ITT/(P_c + k·P_n). The ITT and the shares are adjusted
-    for the covariates as in ``wald``, which is the case k = 0. A CACE that needs the compliers' or the never-takers'
-    mean under control to be outside the outcome's range is left out.
-
-    Returns
-    -------
-    Fit
-        ``same_sign_lower`` and ``same_sign_upper``, for k from 0 to 1; ``lower`` and ``upper``, for k from −1 to 1.
-    """
-    if trial.cluster is not None:
-        raise InputError(_NO_CLUSTER)
-    return cace_bounds(trial)
 
 
 def cace_bounds(trial: Trial) -> Fit:
-    """Compute :func:`average_effect_bounds` for a trial that has been read.
+    """Compute ``average_effect_bounds`` for a trial that has been read.
 
     Parameters
     ----------
@@ -75,7 +40,7 @@ def cace_bounds(trial: Trial) -> Fit:
     )
     fit = Fit({}, [f"These bounds on the CACE ignore sampling error. {always}"])
     effect, compliers = between_arms(trial.y), between_arms(trial.s)
-    never_takers = max(between_arms(1.0 * trial.cell(1, 0)), 0.0)
+    never_takers = max(between_arms(trial.cell(1, 0).astype(float)), 0.0)
     if compliers <= 1e-12:
         raise FitError(NO_COMPLIERS)
     lowest, highest = _possible(trial, between_arms, effect, compliers, never_takers)
@@ -132,27 +97,8 @@ def _possible(
     return max(complier_mean - width, least), min(complier_mean, least + width * never_takers / compliers)
 
 
-@_without("covariates", "cluster")
-@on_trial
-def balke_pearl(trial: Trial) -> Fit:
-    """Balke & Pearl's (1997) bounds on the effect of treatment on a binary outcome, in the whole population.
-
-    They need the exclusion restriction, but not the absence of defiers. They take no covariates.
-
-    Returns
-    -------
-    Fit
-        ``lower`` and ``upper``.
-    """
-    if trial.cluster is not None:
-        raise InputError(_NO_CLUSTER)
-    if len(trial.names) > 1:
-        raise InputError("The Balke-Pearl bounds take no covariates.")
-    return population_bounds(trial)
-
-
 def population_bounds(trial: Trial) -> Fit:
-    """Compute :func:`balke_pearl`, by linear programming, for a trial that has been read.
+    """Compute ``balke_pearl``, by linear programming, for a trial that has been read.
 
     Parameters
     ----------

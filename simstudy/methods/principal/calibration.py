@@ -1,11 +1,12 @@
 """A scenario that imitates a real trial, and then violates its assumptions by known amounts."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
 from simstudy.contract import InputError, Sample
+from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import LeastSquares, expit, fitted_means
 from simstudy.methods.parameters import Finite
 from simstudy.methods.principal.cells import ALWAYS_TAKER, COMPLIER, NEVER_TAKER
@@ -13,6 +14,19 @@ from simstudy.methods.principal.instrument import Comparison
 from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trials, column_roles
 from simstudy.tables import read_columns
+
+
+class Calibration(TypedDict):
+    """A real trial's people, and the model that was fitted to them."""
+
+    x: Floats
+    z: Floats
+    taking: Floats  # each person's chance of taking the treatment if it is offered
+    always: Floats  # and of taking it anyway
+    means: Floats  # (stratum, arm, person)
+    residuals: Floats | None  # None for a binary outcome
+    range: tuple[float, float]
+    truth: dict[str, float]
 
 
 def calibrate(
@@ -33,15 +47,50 @@ def calibrate(
     encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
-) -> dict[str, Any]:
+) -> Calibration:
     """Fit the trial in the file ``data``, and give each person's mean outcome in each stratum and arm.
 
-    ``nace`` and ``pi_deviation`` are in SDs of the outcome given the covariates; for a binary outcome,
-    of the logistic variable behind it. ``cace`` is in the outcome's units, and by default is the
-    trial's per-protocol estimate.
+    Parameters
+    ----------
+    rng
+        The generator that a study gives to its ``prepare`` step. Nothing is drawn from it.
+    data
+        The trial's file. In Python it may be a table.
+    outcome, assigned, received, covariates, treated, weights
+        The trial's columns, as for :func:`wald`.
+    categorical
+        Covariates to read as categories, even if they are numbers.
+    cace
+        The true CACE, in the outcome's units. By default it is the trial's per-protocol estimate.
+    nace, pi_deviation
+        The violations of the exclusion restriction and of principal ignorability. They are in SDs of the outcome
+        given the covariates or, for a binary outcome, of the logistic variable behind it.
+    case, missing, encoding, sep, decimal
+        How to read the file, as for :func:`simstudy.read_columns`.
+
+    Returns
+    -------
+    dict
+        The model from which :func:`calibrated` draws. Its ``truth`` holds ``cace`` and ``nace``.
+
+    Notes
+    -----
+    Let m(X) be the untreated controls' fitted mean and σ the residual SD. Compliers have the mean
+    m(X) + σ·pi_deviation/2 + cace·Z, and never-takers m(X) − σ·pi_deviation/2 + σ·nace·Z. For a binary outcome
+    these are log odds. The strata's probabilities come from a logit of S on X in each arm.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.principal import calibrate, principal
+    >>> rng = np.random.default_rng(1)
+    >>> prepared = calibrate(rng, principal(rng, n=300).data, "y", "z", "s", ["x"], cace=0.4)
+    >>> round(prepared["truth"]["cace"], 2)
+    0.4
     """
-    for name in (name for name in categorical if name not in covariates):
-        raise InputError(f"categorical names '{name}', which is not among the covariates.")
+    for name in categorical:
+        if name not in covariates:
+            raise InputError(f"categorical names '{name}', which is not among the covariates.")
     roles = column_roles(outcome, assigned, received, list(covariates))
     variables = read_columns(
         data,
@@ -57,7 +106,8 @@ def calibrate(
     )
     names = {"outcome": outcome, "assigned": assigned, "received": received}
     trial = Trials(variables, names, list(covariates), None).trial()
-    scores, low, high = Scores(trial), float(trial.y.min()), float(trial.y.max())
+    scores = Scores(trial)
+    low, high = float(trial.y.min()), float(trial.y.max())
     # Where both assumptions hold, the adherent cells differ by the CACE, so this keeps both at their real means.
     adherent = Comparison(trial, trial.s, received, weight=1.0 * (trial.s == trial.z))
     effect = adherent.effect(trial.y).value if cace is None else cace
@@ -91,15 +141,36 @@ def calibrate(
     }
 
 
-def _logit(risk: Any) -> Any:
+def _logit(risk: Floats) -> Floats:
     risk = np.clip(risk, 1e-6, 1 - 1e-6)
     return np.log(risk / (1 - risk))
 
 
-def calibrated(rng: np.random.Generator, prepared: dict[str, Any]) -> Sample:
+def calibrated(rng: np.random.Generator, prepared: Calibration) -> Sample:
     """The people of a real trial, randomised afresh. Its columns are y, z, s and the matrix x.
 
     Their covariates, the sizes of the arms, the fitted compliance model and the residuals are the trial's.
+
+    Parameters
+    ----------
+    rng
+        The replication's generator.
+    prepared
+        What :func:`calibrate` returned.
+
+    Returns
+    -------
+    Sample
+        One trial, with the truths ``cace`` and ``nace``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.principal import calibrate, calibrated, principal
+    >>> rng = np.random.default_rng(1)
+    >>> prepared = calibrate(rng, principal(rng, n=300).data, "y", "z", "s", ["x"], cace=0.4)
+    >>> calibrated(rng, prepared).data["x"].shape
+    (300, 1)
     """
     z = rng.permutation(prepared["z"])
     draw, people = rng.random(len(z)), np.arange(len(z))

@@ -5,10 +5,13 @@ import math
 import numpy as np
 
 from simstudy.contract import FitError, NotConverged
-from simstudy.methods.numerics.compiled import Floats, kernel
+from simstudy.methods.numerics.compiled import Floats, Integers, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, fill
+from simstudy.methods.numerics.regression import NOT_FULL_RANK
 from simstudy.methods.numerics.tiles import Tiles, lay_out
 from simstudy.methods.principal.trial import ALL_TOOK, Trials
+
+TrialArrays = tuple[Floats, Floats, Floats, Floats, Integers]  # Y, Z, S, X and the clusters, for a block of trials
 
 NEVER_TAKER, COMPLIER, ALWAYS_TAKER = range(3)
 # The cells. With one-sided noncompliance, the number of each of the first two is its stratum's.
@@ -36,7 +39,7 @@ _CAUSES = {
     BAD_COLUMN: "a column's values are too large to square",
     MORE_THAN_TWO_VALUES: "family=bernoulli needs an outcome with two values",
     NO_NEVER_TAKERS: ALL_TOOK,
-    COLLINEAR_COVARIATE: "'{column}' is constant, or collinear with the columns before it, in the treated arm",
+    COLLINEAR_COVARIATE: NOT_FULL_RANK + ", in the treated arm",
     SMALL_STRATUM: "the outcome model fits one stratum's known members exactly, so the likelihood has no maximum",
     SEPARATION: "the covariates separate the treated compliers from the never-takers",
     NO_CONVERGENCE: "no start reached a regular maximum: the likelihood is flat, or unbounded as an SD shrinks to 0",

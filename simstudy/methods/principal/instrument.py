@@ -1,9 +1,8 @@
-"""Assignment as an instrument (Angrist, Imbens & Rubin 1996), and the three simple comparisons."""
+"""Assignment as an instrument (Angrist, Imbens & Rubin 1996), and the regression that compares two groups."""
 
 import math
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from simstudy.contract import Estimate, Fit, FitError
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.linear import COLLINEAR
 from simstudy.methods.numerics.regression import Errors, LeastSquares, independent, without_se
-from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial, on_arms, on_trial
+from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial
 
 StandardError = Literal["hc0", "hc1", "hc2", "hc3", "classical"]
 WEAK_F = 10.0
@@ -20,7 +19,9 @@ WEAK_F = 10.0
 class Comparison:
     """Regressions on the covariates and one indicator, for the indicator's coefficient."""
 
-    def __init__(self, trial: Trial, indicator: Floats, name: str, kind: str = "hc2", weight: Any = None) -> None:
+    def __init__(
+        self, trial: Trial, indicator: Floats, name: str, kind: str = "hc2", weight: Floats | None = None
+    ) -> None:
         self.kind, self.cluster, self.name = kind, trial.cluster, name
         where = "" if weight is None else ", among the rows compared"
         try:
@@ -61,22 +62,14 @@ def _refuse_copy(trial: Trial, column: Floats, name: str) -> None:
         raise FitError(f"the {who} '{name}': they are collinear, so no effect of it is left to estimate")
 
 
-@on_trial
-def wald(trial: Trial, nace: float = 0.0, standard_error: StandardError = "hc2", level: float = 0.95) -> Fit:
-    """The CACE as ITT over the complier share, or with covariates by two-stage least squares.
-
-    It assumes the exclusion restriction, or that the NACE is ``nace``. Its limits and p-value are the
-    Anderson-Rubin set and test, which hold however weak the instrument. Treatment may be a dose.
-    """
-    return instrumented(trial, nace, standard_error, level)
-
-
 def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc2", level: float = 0.95) -> Fit:
+    """Compute ``wald`` for a trial that has been read. ``kind`` is its option ``standard_error``."""
     from scipy import special
 
     comparison = Comparison(trial, trial.z, trial.roles["assigned"], kind)
     outcome = trial.y - nace * trial.cell(1, 0) if nace else trial.y
-    (t_y, r_y), (t_s, r_s) = comparison.regression.fit(outcome), comparison.regression.fit(trial.s)
+    t_y, r_y = comparison.regression.fit(outcome)
+    t_s, r_s = comparison.regression.fit(trial.s)
     is_dose = not ((trial.s == 0) | (trial.s == 1)).all()
     if abs(t_s) <= 1e-4 * np.ptp(trial.s):  # a covariate that copies the treatment leaves assignment no effect on it
         _refuse_copy(trial, trial.s, trial.roles["received"])
@@ -90,12 +83,14 @@ def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc2", level: floa
     lower, upper, two_rays = _anderson_rubin(t_y, t_s, v_y, v_ys, v_s, float(special.stdtrit(df, (1 + level) / 2)) ** 2)
     p_value = 2 * float(special.stdtr(df, -abs(t_y) / math.sqrt(v_y))) if v_y > 0 else 0.0
     fit = Fit({"cace": Estimate(value, se, comparison.df, lower, upper, p_value, two_rays=two_rays)})
-    fit.notes += [f"Assumes a NACE of {nace:g}."] if nace else []
+    if nace:
+        fit.notes.append(f"Assumes a NACE of {nace:g}.")
     fit["first_stage"] = Estimate(t_s, math.sqrt(v_s), comparison.df)
     if trial.full_compliance:
         fit.notes.append(FULL_COMPLIANCE)
         return fit
-    fit["first_stage_f"] = Estimate(strength := t_s**2 / v_s if v_s > 0 else math.inf)
+    strength = t_s**2 / v_s if v_s > 0 else math.inf
+    fit["first_stage_f"] = Estimate(strength)
     variance_name = kind if kind == "classical" else kind.upper()
     if trial.cluster is not None:
         variance_name = "cluster-robust (CR2)" if kind == "hc2" else "cluster-robust"
@@ -126,30 +121,3 @@ def full_compliance(trial: Trial, kind: str = "hc2") -> Fit:
     if not trial.full_compliance:
         raise FitError(ALL_TOOK)
     return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"], kind).effect(trial.y)}, [FULL_COMPLIANCE])
-
-
-@on_arms
-def itt(trial: Trial, standard_error: StandardError = "hc2", estimands: Sequence[str] | None = None) -> Fit:
-    """The effect of assignment: intention to treat. In a study that keeps only the CACE, it stands in for that."""
-    name = "cace" if estimands and "cace" in estimands and "itt" not in estimands else "itt"
-    return Fit({name: Comparison(trial, trial.z, trial.roles["assigned"], standard_error).effect(trial.y)})
-
-
-@on_trial
-def as_treated(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
-    """Those who received the treatment against those who did not. Biased for the CACE when strata differ."""
-    return Fit({"cace": Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error).effect(trial.y)})
-
-
-@on_trial
-def per_protocol(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
-    """The arms compared among those who did as assigned. Biased for the CACE when strata differ."""
-    adherent = trial.took == trial.treated
-    comparison = Comparison(trial, 1.0 * trial.took, trial.roles["received"], standard_error, 1.0 * adherent)
-    used, treated = np.count_nonzero(adherent), np.count_nonzero(adherent & trial.treated)
-    where = "" if trial.cluster is None else f", in {np.count_nonzero(np.bincount(trial.cluster, adherent)):,} clusters"
-    note = (
-        f"Used {used:,} of the {len(adherent):,} rows, those who did as assigned: "
-        f"{treated:,} treated and {used - treated:,} controls{where}."
-    )
-    return Fit({"cace": comparison.effect(trial.y)}, [note])

@@ -3,17 +3,18 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Ge
 
-from simstudy.contract import Fit, FitError, InputError, block_estimator
-from simstudy.methods.numerics.compiled import Floats, Integers, entry, kernel
+from simstudy.contract import Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, entry, kernel
 from simstudy.methods.numerics.linear import fill, solve
 from simstudy.methods.numerics.newton import Derivatives, new_derivatives
 from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
 from simstudy.methods.principal import effects, mixture, search
+from simstudy.methods.principal.block_estimates import BlockEstimates
 from simstudy.methods.principal.cells import (
     ALPHA,
     ALWAYS_TAKER,
@@ -27,22 +28,21 @@ from simstudy.methods.principal.cells import (
     OK,
     TWO_SIDED,
     TWO_VALUES,
+    TrialArrays,
     load_trial,
 )
 from simstudy.methods.principal.mixture import Mixture
 from simstudy.methods.principal.skewness import with_skewness_check
 from simstudy.methods.principal.small_samples import SandwichKind
-from simstudy.methods.principal.tally import Tally
-from simstudy.methods.principal.trial import Trials, on_trials
+from simstudy.methods.principal.trial import Trials
 
 Family = Literal["auto", "normal", "bernoulli"]
 Starts = Annotated[int, Ge(1)] | None
 _EXTREME_RISK = 1e-5
+_Work = tuple[Floats, Floats, Floats, Floats]  # θ, the outcome, each row's influence, and each cluster's total
 
 
-@block_estimator(threads=True)
-@on_trials
-def er_joint(
+def fit_exclusion_model(
     trials: Trials,
     nace: float | Literal["free"] = 0.0,
     shared_slopes: bool | None = None,
@@ -52,21 +52,13 @@ def er_joint(
     estimands: Sequence[str] | None = None,
     standard_error: SandwichKind = "auto",
 ) -> Fit:
-    """The CACE by maximum likelihood, assuming the exclusion restriction.
-
-    Compliance is a logit in the covariates, with always-takers if any control is treated. The outcome
-    is Bernoulli if it has two values, and otherwise normal with an SD for each stratum. Strata have
-    their own slopes if it is normal, unless ``shared_slopes``; ``adjust_outcome=False`` leaves the
-    slopes out. ``nace`` is the assumed effect on never-takers, or "free". SEs are the sandwich.
-    ``starts`` fixes the number of starts, which by default grows where the maximum is in doubt.
-    ``standard_error=hc0`` leaves out the corrections for few people or clusters.
-    """
+    """Fit the model of ``er_joint``, which describes the options, to trials that have been read."""
     if nace != "free" and (isinstance(nace, str) or not math.isfinite(nace)):
         raise InputError(f"nace must be a number or 'free', not {nace}.")
     if shared_slopes is not None and not adjust_outcome:
         raise InputError("With adjust_outcome=false the outcome has no slopes, so leave out shared_slopes.")
     restriction = "none" if nace == "free" else "exclusion"
-    fit = _fit(
+    fit = fit_joint_model(
         trials,
         restriction,
         0.0 if nace == "free" else float(nace),
@@ -80,23 +72,7 @@ def er_joint(
     return with_skewness_check(fit, trials, adjust_outcome, family)
 
 
-@block_estimator(threads=True)
-@on_trials
-def pi_joint(
-    trials: Trials,
-    family: Family = "auto",
-    starts: Starts = None,
-    estimands: Sequence[str] | None = None,
-    standard_error: SandwichKind = "auto",
-) -> Fit:
-    """The CACE and NACE by maximum likelihood, assuming principal ignorability.
-
-    As ``er_joint``, but strata that share a cell share its mean outcome, and all effects are free.
-    """
-    return _fit(trials, "ignorability", 0.0, True, True, family, starts, estimands, standard_error)
-
-
-def _fit(
+def fit_joint_model(
     trials: Trials,
     restriction: str,
     nace: float,
@@ -107,9 +83,11 @@ def _fit(
     estimands: Sequence[str] | None,
     standard_error: str,
 ) -> Fit:
+    """Maximise the likelihood under a ``restriction``, which is "exclusion", "ignorability" or "none"."""
     if family not in ("auto", "normal", "bernoulli") or (starts is not None and starts < 1):
         raise InputError("family must be auto, normal or bernoulli, and starts at least 1.")
-    tally, width, count = Tally(trials, estimands, standard_error), len(trials.names), len(trials.outcome)
+    estimates = BlockEstimates(trials, estimands, standard_error)
+    width, count = len(trials.names), len(trials.outcome)
     found = np.zeros((count, 4))
 
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
@@ -118,27 +96,31 @@ def _fit(
     while waiting:
         rows, strata, normal = waiting.pop()
         if nace and not normal:
-            tally.failures |= dict.fromkeys(rows.tolist(), FitError("a NACE other than 0 needs family=normal, or wald"))
+            estimates.failures |= dict.fromkeys(
+                rows.tolist(), FitError("a NACE other than 0 needs family=normal, or wald")
+            )
             continue
         shared = not normal if shared_slopes is None else bool(shared_slopes)
         places = _places(strata, width, width if adjust_outcome else 1, restriction, shared, normal)
         options = normal, family == "auto", nace, int(starts or 0)
-        _fit_trials(*arrays, rows, places, *options, tally.wanted, tally.values, tally.faults, found)
-        if tally.faults.any():
+        _fit_trials(*arrays, rows, places, *options, estimates.wanted, estimates.values, estimates.faults, found)
+        if estimates.faults.any():
             for cause, model in ((TWO_SIDED, (3, normal)), (TWO_VALUES, (strata, False))):
-                if len(others := rows[tally.faults[rows, 0] == cause]):
+                if len(others := rows[estimates.faults[rows, 0] == cause]):
                     waiting.append((others, *model))
         elif count == 1:
-            tally.notes = _notes(strata, normal, shared and places.shape[2] > 2, found[0], tally.values[0, 1, COMPLIER])
-    return tally.fit(mixture=restriction != "ignorability")
+            estimates.notes = _notes(
+                strata, normal, shared and places.shape[2] > 2, found[0], estimates.values[0, 1, COMPLIER]
+            )
+    return estimates.fit(mixture=restriction != "ignorability")
 
 
 @functools.cache
 def _places(strata: int, width: int, terms: int, restriction: str, shared_slopes: bool, normal: bool) -> Integers:
     """For each stratum and arm, the place in θ of the intercept, the slopes and the log SD."""
-    numbers: dict[Any, int] = {}
+    numbers: dict[tuple[object, ...], int] = {}
 
-    def place(*name: Any) -> int:
+    def place(*name: object) -> int:
         return numbers.setdefault(name, (strata - 1) * width + len(numbers))
 
     places = np.zeros((strata, 2, terms + 1), np.int64)
@@ -149,8 +131,9 @@ def _places(strata: int, width: int, terms: int, restriction: str, shared_slopes
             has_effect = stratum == COMPLIER or (stratum == NEVER_TAKER and restriction == "none")
             places[stratum, arm, 0] = place("intercept", stratum, arm * has_effect)
         places[stratum, arm, 1:terms] = [place("slope", j, None if shared_slopes else stratum) for j in range(1, terms)]
-    for stratum in range(strata * normal):
-        places[stratum, :, terms] = place("sd", stratum)
+    if normal:
+        for stratum in range(strata):
+            places[stratum, :, terms] = place("sd", stratum)
     return places
 
 
@@ -182,7 +165,7 @@ def _fit_trials(
     detect: bool,
     nace: float,
     starts: int,
-    wanted: Any,
+    wanted: Booleans,
     values: Floats,
     faults: Integers,
     found: Floats,
@@ -199,11 +182,20 @@ def _fit_trials(
 
 @kernel
 def _fit_each(
-    model: Mixture, derivatives: Any, work: Any, data: Any, chosen: Integers, options: Any, results: Any
+    model: Mixture,
+    derivatives: tuple[Derivatives, Derivatives],
+    work: _Work,
+    data: TrialArrays,
+    chosen: Integers,
+    options: tuple[bool, float, int, Booleans],
+    results: tuple[Floats, Integers, Floats],
 ) -> None:
-    """Apart from the entry, where each use of the model would count references to all its arrays."""
-    (outcome, assigned, received, covariates, cluster), (detect, nace, starts, wanted) = data, options
-    (at, logit_at), (values, faults, found), theta, y = derivatives, results, work[0], work[1]
+    """Fit the chosen trials. In the entry itself, each use of the model would count references to all its arrays."""
+    outcome, assigned, received, covariates, cluster = data
+    detect, nace, starts, wanted = options
+    at, logit_at = derivatives
+    values, faults, found = results
+    theta, y = work[0], work[1]
     tiles, normal, rows = model.logit.tiles, model.normal, len(y)
     for r in chosen:
         for i in range(rows):  # treated rows with S = 0 are never-takers, so a known NACE can be taken out
@@ -226,15 +218,16 @@ def _fit_each(
 def _estimate(
     model: Mixture,
     at: Derivatives,
-    work: Any,
+    work: _Work,
     nace: float,
     loglik: float,
     cluster: Integers,
-    wanted: Any,
+    wanted: Booleans,
     values: Floats,
 ) -> None:
     """The wanted estimands and their SEs, in the outcome's own units."""
-    (theta, y, influence, totals), tiles, places, normal = work, model.logit.tiles, model.places, model.normal
+    theta, y, influence, totals = work
+    tiles, places, normal = model.logit.tiles, model.places, model.normal
     rows, width = len(y), len(model.coefficients)
     low = high = y[0]
     for i in range(0 if normal else rows):

@@ -1,7 +1,5 @@
 """Weighting with Ding & Lu's (2017) principal scores: one multinomial logit for the three unseen strata."""
 
-from typing import Any
-
 import numpy as np
 
 from simstudy.contract import Fit, NotConverged
@@ -34,7 +32,7 @@ def latent_weighting(trial: Trial) -> Fit:
         return ((posterior - prior)[1:, None] * x).reshape(2 * len(x), -1)
 
     def information(theta: Floats) -> Floats:
-        def spread(p: Floats) -> Any:
+        def spread(p: Floats) -> Floats:
             return np.block([[(x * (p[u] * ((u == v) - p[v]))) @ x.T for v in (1, 2)] for u in (1, 2)])
 
         prior, posterior, _ = chances(theta)

@@ -23,7 +23,7 @@ Stratum = tuple[float, float, float, float]  # (α, γ, λ, σ) of equation (1)
 
 @block_scenario(threads=True)
 def principal(
-    rngs: Sequence[np.random.Generator],
+    rng: Sequence[np.random.Generator],
     n: Size = 500,
     cace: Finite = 0.5,
     nace: Finite = 0.0,
@@ -45,15 +45,65 @@ def principal(
 ) -> Sample:
     """A trial with noncompliance, whose columns are y, z, s and x.
 
-    X is standard normal, and logit P(complier) = compliance_intercept + log(odds_ratio)·X.
-    Compliers have Y = 1 + cace·Z + slope·X + sd·ε, and never-takers 1 − pi_deviation + nace·Z +
-    slope·X + sd·ε. With ``bimodal``, a complier's ε gains ±mode_distance/2 with equal chance.
-    Further covariates are x2, x3, ..., all standard normal; X is then their sum over √n_covariates.
+    Parameters
+    ----------
+    rng
+        The replication's generator. A study passes a list of them, and draws a block of trials at once.
+    n
+        The number of people.
+    cace, nace
+        The effects of assignment on compliers and on never-takers. A NACE violates the exclusion restriction.
+    odds_ratio
+        The odds ratio of being a complier, for one unit of X.
+    pi_deviation
+        The compliers' intercept less the never-takers'. It violates principal ignorability.
+    bimodal, mode_distance
+        If ``bimodal``, a complier's ε gains ±mode_distance/2 with equal chance.
+    complier_slope, never_taker_slope
+        Each stratum's slope of Y on X.
+    complier_sd, never_taker_sd
+        Each stratum's multiple of ε.
+    compliance_intercept
+        The log odds of being a complier at X = 0.
+    assignment_probability
+        The chance of being assigned to treatment.
+    n_covariates
+        Further covariates are x2, x3, ..., all standard normal. X is then their sum over √n_covariates.
+    always_taker_share
+        The share of those who are not compliers who are always-takers. Their intercept is 1 + cace + pi_deviation
+        in both arms, and they have the never-takers' slope and SD.
+    errors
+        The shape of ε: normal, lognormal or Tukey's h. Each has mean 0 and variance 1.
+    binary
+        If true, Y is 1 with the log odds that its mean would have been, less 1. The truths are risk differences.
+    compliance_curvature
+        This times X² − 1 is added to the log odds of being a complier.
 
-    ``always_taker_share`` of those who are not compliers are always-takers. They have the mean
-    1 + cace + pi_deviation in both arms, with the never-takers' slope and SD. Other ``errors`` have mean 0
-    and variance 1 too. ``compliance_curvature`` times X² − 1 is added to the logit. If ``binary``, Y is 1
-    with the log odds that its mean would have been, less 1, and the truths are risk differences.
+    Returns
+    -------
+    Sample
+        The outcome ``y``, assignment ``z``, treatment received ``s`` and the covariates. The truths are ``cace``,
+        ``nace``, ``itt`` and, with always-takers, ``aace``.
+
+    Notes
+    -----
+    X is standard normal, and::
+
+        logit P(complier) = compliance_intercept + log(odds_ratio)·X
+        compliers:      Y = 1 + cace·Z + complier_slope·X + complier_sd·ε
+        never-takers:   Y = 1 − pi_deviation + nace·Z + never_taker_slope·X + never_taker_sd·ε
+
+    References
+    ----------
+    Stuart & Jo (2015), Statistical Methods in Medical Research 24, 657-674, equations (1) and (2).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from simstudy.methods.principal import principal
+    >>> sample = principal(np.random.default_rng(1), n=200, cace=0.4)
+    >>> list(sample.data), round(sample.truth["itt"], 2)
+    (['y', 'z', 's', 'x'], 0.2)
     """
     if binary and (bimodal or errors != "normal" or (complier_sd, never_taker_sd) != (1, 1)):
         raise InputError("A binary outcome has no errors: leave bimodal, errors and the SDs at their defaults.")
@@ -68,9 +118,10 @@ def principal(
         (1.0 - pi_deviation, float(nace), float(never_taker_slope), float(never_taker_sd)),
         (1.0 + cace + pi_deviation, 0.0, float(never_taker_slope), float(never_taker_sd)),
     )
-    shape, mode = _LOGISTIC if binary else _ERRORS[errors], mode_distance / 2 if bimodal else 0.0
+    shape = _LOGISTIC if binary else _ERRORS[errors]
+    mode = mode_distance / 2 if bimodal else 0.0
     sizes = int(n), int(n_covariates)
-    y, z, s, x = _draw_trials(addresses(rngs), *sizes, float(assignment_probability), compliance, strata, shape, mode)
+    y, z, s, x = _draw_trials(addresses(rng), *sizes, float(assignment_probability), compliance, strata, shape, mode)
     covariates = {f"x{j + 1 if j else ''}": x[j] for j in range(len(x))}
     return Sample({"y": y, "z": z, "s": s, **covariates}, truth=dict(_truths(compliance, strata, bool(binary))))
 
@@ -78,14 +129,16 @@ def principal(
 @functools.lru_cache(maxsize=1024)
 def _truths(compliance: tuple[float, ...], strata: tuple[Stratum, ...], binary: bool) -> dict[str, float]:
     """Averages over X by the trapezoid rule, which for these smooth integrands is exact to rounding."""
-    (intercept, slope, curvature, always), x = compliance, np.linspace(-9, 9, 1441)
+    intercept, slope, curvature, always = compliance
+    x = np.linspace(-9, 9, 1441)
     density = np.exp(-(x**2) / 2) / np.exp(-(x**2) / 2).sum()
     log_odds = intercept + slope * x + curvature * (x**2 - 1)
     truths, itt = {}, 0.0
     for name, sign, part, (alpha, gamma, lambda_, _) in zip(
         ("cace", "nace"), (1, -1), (1, 1 - always), strata, strict=False
     ):
-        weight, truths[name] = density * part * np.exp(-np.logaddexp(0, -sign * log_odds)), gamma
+        weight = density * part * np.exp(-np.logaddexp(0, -sign * log_odds))
+        truths[name] = gamma
         if binary:
             control, treated = (np.exp(-np.logaddexp(0, 1 - alpha - effect - lambda_ * x)) for effect in (0, gamma))
             truths[name] = float(weight @ (treated - control) / weight.sum())
@@ -104,7 +157,8 @@ def _draw_trials(
     shape: int,
     mode: float,
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    (intercept, log_odds_ratio, curvature, always), (complier, never_taker, always_taker) = compliance, strata
+    intercept, log_odds_ratio, curvature, always = compliance
+    complier, never_taker, always_taker = strata
     count, scale = len(generators), 1 / math.sqrt(n_covariates)
     y, x = np.empty((count, n)), np.empty((n_covariates, count, n))
     z, s = np.empty((count, n)), np.empty((count, n))
@@ -132,8 +186,9 @@ def _draw_trials(
             alpha, gamma, slope, sd = complier if draw < score else always_taker if takes_anyway else never_taker
             y[r, i] = alpha + gamma * assigned + slope * index[i] + sd * noise
             z[r, i], s[r, i] = assigned, (assigned & (draw < score)) | takes_anyway
-        for i in range(n if shape == _LOGISTIC else 0):
-            y[r, i] = y[r, i] > 1.0
+        if shape == _LOGISTIC:
+            for i in range(n):
+                y[r, i] = y[r, i] > 1.0
     return y, z, s, x
 
 

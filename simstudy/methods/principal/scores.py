@@ -1,26 +1,23 @@
-"""Estimators that assume principal ignorability and start from a logit of treatment received in each arm.
+"""Principal scores from a logit of treatment received in each arm, and the means that they weigh.
 
 p1 and p0 are P(S = 1 | X) in the two arms, and e is P(Z = 1 | X). The principal scores are
 π_c = p1 − p0, π_n = 1 − p1 and π_a = p0.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 import numpy as np
-from annotated_types import Ge
 
-from simstudy.contract import Estimate, Fit, FitError, InputError
-from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.matching import Neighbours
-from simstudy.methods.numerics.regression import Logit, estimate, expit, fitted_means, logit
-from simstudy.methods.principal.instrument import Comparison, StandardError, full_compliance
-from simstudy.methods.principal.small_samples import SandwichKind, corrected, is_corrected
-from simstudy.methods.principal.trial import ALL_TOOK, Trial, on_trial
+from simstudy.contract import Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Floats, Numbers
+from simstudy.methods.numerics.regression import Logit, estimate, expit, logit
+from simstudy.methods.principal.trial import ALL_TOOK, Trial
 
 AssignmentModel = Literal["logistic", "constant"]
+ScoreModel = Literal["by_arm", "multinomial"]
 # A function of (p1, p0, e) that gives each row's weight, and its weight times its outcome.
-Terms = Callable[[Any, Any, Any], tuple[Any, Any]]
+Terms = Callable[[Numbers, Numbers, Numbers], tuple[Numbers, Numbers]]
 _COMPLEX_STEP = 1e-20
 
 
@@ -41,7 +38,7 @@ class Scores:
         ]
         self.p1, self.p0, self.e = (model.probability if model else 0 * trial.y for model in self.models)
 
-    def weights(self, estimand: str, arm: int, p1: Any, p0: Any, e: Any) -> Any:
+    def weights(self, estimand: str, arm: int, p1: Numbers, p0: Numbers, e: Numbers) -> Numbers:
         """The chance of the stratum given the row's cell, over the chance of its arm."""
         received = {"cace": arm, "nace": 0, "aace": 1}[estimand]
         share = {"cace": p1 - p0, "nace": 1 - p1, "aace": p0}[estimand]
@@ -65,11 +62,11 @@ class Scores:
         return float(value), influence / weight.sum()
 
     def stratum_mean(
-        self, estimand: str, arm: int, outcome: Callable[[Any, Any], Any] | None = None
+        self, estimand: str, arm: int, outcome: Callable[[Numbers, Numbers], Numbers] | None = None
     ) -> tuple[float, Floats]:
         """``outcome(p1, p0)`` replaces Y, for a sensitivity analysis."""
 
-        def terms(p1: Any, p0: Any, e: Any) -> tuple[Any, Any]:
+        def terms(p1: Numbers, p0: Numbers, e: Numbers) -> tuple[Numbers, Numbers]:
             weight = self.weights(estimand, arm, p1, p0, e)
             return weight, weight * (outcome(p1, p0) if outcome else self.trial.y)
 
@@ -95,83 +92,4 @@ def stratum_effects(trial: Trial, mean: Callable[[str, int], tuple[float, Floats
         fit[estimand] = estimate(treated[0] - control[0], treated[1] - control[1], trial.cluster)
         if alpha:
             fit[alpha] = estimate(*control, trial.cluster)
-    return fit
-
-
-@on_trial
-def pi_multiply_robust(
-    trial: Trial,
-    outcome_model: Literal["auto", "linear", "logistic"] = "auto",
-    assignment_model: AssignmentModel = "logistic",
-    standard_error: SandwichKind = "auto",
-) -> Fit:
-    """Jiang, Yang & Ding's (2022) estimator, which assumes principal ignorability.
-
-    It is consistent if two of its three models (assignment, scores, outcome) are right. Its SE assumes
-    that all are; otherwise use the bootstrap. The outcome model is logistic if the outcome has two values.
-    ``standard_error=hc0`` leaves out the corrections for few people or clusters.
-    """
-    correct = is_corrected(standard_error)
-    if trial.full_compliance:
-        return full_compliance(trial, "hc2" if correct else "hc0")
-    if outcome_model not in ("auto", "linear", "logistic") or (outcome_model == "logistic" and not trial.binary):
-        raise InputError("outcome_model must be auto, linear, or logistic for an outcome with two values.")
-    scores, binary = Scores(trial, assignment_model), trial.binary and outcome_model != "linear"
-    y, z, s, p1, p0, e = trial.y, trial.z, trial.s, scores.p1, scores.p0, scores.e
-    means, residuals = {}, {}
-    for cell, chance in (
-        ((1, 1), e * p1),
-        ((1, 0), e * (1 - p1)),
-        ((0, 0), (1 - e) * (1 - p0)),
-        ((0, 1), (1 - e) * p0),
-    ):
-        if (rows := trial.cell(*cell)).any():
-            means[cell] = fitted_means(trial.design, y, rows, binary)
-            residuals[cell] = np.divide(y - means[cell], chance, out=np.zeros(len(y)), where=rows)
-    d1, d0 = p1 + z * (s - p1) / e, p0 + (1 - z) * (s - p0) / (1 - e)
-    strata = {
-        "cace": (p1 - p0, d1 - d0, (1, 1), (0, 0)),
-        "nace": (1 - p1, 1 - d1, (1, 0), (0, 0)),
-        "aace": (p0, d0, (1, 1), (0, 1)),
-    }
-    sides = "Two-sided" if trial.two_sided else "One-sided"
-    fit = Fit({}, [f"{sides}; {'logistic' if binary else 'linear'} outcome models.", *scores.notes()])
-    for estimand, (share, size, treated, control) in strata.items():
-        if control in means:
-            total = share * (residuals[treated] - residuals[control]) + size * (means[treated] - means[control])
-            if not size.sum() > 0:
-                raise FitError("given the covariates, a stratum's estimated share is not positive")
-            value = total.sum() / size.sum()
-            fit[estimand] = estimate(value, (total - value * size) / size.sum(), trial.cluster)
-    return corrected(fit, trial) if correct else fit
-
-
-@on_trial
-def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3, standard_error: StandardError = "hc2") -> Fit:
-    """Matching on the principal score (Jo & Stuart 2009), which assumes principal ignorability.
-
-    Each treated complier, or never-taker, is matched to its nearest controls, with replacement and with
-    ties averaged. The effect comes from a regression on assignment and the covariates with the matching
-    weights, and its SE is the sandwich that counts each control's reuse.
-    """
-    if trial.full_compliance:
-        return full_compliance(trial, standard_error)
-    if trial.two_sided:
-        raise FitError("some controls received the treatment, and matching is for one-sided trials; use pi_weighting")
-    if neighbours < 1:
-        raise InputError("neighbours must be at least 1.")
-    score, controls = Scores(trial).p1, ~trial.treated
-    fit = Fit({}, [f"{neighbours} nearest control(s) each, with replacement."])
-    for estimand, received in (("cace", 1), ("nace", 0)):
-        weight = 1.0 * trial.cell(1, received)
-        weight[controls] = Neighbours(score[weight > 0], score[controls], neighbours).weights()
-        comparison = Comparison(trial, trial.z, trial.roles["assigned"], standard_error, weight)
-        try:
-            fit[estimand] = comparison.effect(trial.y)
-        except FitError as error:
-            if estimand == "cace":
-                raise
-            # A lone never-taker, or a lone cluster of them, takes nothing from the CACE.
-            fit[estimand] = Estimate(comparison.regression.fit(trial.y)[0])
-            fit.notes.append(f"For the NACE, {error}.")
     return fit

@@ -1,23 +1,24 @@
 """The CACE when the exclusion restriction, or principal ignorability, fails by a stated amount."""
 
 import functools
-import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError, InputError
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.compiled import Floats, Numbers
 from simstudy.methods.numerics.regression import fitted_means, variance
-from simstudy.methods.principal.instrument import StandardError, instrumented, wald
-from simstudy.methods.principal.joint import Family, Starts, er_joint
-from simstudy.methods.principal.scores import AssignmentModel, Scores
-from simstudy.methods.principal.trial import Trial, on_trial
-from simstudy.methods.principal.weighting import pi_weighting
+from simstudy.methods.principal.block_estimates import sole_fit
+from simstudy.methods.principal.instrument import instrumented
+from simstudy.methods.principal.joint import fit_exclusion_model
+from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, Scores
+from simstudy.methods.principal.small_samples import SandwichKind
+from simstudy.methods.principal.trial import Trial
+from simstudy.methods.principal.weighting import fit_weighting
 from simstudy.methods.wording import significant
 
 Scale = Literal["mean_difference", "standardized", "mean_ratio", "odds_ratio"]
@@ -62,11 +63,11 @@ class Curve:
     cace: Callable[[float], Estimate]
     unit: float  # of the outcome's SD, for a difference; 0 for a ratio
     level: float
-    beside: Fit  # the fit of the estimator that the curve passes through
+    baseline: Fit  # the fit of the estimator that the curve passes through
 
-    def at(self, distance: Any) -> Any:
+    def at(self, distance: float) -> float:
         """The assumed value at a distance from no violation."""
-        return distance * self.unit if self.unit else np.exp(distance)
+        return distance * self.unit if self.unit else float(np.exp(distance))
 
     def tipping_points(self) -> tuple[dict[str, float], list[str]]:
         """The nearest assumed values at which the estimate is 0 and at which a limit is, and a sentence on each."""
@@ -74,7 +75,7 @@ class Curve:
         @functools.cache
         def cace(distance: float) -> Estimate:
             try:
-                return self.cace(float(self.at(distance)))
+                return self.cace(self.at(distance))
             except FitError:
                 return Estimate(math.nan)
 
@@ -97,25 +98,25 @@ class Curve:
             else f"The interval first {'excludes' if margin(0.0) >= 0 else 'includes'} 0 at "
             f"{self.name} = {significant(self.at(edge))}.",
         ]
-        if self.beside.needs_bootstrap:
+        if self.baseline.needs_bootstrap:
             notes.append("That is the interval from the SE's formula, not from a bootstrap, and it may be too narrow.")
         roots = {"tipping_point": zero, "interval_tipping_point": edge}
-        return {name: float(self.at(root)) for name, root in roots.items() if root is not None}, notes
+        return {name: self.at(root) for name, root in roots.items() if root is not None}, notes
 
     def fit(self, option: str, values: Sequence[float] | None, tipping_points: bool) -> Fit:
         if values is None:
-            values = [float(f"{value:.2g}") for value in self.at(np.array([-0.5, -0.25, 0, 0.25, 0.5]))]
+            values = [float(f"{self.at(distance):.2g}") for distance in (-0.5, -0.25, 0.0, 0.25, 0.5)]
         assumed = np.atleast_1d(values).astype(float).tolist()
         fit = Fit({f"cace[{self.name}={significant(value, 6)}]": self.cace(value) for value in assumed})
         # Tipping points get no SE, so no resample seeks them.
         fit.settled |= {option: assumed, "tipping_points": False}
-        fit.needs_bootstrap = self.beside.needs_bootstrap
-        if self.beside.bootstrap_df:
-            fit.bootstrap_df = dict.fromkeys(fit, self.beside.bootstrap_df["cace"])
+        fit.needs_bootstrap = self.baseline.needs_bootstrap
+        if self.baseline.bootstrap_df:
+            fit.bootstrap_df = dict.fromkeys(fit, self.baseline.bootstrap_df["cace"])
         if tipping_points:
             tipping, fit.notes = self.tipping_points()
             fit |= {name: Estimate(value) for name, value in tipping.items()}
-        fit.check = self.beside.check
+        fit.check = self.baseline.check
         return fit
 
 
@@ -136,7 +137,7 @@ def _nearest_root(function: Callable[[float], float], steps: list[float]) -> tup
     return None, not any(math.isnan(function(side * step)) for step in steps for side in (1, -1))
 
 
-def nace_curve(trial: Trial, method: str, level: float, **options: object) -> Curve:
+def nace_curve(trial: Trial, method: str, level: float, **options: Any) -> Curve:
     """Trace the CACE against the assumed NACE.
 
     Parameters
@@ -157,34 +158,20 @@ def nace_curve(trial: Trial, method: str, level: float, **options: object) -> Cu
     """
     if method not in ("wald", "er_joint"):
         raise InputError(f"method must be wald or er_joint, not {method}.")
-    given = _options_of(wald if method == "wald" else er_joint, options, f"With method={method}, er_sensitivity")
+    given = {name: value for name, value in options.items() if value is not None}
+    if method == "wald" and (unknown := sorted(given.keys() - {"standard_error"})):
+        raise InputError(
+            f"With method=wald, er_sensitivity has no use for {', '.join(unknown)}: wald has no such option."
+        )
 
     def fit(nace: float) -> Fit:
         if method == "wald":
-            kind = {"kind": given["standard_error"]} if given else {}
-            return instrumented(trial, nace, level=level, **kind)
-        found: Fit = joint_fit(trial, er_joint, nace=nace, estimands=["cace"], **given)
-        return found
+            return instrumented(trial, nace, given.get("standard_error", "hc2"), level)
+        return sole_fit(fit_exclusion_model(trial.trials, nace, estimands=["cace"], **given))
 
     if trial.shares["never-takers"] == 0:
         raise FitError("there are no never-takers, so the NACE plays no part")
     return Curve("nace", lambda nace: fit(nace)["cace"], float(trial.y.std()), level, fit(0.0))
-
-
-def _options_of(estimator: Callable[..., Fit], options: Mapping[str, object], who: str) -> dict[str, Any]:
-    """The options to hand on. Those that are None are left out, so that the estimator's own defaults hold."""
-    given = {name: value for name, value in options.items() if value is not None}
-    if unknown := sorted(given.keys() - inspect.signature(estimator).parameters.keys()):
-        raise InputError(f"{who} has no use for {', '.join(unknown)}: {estimator.__name__} has no such option.")
-    return given
-
-
-def joint_fit(trial: Trial, estimator: Any, **options: Any) -> Any:
-    """Another bundled estimator, on a trial that has been read already."""
-    covariates = dict(zip(trial.names[1:], trial.trials.covariates[trial.position], strict=True))
-    columns = {"\0y": trial.y, "\0z": trial.z, "\0s": trial.s, "\0cluster": trial.cluster, **covariates}
-    cluster = None if trial.cluster is None else "\0cluster"
-    return estimator(columns, "\0y", "\0z", "\0s", list(covariates), cluster=cluster, **options)
 
 
 def deviation_curve(
@@ -193,9 +180,9 @@ def deviation_curve(
     level: float,
     treated_ratio: float = 1.0,
     adjust_outcome: bool | None = None,
-    assignment_model: str | None = None,
-    score_model: str = "by_arm",
-    standard_error: str | None = None,
+    assignment_model: AssignmentModel | None = None,
+    score_model: ScoreModel = "by_arm",
+    standard_error: SandwichKind | None = None,
 ) -> Curve:
     """Trace ``pi_weighting``'s CACE, less the bias that an assumed deviation from ignorability gives it.
 
@@ -209,7 +196,7 @@ def deviation_curve(
     trial
         The trial.
     scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
-        As for :func:`pi_sensitivity`.
+        As for ``pi_sensitivity``.
 
     Returns
     -------
@@ -230,10 +217,10 @@ def deviation_curve(
     if score_model == "multinomial" and trial.two_sided:
         raise FitError("with always-takers, the sensitivity analysis is only of score_model=by_arm")
     scores = Scores(trial, (assignment_model or "logistic") if trial.two_sided else "constant")
-    options = {"adjust_outcome": adjust_outcome, "assignment_model": assignment_model, "score_model": score_model}
-    given = _options_of(pi_weighting, options | {"standard_error": standard_error}, "pi_sensitivity")
-    beside = joint_fit(trial, pi_weighting, estimands=["cace"], **given)
-    unmoved, influence = beside["cace"], _weighting_influence(scores, adjust_outcome is None or adjust_outcome)
+    kind = "auto" if standard_error is None else standard_error
+    baseline = sole_fit(fit_weighting(trial.trials, adjust_outcome, assignment_model, score_model, ["cace"], kind))
+    at_baseline = baseline["cace"]
+    influence = _weighting_influence(scores, adjust_outcome is None or adjust_outcome)
     mean = fitted_means(trial.design, y, controls, trial.binary)
     sd = float((y - mean)[controls].std())
     treated = scores.stratum_mean(
@@ -244,7 +231,7 @@ def deviation_curve(
         if scale.endswith("ratio") and assumed <= 0:
             raise InputError(f"A {scale} must be positive.")
 
-        def outcome(p1: Any, p0: Any) -> Any:
+        def outcome(p1: Numbers, p0: Numbers) -> Numbers:
             q = (p1 - p0) / (1 - p0)
             if scale == "mean_difference":
                 return y + assumed * (1 - q)
@@ -259,10 +246,16 @@ def deviation_curve(
 
         control = scores.stratum_mean("cace", 0, lambda p1, p0: outcome(p1, p0) - y)
         # As a multiple of pi_weighting's SE, so that any small-sample correction of that one carries over.
-        growth = variance(influence + treated[1] - control[1], trial.cluster) / variance(influence, trial.cluster)
-        return replace(unmoved, value=unmoved.value + treated[0] - control[0], se=unmoved.se * math.sqrt(growth))
+        variance_ratio = variance(influence + treated[1] - control[1], trial.cluster) / variance(
+            influence, trial.cluster
+        )
+        return replace(
+            at_baseline,
+            value=at_baseline.value + treated[0] - control[0],
+            se=at_baseline.se * math.sqrt(variance_ratio),
+        )
 
-    return Curve(scale, cace, {"mean_difference": float(y.std()), "standardized": 1.0}.get(scale, 0.0), level, beside)
+    return Curve(scale, cace, {"mean_difference": float(y.std()), "standardized": 1.0}.get(scale, 0.0), level, baseline)
 
 
 def _weighting_influence(scores: Scores, adjusted: bool) -> Floats:
@@ -279,85 +272,3 @@ def _weighting_influence(scores: Scores, adjusted: bool) -> Floats:
     centred = trial.y - trial.y.mean()
     own: Floats = contrasts[-1] * (centred - contrasts @ centred @ design)
     return own + logit.influence(own * ~trial.treated * (1 - scores.p1))
-
-
-@on_trial
-def er_sensitivity(
-    trial: Trial,
-    assumed_nace: Sequence[float] | None = None,
-    method: Literal["wald", "er_joint"] = "wald",
-    standard_error: Literal[StandardError, "auto"] | None = None,
-    shared_slopes: bool | None = None,
-    adjust_outcome: bool | None = None,
-    family: Family | None = None,
-    starts: Starts = None,
-    tipping_points: bool = True,
-    level: float = 0.95,
-) -> Fit:
-    """The CACE at each assumed NACE, and the NACEs at which the conclusion tips.
-
-    Parameters
-    ----------
-    assumed_nace
-        Effects of assignment on never-takers. By default five, up to half an SD of the outcome each way.
-    method
-        The estimator. At a NACE of 0 the estimate, SE and limits are its own.
-    standard_error
-        As for that estimator.
-    shared_slopes, adjust_outcome, family, starts
-        As for ``er_joint``, and only with that method.
-    tipping_points
-        Whether to search for them.
-    level
-        The confidence level.
-
-    Returns
-    -------
-    Fit
-        ``cace[nace=...]`` for each value, ``tipping_point`` and ``interval_tipping_point``.
-    """
-    joint = {"shared_slopes": shared_slopes, "adjust_outcome": adjust_outcome, "family": family, "starts": starts}
-    curve = nace_curve(trial, method, level, standard_error=standard_error, **joint)
-    return curve.fit("assumed_nace", assumed_nace, tipping_points)
-
-
-@on_trial
-def pi_sensitivity(
-    trial: Trial,
-    assumed_deviation: Sequence[float] | None = None,
-    scale: Scale = "mean_difference",
-    treated_ratio: float = 1.0,
-    adjust_outcome: bool | None = None,
-    assignment_model: AssignmentModel | None = None,
-    score_model: Literal["by_arm", "multinomial"] = "by_arm",
-    standard_error: Literal["auto", "hc0"] | None = None,
-    tipping_points: bool = True,
-    level: float = 0.95,
-) -> Fit:
-    """``pi_weighting``'s CACE at each assumed deviation from principal ignorability, and where the conclusion tips.
-
-    Parameters
-    ----------
-    assumed_deviation
-        Of compliers from never-takers under control, given the covariates. With none (a difference of 0 or a ratio
-        of 1) the estimate and SE are ``pi_weighting``'s.
-    scale
-        What the deviation measures.
-    treated_ratio
-        In a two-sided trial, the compliers' mean over the always-takers' under treatment.
-    adjust_outcome, assignment_model, score_model, standard_error
-        As for ``pi_weighting``.
-    tipping_points
-        Whether to search for them.
-    level
-        The confidence level.
-
-    Returns
-    -------
-    Fit
-        ``cace[scale=...]`` for each value, ``tipping_point`` and ``interval_tipping_point``.
-    """
-    curve = deviation_curve(
-        trial, scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
-    )
-    return curve.fit("assumed_deviation", assumed_deviation, tipping_points)

@@ -1,19 +1,15 @@
 """A trial's columns, read by their roles."""
 
-import functools
-import importlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
-from simstudy.contract import Fit, FitError, InputError, Role, Section, block_of_one, is_category, listed, sole_data_set
-from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.contract import FitError, InputError, Role, is_category, sole_data_set
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers
 from simstudy.methods.numerics.regression import check_clusters, standardised
-from simstudy.methods.parameters import Arm, Counts, Identifier, Number, Predictors
 from simstudy.tables import Category, Variable, Variables, column_of, read_columns
 
 _MOST_CATEGORIES = 100
@@ -28,7 +24,8 @@ class Trials:
         self, variables: Variables, roles: dict[str, str], covariates: list[str], cluster: str | None, count: int = 1
     ) -> None:
         """``variables`` hold the rows of ``count`` trials of one size, one trial after another."""
-        self.roles, self.notes = roles, variables.notes
+        self.roles = roles
+        self.notes = variables.notes
         self.arms = {role: variables.arms[roles[role]] for role in ("assigned", "received")}
         self.outcome, self.assigned, self.received = (_by_trial(variables[name], count) for name in roles.values())
         terms = {term: values for name in covariates for term, values in _terms(variables[name], name).items()}
@@ -48,14 +45,21 @@ class Trials:
 
 
 def column_roles(outcome: str, assigned: str, received: str, covariates: list[str]) -> dict[str, Role]:
-    for name in (name for name in covariates if name in (outcome, assigned, received)):
-        raise InputError(f"'{name}' is a covariate and has another role too.")
+    for name in covariates:
+        if name in (outcome, assigned, received):
+            raise InputError(f"'{name}' is a covariate and has another role too.")
     return {outcome: Role.NUMBER, assigned: Role.ARM, received: Role.ARM} | dict.fromkeys(covariates, Role.PREDICTOR)
 
 
-def _trials_of(
-    block: Any, names: dict[str, str], covariates: list[str], treated: Any, weights: str | None, cluster: str | None
+def read_trials(
+    block: Mapping[str, ArrayLike],
+    names: dict[str, str],
+    covariates: list[str],
+    treated: Sequence[str],
+    weights: str | None,
+    cluster: str | None,
 ) -> Trials:
+    """Read a block's columns. ``names`` gives the columns for ``outcome``, ``assigned`` and ``received``."""
     roles = column_roles(names["outcome"], names["assigned"], names["received"], covariates)
     data, count = sole_data_set(block), 1
     if is_stacked := data is None:
@@ -69,7 +73,7 @@ def _trials_of(
     return Trials(variables, names, covariates, cluster, count)
 
 
-def _end_to_end(block: Any, name: str) -> Any:
+def _end_to_end(block: Mapping[str, ArrayLike], name: str) -> ArrayLike:
     """A block's column as that of one long data set."""
     column = np.asarray(column_of(block, name))
     column = column.reshape(-1, *column.shape[2:])
@@ -82,7 +86,7 @@ def _by_trial(values: Floats, count: int) -> Floats:
     return rows
 
 
-def _terms(variable: Variable, name: str) -> dict[str, Any]:
+def _terms(variable: Variable, name: str) -> dict[str, NDArray[np.generic]]:
     """A number as it is, a matrix by its columns, and a category by indicators of all levels but one."""
     if not isinstance(variable, Category):
         return {name: variable} if variable.ndim == 1 else {f"{name}[{j + 1}]": x for j, x in enumerate(variable.T)}
@@ -98,7 +102,8 @@ class Trial:
     """One trial, checked: Y, Z and S, and the design (1, X) with one standardised covariate in each row."""
 
     def __init__(self, trials: Trials, position: int) -> None:
-        self.trials, self.position, self.roles, self.names = trials, position, trials.roles, trials.names
+        self.trials, self.position = trials, position
+        self.roles, self.names = trials.roles, trials.names
         self.arms = trials.arms  # for assigned and received, the labels of 0 and 1
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
         self.cluster = trials.cluster[position] if trials.cluster.size else None
@@ -119,7 +124,7 @@ class Trial:
         return standardised(self.trials.covariates[self.position])
 
     @cached_property
-    def took(self) -> Any:
+    def took(self) -> Booleans:
         return self._indicator(self.s, "received")
 
     @cached_property
@@ -142,68 +147,12 @@ class Trial:
     def binary(self) -> bool:
         return bool(((self.y == self.y.min()) | (self.y == self.y.max())).all())
 
-    def cell(self, assigned: int, received: int) -> Any:
+    def cell(self, assigned: int, received: int) -> Booleans:
         return (self.treated == assigned) & (self.took == received)
 
-    def _indicator(self, column: Floats, role: str) -> Any:
+    def _indicator(self, column: Floats, role: str) -> Booleans:
         if not ((column == 0) | (column == 1)).all():
             raise FitError(
                 f"column '{self.roles[role]}' must hold only 0 and 1, or name its treated code with treated="
             )
         return column == 1
-
-
-def on_trials(function: Callable[..., Fit]) -> Any:
-    """Turn a function of :class:`Trials` into a block estimator that takes the column roles as options."""
-    return _with_roles(function, single=False)
-
-
-def on_trial(function: Callable[..., Fit]) -> Any:
-    """Turn a function of one :class:`Trial` into an estimator that takes the column roles as options."""
-    return _with_roles(function, single=True)
-
-
-def on_arms(function: Callable[..., Fit]) -> Any:
-    """As :func:`on_trial`, for a function that need not know who took the treatment."""
-    return _with_roles(function, single=True, needs_received=False)
-
-
-def _with_roles(function: Callable[..., Fit], single: bool, needs_received: bool = True) -> Any:
-    def estimator(
-        data: Mapping[str, Any],
-        outcome: Number = "y",
-        assigned: Arm = "z",
-        received: Arm = "s",
-        covariates: Predictors = (),
-        *,
-        treated: Sequence[str] = (),
-        weights: Counts = None,
-        cluster: Identifier = None,
-        **options: Any,
-    ) -> Fit:
-        offer_only = not needs_received and (received is None or (received == "s" and "s" not in data))
-        received = assigned if offer_only else received
-        names = {"outcome": outcome, "assigned": assigned, "received": received}
-        block = block_of_one(data) if single else data
-        read = functools.partial(_trials_of, block, names, listed(covariates), treated, weights, cluster)
-        trials = read()
-        fit = function(trials.trial() if single else trials, **options)
-        if trials.notes:  # reading a fit's notes runs its checks, which a study has no use for
-            fit.notes += trials.notes
-        fit.sections = None if offer_only else functools.partial(_sections, read, function.__name__)
-        return fit
-
-    *roles, _ = inspect.signature(estimator).parameters.values()
-    if not needs_received:
-        roles[3] = roles[3].replace(default=None, annotation=Annotated[str | None, Role.ARM])
-    _, *own = inspect.signature(function).parameters.values()
-    wrapper: Any = functools.wraps(function)(estimator)
-    wrapper.__signature__ = inspect.Signature([*roles, *(p.replace(kind=p.KEYWORD_ONLY) for p in own)])
-    return wrapper
-
-
-def _sections(read: Callable[[], Trials], estimator: str, level: float) -> list[Section]:
-    # By name, so that the report's code is no part of an estimator's fingerprint.
-    report = importlib.import_module("simstudy.methods.principal.trial_report")
-    sections: list[Section] = report.sections(read().trial(), estimator, level)
-    return sections

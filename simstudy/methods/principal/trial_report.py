@@ -1,23 +1,29 @@
-"""The sections that a fit to a real trial adds to its report, in a trialist's words."""
+"""The figures of a fit to a real trial, and the sections that it adds to its report, in a trialist's words."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from simstudy import style
-from simstudy.contract import FitError, Section
+from simstudy.contract import Estimate, FitError, InputError, Section
 from simstudy.methods.balance_figure import balance_height, draw_balance
 from simstudy.methods.principal import diagnostics
+from simstudy.methods.principal.block_estimates import sole_fit
 from simstudy.methods.principal.bounds import cace_bounds, population_bounds
 from simstudy.methods.principal.instrument import WEAK_F, instrumented
-from simstudy.methods.principal.joint import er_joint
+from simstudy.methods.principal.joint import fit_exclusion_model
 from simstudy.methods.principal.scores import Scores
-from simstudy.methods.principal.sensitivity import Curve, deviation_curve, joint_fit, limits, nace_curve
+from simstudy.methods.principal.sensitivity import Curve, deviation_curve, limits, nace_curve
 from simstudy.methods.principal.trial import Trial
-from simstudy.methods.principal.weighting import pi_weighting
+from simstudy.methods.principal.weighting import fit_weighting
 from simstudy.methods.wording import significant
+
+if TYPE_CHECKING:
+    from simstudy.methods.principal.roles import TrialFit
+
+Part: TypeAlias = str | pd.DataFrame | style.Figure
 
 _ER = "Being offered the treatment changes nothing unless it changes whether one takes it (the exclusion restriction)."
 _PI = (
@@ -36,9 +42,46 @@ _ASSUMPTIONS = {
     "per_protocol": "That those who did as assigned are alike in the two arms. Randomisation does not ensure this.",
 }
 _IMBALANCE = 0.1
+_NO_COVARIATES = "There are no covariates, so everyone has the same principal score."
+_CURVE_CAPTION = (
+    "Bands are confidence intervals, and diamonds are tipping points. The axis spans one SD of the outcome each way."
+)
 
 
-def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
+def overlap(fit: "TrialFit") -> style.Figure:
+    """Draw the principal scores of each group, and the covariates' balance before and after weighting."""
+    trial = fit.trial()
+    if len(trial.names) == 1:
+        raise InputError(_NO_COVARIATES)
+    scores = Scores(trial)
+    return _overlap_figure(scores, diagnostics.balance(scores)[0])
+
+
+def er_sensitivity(fit: "TrialFit", level: float = 0.95) -> style.Figure:
+    """Draw the CACE against the assumed NACE."""
+    return _figure_in(_without_exclusion(fit.trial(), level))
+
+
+def pi_sensitivity(fit: "TrialFit", level: float = 0.95) -> style.Figure:
+    """Draw the CACE against the assumed deviation from principal ignorability."""
+    return _figure_in(_without_ignorability(fit.trial(), level))
+
+
+def _figure_in(parts: list[Part]) -> style.Figure:
+    """Return a section's figure. If it has no curve to show, the section's text says why."""
+    for part in parts:
+        if isinstance(part, style.Figure) and part.axes[0].collections:
+            return part
+    raise FitError(" ".join(part for part in parts if isinstance(part, str) and part != _CURVE_CAPTION))
+
+
+FIGURES = {figure.__name__: figure for figure in (overlap, er_sensitivity, pi_sensitivity)}
+
+
+def sections(fit: "TrialFit", level: float) -> list[Section]:
+    if fit.read is None:
+        return []
+    trial = fit.trial()
     shared = {
         "Who took the treatment": _uptake,
         "Each method's check on the other": _cross_checks,
@@ -48,13 +91,12 @@ def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
         "Bounds": _bounds,
     }
     assumed = [
-        "All of these assume randomisation, that one person's assignment does not affect another, and that "
-        "nobody takes "
-        "the treatment only when not offered it. The CACE is the average effect among compliers, who take the "
-        "treatment "
-        "if and only if it is offered. The NACE and AACE are the effects of the offer among never-takers and "
-        "always-takers. alpha_c and alpha_n are the compliers' and never-takers' mean outcomes under control.",
-        *([f"{estimator}: {_ASSUMPTIONS[estimator]}"] if estimator in _ASSUMPTIONS else []),
+        "All of these assume randomisation, that one person's assignment does not affect another, and that nobody "
+        "takes the treatment only when not offered it. The CACE is the average effect among compliers, who take "
+        "the treatment if and only if it is offered. The NACE and AACE are the effects of the offer among "
+        "never-takers and always-takers. alpha_c and alpha_n are the compliers' and never-takers' mean outcomes "
+        "under control.",
+        *([f"{fit.estimator}: {_ASSUMPTIONS[fit.estimator]}"] if fit.estimator in _ASSUMPTIONS else []),
     ]
     return [
         *(Section(title, functools.partial(build, trial, level)) for title, build in shared.items()),
@@ -62,7 +104,7 @@ def sections(trial: Trial, estimator: str, level: float) -> list[Section]:
     ]
 
 
-def _uptake(trial: Trial, level: float) -> list[Any]:
+def _uptake(trial: Trial, level: float) -> list[Part]:
     if trial.full_compliance:
         return [diagnostics.counts(trial), "Everyone received what they were assigned."]
     strength = [instrumented(trial)["first_stage_f"].value]
@@ -80,8 +122,8 @@ def _uptake(trial: Trial, level: float) -> list[Any]:
     ]
 
 
-def _cross_checks(trial: Trial, level: float) -> list[Any]:
-    def verdict(name: str, found: Any, assumption: str) -> str:
+def _cross_checks(trial: Trial, level: float) -> list[Part]:
+    def verdict(name: str, found: Estimate, assumption: str) -> str:
         lower, upper = limits(found, level)
         reading = (
             f"That is consistent with {assumption}" if lower <= 0 <= upper else f"That is evidence against {assumption}"
@@ -91,19 +133,19 @@ def _cross_checks(trial: Trial, level: float) -> list[Any]:
 
     if trial.full_compliance:
         return ["With full compliance there is nothing to check."]
-    parts: list[Any] = [
+    parts: list[Part] = [
         "This section and those below use each method with its default options. Neither assumption can be "
         "tested alone. Each check holds only if the checking method's own assumption does."
     ]
     try:
-        nace = joint_fit(trial, pi_weighting)["nace"]
+        nace = sole_fit(fit_weighting(trial.trials))["nace"]
         parts.append(
             verdict("By weighting, the effect of the offer on never-takers", nace, "the exclusion restriction.")
         )
     except FitError as error:
         parts.append(f"Weighting gives no check: {error}.")
     try:
-        joint = joint_fit(trial, er_joint, estimands=["pi_deviation"])
+        joint = sole_fit(fit_exclusion_model(trial.trials, estimands=["pi_deviation"]))
         if (gap := joint["pi_deviation"]).se is None:
             raise FitError("its maximum is on the boundary")
         name = "By the joint model, the gap between compliers and never-takers under control, at the same covariates,"
@@ -123,9 +165,9 @@ def _cross_checks(trial: Trial, level: float) -> list[Any]:
     ]
 
 
-def _overlap(trial: Trial, level: float) -> list[Any]:
+def _overlap(trial: Trial, level: float) -> list[Part]:
     if len(trial.names) == 1:
-        return ["There are no covariates, so everyone has the same principal score."]
+        return [_NO_COVARIATES]
     scores = Scores(trial)
     table, effective = diagnostics.balance(scores)
     left = table.loc[(table.filter(like="after").abs() > _IMBALANCE).any(axis="columns"), "covariate"]
@@ -135,8 +177,7 @@ def _overlap(trial: Trial, level: float) -> list[Any]:
         "The covariates tell those who took the treatment from those who did not with an AUC of "
         f"{diagnostics.auc(scores):.2f}; "
         "0.5 is no better than chance. The better they do, the less either method leans on its assumption. The "
-        "weighted "
-        f"controls count as {' and '.join(f'{n:.0f} for {name}' for name, n in effective.items())}.",
+        f"weighted controls count as {' and '.join(f'{n:.0f} for {name}' for name, n in effective.items())}.",
         f"After weighting, the arms still differ by over {_IMBALANCE} SD in: {', '.join(left)}."
         if len(left)
         else f"After weighting, no covariate differs between the arms by over {_IMBALANCE} SD.",
@@ -167,57 +208,53 @@ def _overlap_figure(scores: Scores, table: pd.DataFrame) -> style.Figure:
     return figure
 
 
-def _without_exclusion(trial: Trial, level: float) -> list[Any]:
-    curves, failures = {}, []
-    for method in ("wald", "er_joint")[: 1 + (not trial.binary)]:
+def _without_exclusion(trial: Trial, level: float) -> list[Part]:
+    curves = {}
+    parts: list[Part] = []
+    for method in ["wald"] if trial.binary else ["wald", "er_joint"]:
         try:
             curves[method] = nace_curve(trial, method, level)
         except FitError as error:
-            failures.append(f"{method} gives no curve: {error}.")
-    return [*failures, *(_curves(curves, "Assumed effect of the offer on never-takers (NACE)") if curves else ())]
+            parts.append(f"{method} gives no curve: {error}.")
+    if curves:
+        parts += _curves(curves, "Assumed effect of the offer on never-takers (NACE)")
+    return parts
 
 
-def _without_ignorability(trial: Trial, level: float) -> list[Any]:
+def _without_ignorability(trial: Trial, level: float) -> list[Part]:
     curves = {"pi_weighting": deviation_curve(trial, "mean_difference", level)}
     return _curves(curves, "Assumed gap under control: compliers less never-takers with the same covariates")
 
 
-def _curves(curves: dict[str, Curve], label: str) -> list[Any]:
-    parts: list[Any] = []
+def _curves(curves: dict[str, Curve], label: str) -> list[Part]:
+    parts: list[Part] = []
     with style.look():
         figure = style.new_figure(5.6, 3.0)
         ax = figure.subplots()
         for (name, curve), colour, line in zip(curves.items(), style.COLOURS, style.LINES, strict=False):
+            assumed = [curve.at(distance) for distance in np.linspace(-1, 1, 41).tolist()]
             try:
-                (tipping, notes), assumed = curve.tipping_points(), curve.at(np.linspace(-1, 1, 41))
-                points = [curve.cace(x) for x in assumed.tolist()]
+                tipping, notes = curve.tipping_points()
+                points = [curve.cace(x) for x in assumed]
             except FitError as error:
                 parts.append(f"{name} gives no curve: {error}.")
                 continue
             value, lower, upper = np.array([(point.value, *limits(point, curve.level)) for point in points]).T
-            notes += ["Where it has no band, it has no finite interval."] * bool(np.isnan(lower).any())
+            if np.isnan(lower).any():
+                notes.append("Where it has no band, it has no finite interval.")
             parts.append(f"{name}: {' '.join(notes)}")
             ax.fill_between(assumed, lower, upper, color=colour, alpha=0.18, linewidth=0)
             ax.plot(assumed, value, color=colour, linestyle=line, label=name)
-            ax.plot(
-                marks := [x for x in tipping.values() if abs(x) <= assumed[-1]],
-                [0] * len(marks),
-                "D",
-                color=colour,
-            )
+            marks = [x for x in tipping.values() if abs(x) <= assumed[-1]]
+            ax.plot(marks, [0] * len(marks), "D", color=colour)
         ax.axhline(0, **style.TARGET)
         ax.axvline(0, **style.TARGET)
         ax.set(xlabel=label, ylabel="CACE")
         figure.legend(loc="outside upper center", ncols=2)
-    return [
-        *parts,
-        figure,
-        "Bands are confidence intervals, and diamonds are tipping points. The axis spans one SD of the outcome "
-        "each way.",
-    ]
+    return [*parts, figure, _CURVE_CAPTION]
 
 
-def _bounds(trial: Trial, level: float) -> list[Any]:
+def _bounds(trial: Trial, level: float) -> list[Part]:
     rows = []
     notes = ["Bounds say what the data allow under weaker assumptions."]
     try:

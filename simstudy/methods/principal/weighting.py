@@ -3,16 +3,17 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.contract import Fit, FitError, InputError, block_estimator
-from simstudy.methods.numerics.compiled import Floats, Integers, entry, inline, kernel
+from simstudy.contract import Fit, FitError, InputError
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
 from simstudy.methods.numerics.newton import Derivatives, new_derivatives
 from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
+from simstudy.methods.principal.block_estimates import BlockEstimates
 from simstudy.methods.principal.cells import (
     ALPHA,
     CELLS,
@@ -22,50 +23,40 @@ from simstudy.methods.principal.cells import (
     OK,
     SEPARATION,
     TWO_SIDED,
+    TrialArrays,
     load_trial,
 )
 from simstudy.methods.principal.latent_scores import latent_weighting
-from simstudy.methods.principal.scores import two_sided_weighting
+from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, two_sided_weighting
 from simstudy.methods.principal.small_samples import SandwichKind
-from simstudy.methods.principal.tally import Tally
-from simstudy.methods.principal.trial import Trials, on_trials
+from simstudy.methods.principal.trial import Trials
 
 
-@block_estimator(threads=True)
-@on_trials
-def pi_weighting(
+def fit_weighting(
     trials: Trials,
     adjust_outcome: bool | None = None,
-    assignment_model: Literal["logistic", "constant"] | None = None,
-    score_model: Literal["by_arm", "multinomial"] = "by_arm",
+    assignment_model: AssignmentModel | None = None,
+    score_model: ScoreModel = "by_arm",
     estimands: Sequence[str] | None = None,
     standard_error: SandwichKind = "auto",
 ) -> Fit:
-    """The CACE and NACE by principal-score weighting, which assumes principal ignorability.
-
-    A logit of treatment received on the covariates, in the treated arm, gives each control a score
-    π. For the CACE, treated compliers weigh 1 and controls π; for the NACE, treated never-takers
-    weigh 1 and controls 1 − π. Each effect is the coefficient of assignment in a weighted regression
-    of the outcome on assignment and, unless ``adjust_outcome=False``, the covariates. If any control is
-    treated, the effects are differences of weighted means. Their scores come from a logit in each arm,
-    with ``assignment_model`` (by default logistic), or from one multinomial logit. ``standard_error=hc0``
-    leaves out the corrections for few people or clusters.
-    """
+    """Compute ``pi_weighting``, which describes the options, for trials that have been read."""
     if score_model not in ("by_arm", "multinomial"):
         raise InputError(f"score_model must be by_arm or multinomial, not {score_model}.")
-    tally = Tally(trials, estimands, standard_error)
+    estimates = BlockEstimates(trials, estimands, standard_error)
     arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
     terms = len(trials.names) if adjust_outcome is None or adjust_outcome else 1
-    _fit_trials(*arrays, terms, tally.wanted, tally.values, tally.faults)
-    if adjust_outcome and (tally.faults[:, 0] == TWO_SIDED).any():
+    _fit_trials(*arrays, terms, estimates.wanted, estimates.values, estimates.faults)
+    if adjust_outcome and (estimates.faults[:, 0] == TWO_SIDED).any():
         raise FitError("with always-takers the effects are differences of weighted means, so leave out adjust_outcome")
-    if assignment_model and (score_model == "multinomial" or (tally.faults[:, 0] == OK).any()):
+    if assignment_model and (score_model == "multinomial" or (estimates.faults[:, 0] == OK).any()):
         raise FitError("assignment_model serves only a trial with always-takers, and score_model=by_arm")
-    tally.notes = ["One-sided: Stuart & Jo's weighted regression."]
-    tally.notes += ["With two strata, the multinomial logit is the treated arm's."] * (score_model == "multinomial")
+    estimates.notes = ["One-sided: Stuart & Jo's weighted regression."]
+    if score_model == "multinomial":
+        estimates.notes.append("With two strata, the multinomial logit is the treated arm's.")
     by_arm = functools.partial(two_sided_weighting, assignment_model=assignment_model or "logistic")
-    tally.refit(TWO_SIDED, by_arm if score_model == "by_arm" else latent_weighting)
-    return tally.fit()
+    estimates.refit(TWO_SIDED, by_arm if score_model == "by_arm" else latent_weighting)
+    return estimates.fit()
 
 
 class _Regression(NamedTuple):
@@ -89,7 +80,7 @@ def _fit_trials(
     covariates: Floats,
     cluster: Integers,
     terms: int,
-    wanted: Any,
+    wanted: Booleans,
     values: Floats,
     faults: Integers,
 ) -> None:
@@ -115,13 +106,14 @@ def _fit_each(
     logit: Logistic,
     at: Derivatives,
     work: _Regression,
-    scratch: Any,
-    data: Any,
-    wanted: Any,
+    scratch: tuple[Floats, Floats],
+    data: TrialArrays,
+    wanted: Booleans,
     values: Floats,
     faults: Integers,
 ) -> None:
-    (outcome, assigned, received, covariates, cluster), (beta, totals) = data, scratch
+    outcome, assigned, received, covariates, cluster = data
+    beta, totals = scratch
     tiles, width, terms = logit.tiles, len(beta), len(work.theta) - 1
     for r in range(len(outcome)):
         fault, column = load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], at.factor)

@@ -2,8 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.principal.cells import ESTIMANDS, NO_NEVER_TAKERS, OK, failure
 from simstudy.methods.principal.instrument import full_compliance
 from simstudy.methods.principal.small_samples import ask_for_bootstrap, cluster_correction, is_corrected, one_cluster
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.trial import Trial, Trials
 
 _SHOWN = {
     name: ESTIMANDS.index(name) for name in ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")
@@ -20,9 +19,12 @@ _SHOWN = {
 _FEW_CLUSTERS = 20
 
 
-class Tally:
+class BlockEstimates:
+    """The arrays that a kernel fills with each trial's estimates, SEs and cause of failure."""
+
     def __init__(self, trials: Trials, estimands: Sequence[str] | None, standard_error: str = "auto") -> None:
-        self.trials, count = trials, len(trials.outcome)
+        self.trials = trials
+        count = len(trials.outcome)
         asked = [name in (estimands or ()) for name in ESTIMANDS]
         self.wanted = np.array(asked if any(asked) else [name != "pi_deviation" for name in ESTIMANDS])
         self.values = np.full((count, 2, len(ESTIMANDS)), np.nan)  # estimates and SEs
@@ -34,7 +36,7 @@ class Tally:
         if trials.cluster.size:
             self.df = np.tile(trials.cluster.max(axis=1)[:, None], len(ESTIMANDS)).astype(float)
 
-    def refit(self, cause: int, estimator: Any) -> None:
+    def refit(self, cause: int, estimator: Callable[[Trial], Fit]) -> None:
         """Give the trials with this fault to an estimator for one trial."""
         for position in np.flatnonzero(self.faults[:, 0] == cause).tolist():
             try:
@@ -47,7 +49,8 @@ class Tally:
                 if fit[name].df is not None:
                     self.df = np.full(self.values[:, 0].shape, np.nan) if self.df is None else self.df
                     self.df[position, ESTIMANDS.index(name)] = fit[name].df
-            self.faults[position, 0], self.notes = OK, fit.notes
+            self.faults[position, 0] = OK
+            self.notes = fit.notes
 
     def _correct_for_clusters(self, position: int, df: Floats) -> None:
         trial = self.trials.trial(position)
@@ -55,7 +58,8 @@ class Tally:
             factor, df[position, k] = cluster_correction(trial, ESTIMANDS[k])
             self.values[position, 1, k] *= factor
             if math.isnan(factor) and ESTIMANDS[k] == "cace":
-                self.values[position], self.failures[position] = np.nan, FitError(one_cluster("cace"))
+                self.values[position] = np.nan
+                self.failures[position] = FitError(one_cluster("cace"))
                 return
             if math.isnan(factor):
                 self.notes = [*self.notes, f"{one_cluster(ESTIMANDS[k]).capitalize()}."]
@@ -81,7 +85,8 @@ class Tally:
             estimates[name] = Estimate(self.values[:, 0, k], *spread, failure=self.failures)
         if not estimates and self.failures:
             raise next(iter(self.failures.values()))
-        fit, trials = Fit(estimates, self.notes), self.trials
+        fit = Fit(estimates, self.notes)
+        trials = self.trials
         # Only a lone trial can be real data. With clusters the correction above is enough, except for a mixture.
         if self.correct and len(self.values) == 1 and not self.failures and (mixture or not trials.cluster.size):
             ask_for_bootstrap(fit, trials.assigned[0], trials.received[0], len(trials.names) - 1, mixture)
@@ -89,3 +94,13 @@ class Tally:
                 fit.needs_bootstrap = fit.needs_bootstrap or f"there are only {count} clusters"
                 fit.notes.append("With so few clusters its limits can be too narrow, even if resampled. wald's hold.")
         return fit
+
+
+def sole_fit(fit: Fit) -> Fit:
+    """Turn the arrays of :meth:`BlockEstimates.fit` for a block of one into numbers, or raise that trial's failure."""
+    for name, found in fit.items():
+        if found.failure:
+            raise found.failure[0]
+        se, df = (None if field is None else float(field[0]) for field in (found.se, found.df))
+        fit[name] = Estimate(float(found.value[0]), se, df)
+    return fit
