@@ -183,7 +183,8 @@ class Fit(dict[str, Any]):
     def warnings(self) -> list[str]:
         """What ``check`` found against the fit's assumptions. It runs when first asked, so a study never pays."""
         if self.check:
-            self._warnings, self.check = list(self.check()), None
+            self._warnings = list(self.check())
+            self.check = None
             self._notes = [*self._warnings, *self._notes]
         return list(self._warnings)
 

@@ -49,7 +49,8 @@ def table_command(source: str, words: Iterable[str], form: str) -> str:
 
 def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
     analysis, options = _open(source, words, ("output", "x", "facet", "of", "width", "height", "dpi"))
-    output, dpi = options.pop("output", None), conform(options.pop("dpi", 300), Annotated[int, Ge(30), Le(1200)], "dpi")
+    output = options.pop("output", None)
+    dpi = conform(options.pop("dpi", 300), Annotated[int, Ge(30), Le(1200)], "dpi")
     if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
         raise InputError(f"output must end in {', '.join(_FIGURE_FORMATS)}.")
     figure = analysis.plot(kind, **options)

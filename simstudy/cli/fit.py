@@ -26,8 +26,9 @@ def fit(file: str, words: tuple[str, ...], report: str | None, form: str) -> Non
 
     fitted = fit_command(file, words)
     click.echo(fitted.write(form), nl=False)
-    for line in [*fitted.failures, *fitted.notes] if form in ("csv", "json") else ():
-        click.echo(line, err=True)
+    if form in ("csv", "json"):
+        for line in [*fitted.failures, *fitted.notes]:
+            click.echo(line, err=True)
     if report:
         click.echo(f"Wrote {fitted.report(report)}", err=True)
     if fitted.failures:

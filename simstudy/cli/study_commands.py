@@ -35,9 +35,11 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
     """The tables to print, and whether the published figures agree."""
     study = resolve(source, overrides=words)
     measures = study.settings.measures
-    for name in (name for name in measures if name not in MEASURES):
-        raise InputError(f"There is no measure '{name}'. {nearest(name, MEASURES)}")
-    design, progress = study.design, _announce(study)
+    for name in measures:
+        if name not in MEASURES:
+            raise InputError(f"There is no measure '{name}'. {nearest(name, MEASURES)}")
+    design = study.design
+    progress = _announce(study)
     output = study.settings.output or str(Path("results", design.name))
     results = run_study(study, output, progress)
     if results is None:
@@ -55,8 +57,9 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
     comparison = results.comparison
     if comparison and not comparison.figures.empty and form not in ("csv", "json"):
         return comparison.write(form), comparison.agrees
-    for line in comparison.verdict() if comparison else ():
-        progress.say(line)
+    if comparison:
+        for line in comparison.verdict():
+            progress.say(line)
     return write_summary(results.summary(), form, measures), comparison is None or comparison.agrees
 
 
@@ -174,7 +177,8 @@ def incident_lines(results: Results, folder: str) -> list[str]:
 
 def _announce(study: Study) -> Progress:
     """Each axis as it was expanded, since range() leaves out its end."""
-    design, progress = study.design, Progress(study.design.name)
+    design = study.design
+    progress = Progress(study.design.name)
     for name, values in study.axes.items():
         shown = [label(value) for value in values]
         if len(shown) > _VALUES_SHOWN:

@@ -68,7 +68,8 @@ def row_of(fits: Fits, position: int = 0, kept: list[str] | None = None) -> Row:
     }
     scales = {}
     for name in estimated:
-        se, estimates = numbers.get((name, "se"), 0.0), fits.columns[name, "estimate"]
+        se = numbers.get((name, "se"), 0.0)
+        estimates = fits.columns[name, "estimate"]
         estimates = estimates[np.isfinite(estimates)][:1000]
         # The median absolute deviation, scaled to be the SD of a normal distribution.
         scales[name] = se if 0 < se < math.inf else 1.4826 * float(np.median(np.abs(estimates - np.median(estimates))))

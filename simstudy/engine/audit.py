@@ -205,7 +205,8 @@ class Auditor:
                 return None  # an earlier replay had disturbed the first
             # The first may have been disturbed, or else no two agree.
             results += self._replays([case], required=1, seconds=0)
-        row, data = _row(case, results[0]), results[0].data
+        row = _row(case, results[0])
+        data = results[0].data
         differences = set(case.row.differences(row))
         unsteady = {key for result in results[1:] for key in row.differences(_row(case, result))}
         same_draw = all(same_data(data, result.data) for result in results[1:])
@@ -284,5 +285,6 @@ def _agrees(case: Case, result: BlockResult) -> bool:
 
 
 def _steady(case: Case, results: list[BlockResult]) -> bool:
-    row, data = _row(case, results[0]), results[0].data
+    row = _row(case, results[0])
+    data = results[0].data
     return all(not row.differences(_row(case, result)) and same_data(data, result.data) for result in results[1:])

@@ -87,7 +87,8 @@ class Outbox:
             self.deliver(self.take())
 
     def take(self) -> Delivery:
-        waiting, self.waiting = self.waiting, []
+        waiting = self.waiting
+        self.waiting = []
         return gather(self.cell, waiting)
 
 

@@ -261,7 +261,8 @@ class CellCalls:
                 truth = returns.read_truth(sample)
                 data = private_copy(sample.data)
             except guards.failures as error:
-                truth, data = {}, None
+                truth = {}
+                data = None
                 draws.failures[position] = error
             data_sets.append(data)
             truths.append(truth)
@@ -329,7 +330,8 @@ class CellCalls:
         return seeds(self.cell.stream, purpose, start, stop)
 
     def _seeder(self, purpose: str, start: int, stop: int, held: Held) -> SeedReplication:
-        seeder, words = self.guards.seeder, self._seeds(f"global state of {purpose}", start, stop)
+        seeder = self.guards.seeder
+        words = self._seeds(f"global state of {purpose}", start, stop)
         return lambda position: seeder.seed(words[position], held) if seeder else None
 
 

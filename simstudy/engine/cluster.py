@@ -38,7 +38,8 @@ _FEWEST_SLOTS = 64
 
 class DaskBackend(Backend):
     def __init__(self, study: Study, client: distributed.Client) -> None:
-        self.client, self.limit = client, study.settings.workers
+        self.client = client
+        self.limit = study.settings.workers
         self.name = f"simstudy-{uuid.uuid4().hex}"
         self.futures: set[distributed.Future] = set()
         self.mailboxes: dict[str, queue.SimpleQueue[Delivery]] = {}  # by task, for slow fits that are sent ahead
@@ -60,7 +61,8 @@ class DaskBackend(Backend):
         return self.limit or max(2 * self._threads(), _FEWEST_SLOTS)
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        task, delivered = f"block-{uuid.uuid4().hex}", set()
+        task = f"block-{uuid.uuid4().hex}"
+        delivered = set()
         mailbox = self.mailboxes.setdefault(task, queue.SimpleQueue())
 
         def deliver_once(delivery: Delivery) -> None:
@@ -155,7 +157,8 @@ class _StudyPlugin(distributed.WorkerPlugin):
 
     def _working_folder(self) -> str:
         """The caller's, if this machine shares it. Otherwise one that holds the files that were sent."""
-        files, callers = self.shipment.files, Path(self.shipment.folder)
+        files = self.shipment.files
+        callers = Path(self.shipment.folder)
         if callers.is_dir() and all(_holds(callers / name, content) for name, content in files.items()):
             return str(callers)
         # Deep enough that a path which starts with ../ stays inside the scratch folder.

@@ -151,14 +151,16 @@ class Execution(contextlib.ExitStack):
     def _advance_audit(self, records: Records, seconds_left: float, finishing: bool) -> None:
         """Act on an audit that has ended, and start one for the estimators that have enough rows by now."""
         if self._audit and (finishing or self._audit.done()):
-            examination, self._audit = self._audit.result(), None
+            examination = self._audit.result()
+            self._audit = None
             self._act_on(examination, records)
         with self._receiving:
             waiting = self._candidates.values()
             ready = finishing or (seconds_left < float("inf") and any(map(self._is_enough, waiting)))
             if self._audit or not self._candidates or not ready:
                 return
-            candidates, self._candidates = self._candidates, defaultdict(list)
+            candidates = self._candidates
+            self._candidates = defaultdict(list)
             self.unaudited -= candidates.keys()
         cases = {}
         for label in self.study.design.estimator_keys:

@@ -78,7 +78,8 @@ class FailureMonitor:
 
 
 def warn_if_no_truth(label: str, fits: Fits) -> None:
-    returned, truths = fits.estimands(), fits.estimands("truth")
+    returned = fits.estimands()
+    truths = fits.estimands("truth")
     if truths and not set(returned) & set(truths):
         warnings.warn(
             f"{label} returns {', '.join(map(repr, returned[:5]))}, for which the scenario has no truth, so it "

@@ -45,7 +45,8 @@ class Planner:
 
         The round ends early if a cluster grows beyond ``most_workers``.
         """
-        spans, self.waiting = self.waiting, []
+        spans = self.waiting
+        self.waiting = []
         spans.sort(key=lambda span: -self.cost.get(span.cell, (math.inf,))[0])
         # prepare runs once a cell, so the other workers wait for its result.
         turns = 1 if any(self.prepare_keys) else math.ceil(self.workers / len(spans))
@@ -58,9 +59,12 @@ class Planner:
                 if measured:
                     cost, chunk = self.cost[span.cell]
                     seconds = min(max(self.seconds_left / 4, _SHORTEST_SECONDS), _LONGEST_SECONDS)
-                    size, limit = max(1, int(seconds / cost)), 4 * _LONGEST_SECONDS
+                    size = max(1, int(seconds / cost))
+                    limit = 4 * _LONGEST_SECONDS
                 else:
-                    size, limit, chunk = math.ceil((span.stop - span.start) / turns), _FIRST_TURN_SECONDS, 1
+                    size = math.ceil((span.stop - span.start) / turns)
+                    limit = _FIRST_TURN_SECONDS
+                    chunk = 1
                 stop = min(start + size, span.stop)
                 probe = span.cell in self.unprobed
                 self.unprobed.discard(span.cell)
@@ -77,7 +81,8 @@ class Planner:
                 start = stop
 
     def finished(self, result: BlockResult) -> None:
-        block, cell = result.block, result.block.cell
+        block = result.block
+        cell = result.block.cell
         if result.stop < block.stop:
             self.waiting.append(Block(cell, block.estimators, result.stop, block.stop))
         left = self.left[cell] - (result.stop - block.start)

@@ -153,7 +153,9 @@ def _record(
     columns = {name: column for name, column in columns.items() if not np.isnan(column).all()}
     if "lower" in columns and "upper" in columns:
         # Two rays are stored as swapped limits: the set is then [lower, ∞) with (−∞, upper].
-        lower, upper, rays = columns["lower"], columns["upper"], np.asarray(two_rays, bool)
+        lower = columns["lower"]
+        upper = columns["upper"]
+        rays = np.asarray(two_rays, bool)
         faults.append(((lower > upper) & ~rays, Breach("lower is above upper, and two_rays is not set")))
         swap = rays & (lower < upper)
         whole_line = rays & (lower == upper)

@@ -71,7 +71,8 @@ def pack(study: Study) -> tuple[Shipment, list[Holder]]:
     packer = _Packer(study)
     filters = [entry for entry in warnings.filters if entry[0] in ("error", "ignore")]
     try:
-        functions, cells = packer.dumps(replace(study.program, cells=[])), packer.dumps(study.program.cells)
+        functions = packer.dumps(replace(study.program, cells=[]))
+        cells = packer.dumps(study.program.cells)
         caller = packer.dumps((filters, np.geterr()))
     except Exception as error:
         raise InputError(f"The study cannot be sent to a worker: {error}.") from None
@@ -181,7 +182,8 @@ class _Packer:
         return ("variable", *key) if self.captured[key].pickled or self.is_imported(key[0]) else None
 
     def _capture(self, holder: Holder, name: str, needed: bool) -> None:
-        key, value = (self._number(holder), name), variables_of(holder)[name]
+        key = (self._number(holder), name)
+        value = variables_of(holder)[name]
         if key in self.captured:
             return
         self.capturing.add(key)

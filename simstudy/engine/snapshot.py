@@ -24,7 +24,8 @@ class Snapshot:
     """A finder for ``sys.meta_path``."""
 
     def __init__(self, files: Mapping[str, str], texts: dict[str, str]) -> None:
-        self.files, self.texts = dict(files), texts
+        self.files = dict(files)
+        self.texts = texts
         self.packages: dict[str, list[str]] = {}
         for name in files:
             parts = name.split(".")

@@ -149,7 +149,8 @@ class WorkerProcess:
             self.process.kill()
 
     def _death(self) -> WorkerDied:
-        code, text = self.process.wait(), self._text.decode(errors="replace")
+        code = self.process.wait()
+        text = self._text.decode(errors="replace")
         if self.shipment.timeout and self._text.startswith(TIMEOUT_HEADING):
             return WorkerDied(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), text)
         cause = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
@@ -222,7 +223,8 @@ class Supervisor:
         try:
             result = self._call(replace(single, known_failures={label: outcome}), lambda delivery: None)
         except WorkerDied as again:
-            death, outcome = again, Outcome(SCENARIO_ERROR, again.outcome.message)
+            death = again
+            outcome = Outcome(SCENARIO_ERROR, again.outcome.message)
             if again.outcome.status == TIMEOUT:
                 outcome = Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout or 0, "the scenario")))
             result = self._call(replace(single, known_failures={SCENARIO_ERROR: outcome}), lambda delivery: None)
@@ -245,6 +247,7 @@ class Supervisor:
 
     def _end_worker(self) -> None:
         with self._replacing:
-            worker, self.worker = self.worker, None
+            worker = self.worker
+            self.worker = None
         if worker:
             worker.close()

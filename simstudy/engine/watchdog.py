@@ -83,7 +83,8 @@ class Watchdog:
         """First moves the deadline by the time since the last look that does not count."""
         if self.deadline is None:
             return False
-        before, self.clocks = self.clocks, (time.monotonic(), time.process_time())
+        before = self.clocks
+        self.clocks = (time.monotonic(), time.process_time())
         passed, computing = self.clocks[0] - before[0], self.clocks[1] - before[1]
         # A long gap in which nothing was computed: the process was suspended.
         if setting_up or passed - computing > _LONGEST_NORMAL_GAP:

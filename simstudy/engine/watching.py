@@ -113,7 +113,8 @@ class Watcher:
             self._stamps = {}
 
     def report(self) -> Uses:
-        uses, self.uses = self.uses, Uses()
+        uses = self.uses
+        self.uses = Uses()
         uses.inputs = dict(uses.inputs)
         if len(sys.modules) != self._modules_counted:
             self._modules_counted = len(sys.modules)

@@ -75,7 +75,8 @@ def _take_over_standard_streams() -> Channel:
 
 def _load(shipment: Shipment, watcher: Watcher, channel: Channel) -> BlockRunner:
     sys.argv = shipment.arguments
-    guards, workspace = Guards(Seeder(), watcher), Workspace(shipment)
+    guards = Guards(Seeder(), watcher)
+    workspace = Workspace(shipment)
     sys.meta_path.insert(0, guards.seeder)  # type: ignore[arg-type]
     shipment.snapshot.install()
     watcher.install()

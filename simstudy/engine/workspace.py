@@ -67,7 +67,9 @@ class Workspace:
         if key in self.assigned:
             return
         self.assigned.add(key)
-        holder, name, pickled = self._holder(key[0]), key[1], self.shipment.variables[key].pickled
+        holder = self._holder(key[0])
+        name = key[1]
+        pickled = self.shipment.variables[key].pickled
         variables = variables_of(holder)
         if pickled is None or (name in variables and not self._needs_callers_value(key, variables[name])):
             return

@@ -66,7 +66,8 @@ def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[str, Use]:
 
 def _columns_in(text: str, frame: pd.DataFrame) -> list[str]:
     """Those that a text names, in any letter case. A formula names its columns too, and its dot names them all."""
-    columns, words = list(frame.columns), {text}
+    columns = list(frame.columns)
+    words = {text}
     if text not in columns and re.search(r"[~(:*+]", text):
         quoted = r"`(.+?)`|Q\(['\"](.+?)['\"]\)|'.*?'|\".*?\""
         # A word before a bracket is a function, and one before a lone = is a keyword. But x.mean() uses x.

@@ -26,7 +26,9 @@ def fit_one(
     table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any], level: float
 ) -> tuple[pd.DataFrame, object, list[str]]:
     """Its rows, what it returned, and its notes."""
-    cluster, asked, fewest = own.get("cluster"), own.get("bootstrap"), math.ceil(2 / (1 - level) - 1e-6)
+    cluster = own.get("cluster")
+    asked = own.get("bootstrap")
+    fewest = math.ceil(2 / (1 - level) - 1e-6)
     clusters_itself = bool(cluster) and "cluster" in method.signature.defaults
     if asked and asked < fewest:
         raise InputError(
@@ -59,12 +61,15 @@ def fit_one(
     resamples = asked or max(_DEFAULT_RESAMPLES, 5 * fewest)
     resampled, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
     if clusters_itself:
-        floor, name = found, "its own cluster-robust limits"
+        floor = found
+        name = "its own cluster-robust limits"
     elif cluster:
-        floor, name = _cluster_limits(resampled, table, cluster, call, level), "t limits"
+        floor = _cluster_limits(resampled, table, cluster, call, level)
+        name = "t limits"
     else:
         df = [(getattr(result, "bootstrap_df", None) or {}).get(estimand, np.nan) for estimand in found["estimand"]]
-        floor, name = _t_limits(resampled, resampled["se"], np.array(df, float), level), "t limits"
+        floor = _t_limits(resampled, resampled["se"], np.array(df, float), level)
+        name = "t limits"
     resampled, remarks = _widened(resampled, floor, name)
     return resampled, result, [*notes, " ".join([remark, *remarks])]
 
@@ -114,7 +119,8 @@ def _cluster_limits(
         welch = (1 / m + 1 / k) ** 2 / (1 / m**2 / (m - 1) + 1 / k**2 / (k - 1)) if m > 1 else 0.0
         if (candidates := found["se"].notna().to_numpy() & (df > welch)).any():
             rests = candidates & _lacking(found, call, table[~rows])
-            df[rests], factor[rests] = welch, (1 / (m - 1) + 1 / (k - 1)) / (1 / m + 1 / k) if m > 1 else np.nan
+            df[rests] = welch
+            factor[rests] = (1 / (m - 1) + 1 / (k - 1)) / (1 / m + 1 / k) if m > 1 else np.nan
     return _t_limits(found, found["se"] * np.sqrt(factor), np.maximum(df, 1), level)
 
 
@@ -146,7 +152,9 @@ def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], object], rows: 
 
 def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.DataFrame, list[str]]:
     """The bootstrap's limits, made to include those of ``floor`` where an estimate rests on few people or clusters."""
-    resampled, found, remarks = found["se"].notna(), found.copy(), []
+    resampled = found["se"].notna()
+    found = found.copy()
+    remarks = []
     alone = resampled & floor["se"].isna() & floor["df"].notna()
     few = resampled & floor["se"].notna() & (floor["df"] < _ENOUGH_DF)
     rays = floor["lower"] > floor["upper"]
@@ -176,7 +184,8 @@ def _bootstrap(
     """A study whose scenario resamples the people, or the clusters. So every step is refitted, on all cores."""
     from simstudy.simulating.running import run
 
-    cluster, settled = own.get("cluster"), getattr(result, "settled", {})
+    cluster = own.get("cluster")
+    settled = getattr(result, "settled", {})
     settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}
     draws = run(
         _resampler(table, cluster),

@@ -171,7 +171,9 @@ def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) ->
     prepared, notes = prepare_tables(data, methods, option_sets, own)
     warnings: list[str] = []  # against a fit's assumptions, which are said first
     level = own.get("level", 0.95)
-    parts, fits, failures = [], {}, []
+    parts = []
+    fits = {}
+    failures = []
     for options, method in itertools.product(option_sets, methods):
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
         who = f"{method.name} ({covariates})" if swept else method.name

@@ -101,7 +101,8 @@ def read_methods(estimators: Estimators) -> list[Method]:
         if len(set(names)) < len(names) or not names:
             raise InputError("fit needs one or more estimators, each with a name of its own.")
         estimators = dict(zip(names, listed, strict=True))
-    methods, importer = [], Importer(None)
+    methods = []
+    importer = Importer(None)
     for name, entry in estimators.items():
         is_bundled = isinstance(entry, str) and "." not in entry
         section = load_group("estimators", str(entry))[str(entry)] if is_bundled else entry
@@ -118,8 +119,8 @@ def read_methods(estimators: Estimators) -> list[Method]:
 def options_for(method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
     own = {key: value for key, value in options.items() if method.takes(key)}
     own = {key: [value] if isinstance(value, str) and method.wants_list(key) else value for key, value in own.items()}
-    for key in own.keys() & method.options.keys():
-        raise InputError(f"{method.name} fixes {key} itself.")
+    if fixed := own.keys() & method.options.keys():
+        raise InputError(f"{method.name} fixes {min(fixed)} itself.")
     try:
         checked = {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
     except InputError as error:

@@ -54,9 +54,11 @@ def prepare_tables(
         reading.reader.orders.refuse_unused()
 
     as_people = bool(weights) and not all(method.takes_weights_itself for method in methods)
-    counted, prepared = reading.complete(set(), as_people), {}
+    counted = reading.complete(set(), as_people)
+    prepared = {}
     for method in methods:
-        tolerated, expanded = method.tolerates_missing(option_sets[0]), as_people and not method.takes_weights_itself
+        tolerated = method.tolerates_missing(option_sets[0])
+        expanded = as_people and not method.takes_weights_itself
         rows = reading.complete(tolerated, expanded) if tolerated or expanded != as_people else counted
         prepared[method.name] = reading.prepared(method, rows)
     size = f"{len(counted):,} {'people' if as_people else 'rows'}"
@@ -79,14 +81,17 @@ class _Reading:
     def __init__(
         self, table: Table, uses: dict[str, dict[str, Use]], groups: list[str], own: Mapping[str, Any]
     ) -> None:
-        self.frame, self.uses, self.weights = table.frame, uses, own.get("weights")
+        self.frame = table.frame
+        self.uses = uses
+        self.weights = own.get("weights")
         self.weights_column = self.weights and find_column(self.frame.columns, self.weights)
         names = [name for used in uses.values() for name, use in used.items() if use.role is not Role.IDENTIFIER]
         if not any(uses.values()):  # the estimators read what they like
             names = [name for name in without_row_names(self.frame) if name not in groups]
         names = [name for name in dict.fromkeys(names) if name != self.weights_column]
-        for name in (name for name in own.get("categorical", ()) if not alike(names, name)):
-            raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, names)}")
+        for name in own.get("categorical", ()):
+            if not alike(names, name):
+                raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, names)}")
         answers = {
             key: own[key] for key in ("treated", "categorical", "codes", "order", "case", "missing") if key in own
         }
@@ -105,7 +110,8 @@ class _Reading:
         return self.reader.complete(self.columns | weights, self.groups, None, incomplete)
 
     def prepared(self, method: Method, rows: Variables) -> Prepared:
-        uses, options = self.uses[method.name], {}
+        uses = self.uses[method.name]
+        options = {}
         # Row names, and counts that have been applied, must not turn up among a formula's "all other columns".
         kept = {*without_row_names(self.frame), *self.columns, *self.groups}
         if self.weights and method.takes_weights_itself:
@@ -126,7 +132,8 @@ class _Reading:
 
     def _form(self, name: str, use: Use | None, method: Method) -> Any:
         """An option with no annotated role gets two labels as 0 and 1, and other text as text."""
-        variable, column = self.columns[name], column_of(self.frame, name)
+        variable = self.columns[name]
+        column = column_of(self.frame, name)
         role = use.role if use and method.is_annotated(use.option) else None
         wants_numbers = role is None or role in _NUMERIC_ROLES
         if name in self.coded:
@@ -147,7 +154,8 @@ class _Reading:
         return column if unchanged else variable
 
     def _as_labels(self, name: str, category: Category, role: Role | None, method: Method) -> Any:
-        reader, column = self.reader, column_of(self.frame, name)
+        reader = self.reader
+        column = column_of(self.frame, name)
         has_order = name in reader.orders.arranged or bool(getattr(column.dtype, "ordered", False))
         is_text = column.dtype.kind in "OMm" and not isinstance(column.dtype, pd.CategoricalDtype)
         if is_text and not has_order and not alike(reader.categorical, name):

@@ -47,7 +47,8 @@ def _median_bias(r: Replications) -> Statistic:
 
 
 def _median_variance(r: Replications) -> Statistic:
-    median, middle = r.ranked_se.quantile(0.5), (r.ranked_se.sizes - 1) / 2
+    median = r.ranked_se.quantile(0.5)
+    middle = (r.ranked_se.sizes - 1) / 2
     value = (r.ranked_se.at(np.floor(middle)) ** 2 + r.ranked_se.at(np.ceil(middle)) ** 2) / 2
     return median.mapped(value, 2 * median.value)
 
@@ -84,13 +85,12 @@ def _interval_width(r: Replications) -> Statistic:
 
 def _power(r: Replications) -> Statistic:
     """From p-values where a group has them, and otherwise from the interval, which the test then matches."""
-    rejects, known = ~r.covers(r.null), r.has_interval
+    rejects = ~r.covers(r.null)
+    known = r.has_interval
     if (tested := r.has("p_value")[:, None]).any():
         alpha = round(1 - r.level, 12)  # 1 − 0.95 is a little over 0.05
-        rejects, known = (
-            np.where(tested, r.p_value < alpha, rejects),
-            np.where(tested, ~np.isnan(r.p_value), known),
-        )
+        rejects = np.where(tested, r.p_value < alpha, rejects)
+        known = np.where(tested, ~np.isnan(r.p_value), known)
     return r.hit_rate(rejects, known)
 
 

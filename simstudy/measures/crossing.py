@@ -43,7 +43,8 @@ def locate(x: Column, gap: Column, mcse: Column, level: float) -> Crossing | Non
     terms = min(3, len(np.unique(x)))
     fine = np.linspace(-1.25, 1.25, 5001)
     weights = np.vander(fine, terms) @ np.linalg.pinv(np.vander((x - centre) / half, terms))
-    fitted, error = weights @ gap, np.sqrt(weights**2 @ mcse**2)
+    fitted = weights @ gap
+    error = np.sqrt(weights**2 @ mcse**2)
     roots = np.flatnonzero(np.sign(fitted[:-1]) != np.sign(fitted[1:]))
     if len(roots) == 0:
         return None

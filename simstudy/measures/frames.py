@@ -89,7 +89,8 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
     if _is_a_run(frame) and len(estimates) == 1:
         columns["estimate"] = np.where(frame["status"] == "ok", columns["estimate"], np.nan)
     elif "lower" in columns and "upper" in columns and not roles.two_rays:
-        for position in np.flatnonzero(columns["lower"] > columns["upper"])[:1]:
+        if (swapped := columns["lower"] > columns["upper"]).any():
+            position = swapped.argmax()
             raise InputError(
                 f"Row {frame.index[position % len(frame)]}: the lower limit is above the upper one. "
                 "If that stands for two rays, say two_rays=true."
@@ -113,12 +114,11 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
     given = vars(roles).copy()
     if roles.se is not None and roles.variance is not None:
         raise InputError("Give se or variance, not both.")
-    for name in (
-        name
-        for name in listed(roles.se)
-        if _VARIANCE.fullmatch(str(name)) and "se" not in re.split(r"[_. ]", str(name).lower())
-    ):
-        raise InputError(f"se={name} looks like a variance. Say variance={name}, or rename the column if it holds SEs.")
+    for name in listed(roles.se):
+        if _VARIANCE.fullmatch(str(name)) and "se" not in re.split(r"[_. ]", str(name).lower()):
+            raise InputError(
+                f"se={name} looks like a variance. Say variance={name}, or rename the column if it holds SEs."
+            )
     spelt = match_columns(frame.head(0), [role for role in (*_RESULTS, "truth", *_LABELS) if given[role] is None])
     taken = {name for value in given.values() for name in listed(value) if isinstance(name, str)}
     wide = len(listed(roles.estimate)) > 1
@@ -230,7 +230,8 @@ def _group(keys: dict[str, pd.Series | str], columns: dict[str, Matrix]) -> Grou
 
 def _group_numbers(keys: pd.DataFrame) -> Integers:
     """As ``groupby().ngroup()``, without hashing each row's combination of keys."""
-    numbers, size = np.zeros(len(keys), np.int64), 1
+    numbers = np.zeros(len(keys), np.int64)
+    size = 1
     for _, key in keys.items():
         codes, values = pd.factorize(key, sort=True, use_na_sentinel=False)
         numbers *= len(values)
@@ -248,7 +249,8 @@ def _order(groups: Integers, replications: Matrix | None) -> Any:
 
     All three numbers are packed into one, since sorting values is five times as fast as argsort.
     """
-    packed, row_bits = groups.astype(np.int64), len(groups).bit_length()
+    packed = groups.astype(np.int64)
+    row_bits = len(groups).bit_length()
     if replications is not None and replications.dtype.kind == "i" and replications.min() >= 0:
         bits = int(replications.max()).bit_length()
         if int(groups.max()).bit_length() + bits + row_bits < 64:

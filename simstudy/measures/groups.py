@@ -10,7 +10,7 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.measures.statistic import Integers, Matrix, is_constant
 
-_SHEET_SIZE = 200_000  # values in one matrix: the work stays in cache, and Python's share of it small
+_BATCH_SIZE = 200_000  # values in one matrix: the work stays in cache, and Python's share of it small
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,17 @@ class Grouped:
         # A column that repeats one value stays a view, and takes no memory.
         return {name: c[: counts.sum()] if is_constant(c) else c[rows] for name, c in self.columns.items()}
 
-    def sheets(self, aligned: bool) -> Iterator[Integers]:
+    def batches(self, aligned: bool) -> Iterator[Integers]:
         """Sets of groups of about one size. If ``aligned``, a unit's groups stay together."""
         units = self.units if aligned else np.arange(len(self.counts))
         sizes = np.zeros(units.max() + 1, np.int64)
         np.maximum.at(sizes, units, self.counts)
         groups = np.lexsort((units, sizes[units]))
-        size, unit, first = sizes[units[groups]].tolist(), units[groups].tolist(), 0
+        size = sizes[units[groups]].tolist()
+        unit = units[groups].tolist()
+        first = 0
         for position in range(1, len(groups)):
-            full = (position - first) * size[position] >= _SHEET_SIZE or size[position] > 1.5 * size[first]
+            full = (position - first) * size[position] >= _BATCH_SIZE or size[position] > 1.5 * size[first]
             if full and unit[position] != unit[position - 1]:
                 yield groups[first:position]
                 first = position
@@ -64,10 +66,12 @@ class Grouped:
         The order within a row never depends on the order of the input. If ``aligned``, a replication
         has the same place in all the rows of a unit.
         """
-        columns, counts = self.rows(groups), self.counts[groups]
+        columns = self.rows(groups)
+        counts = self.counts[groups]
         shape = len(counts), int(counts.max())
         if counts.min() == shape[1]:
-            present, matrices = np.ones(shape, bool), {name: c.reshape(shape) for name, c in columns.items()}
+            present = np.ones(shape, bool)
+            matrices = {name: c.reshape(shape) for name, c in columns.items()}
         else:
             present = np.arange(shape[1]) < counts[:, None]
             matrices = {name: _scatter(column, present, shape) for name, column in columns.items()}
@@ -82,7 +86,8 @@ class Grouped:
             return matrices, present
         row = np.repeat(np.arange(len(counts)), counts)
         place = pd.Series(numbers[present]).groupby(self.units[groups][row]).rank(method="dense").to_numpy(np.intp) - 1
-        shape, places = (len(counts), int(place.max()) + 1), (row, place)
+        shape = (len(counts), int(place.max()) + 1)
+        places = (row, place)
         spread = {name: _scatter(matrix[present], places, shape) for name, matrix in matrices.items()}
         return spread, _scatter(1.0, places, shape) == 1
 

@@ -95,7 +95,8 @@ def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapp
 
 
 def _tolerance(row: Mapping[Hashable, Any], ours: Mapping[Hashable, Any], measure: str) -> float:
-    used, theirs = max(ours["replications"] - ours["failures"], 1), row["replications"]
+    used = max(ours["replications"] - ours["failures"], 1)
+    theirs = row["replications"]
     # The published run's MCSE is ours, scaled to its number of replications.
     variance = ours[f"{measure}_mcse"] ** 2 * used
     if MEASURES[measure].is_share and variance == 0:  # a share of 0 or 1 has an error all the same

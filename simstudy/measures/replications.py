@@ -64,7 +64,8 @@ class Replications:
     def has(self, name: str) -> Flags:
         """For each group, whether any used replication gives this column."""
         if name not in self._has:
-            given, values = name in self.columns, self.narrow_truth if name == "truth" else getattr(self, name)
+            given = name in self.columns
+            values = self.narrow_truth if name == "truth" else getattr(self, name)
             self._has[name] = count(self.used & ~np.isnan(values)) > 0 if given else np.zeros(len(self.n), bool)
         return self._has[name]
 
@@ -161,7 +162,8 @@ class Replications:
         In a group that has only one of the limits, the other is infinite.
         """
         half_width = critical_values(self.columns.get("df"), self.level) * self.se
-        lower, upper = self.estimate - half_width, np.add(self.estimate, half_width, out=half_width)
+        lower = self.estimate - half_width
+        upper = np.add(self.estimate, half_width, out=half_width)
         has_lower, has_upper = self.has("lower"), self.has("upper")
         if (own := has_lower | has_upper).any():
             lower[own] = np.where(has_lower[own, None], self.lower[own], -np.inf) if self.limits_hold else np.nan
@@ -184,7 +186,8 @@ class Replications:
 
     def covers(self, value: Matrix | float) -> Matrix:
         """Intervals are closed."""
-        above, below = self.interval[0] <= value, value <= self.interval[1]
+        above = self.interval[0] <= value
+        below = value <= self.interval[1]
         inside: Matrix = above & below
         return inside | (self.two_rays & (above | below)) if self.two_rays.any() else inside
 

@@ -88,7 +88,8 @@ def _outlying(ranked: Ranked, limit: float) -> Matrix:
     """More than ``limit`` IQRs from the median, with the IQR from Tukey's hinges, as rsimsum has it."""
     last = ranked.sizes - 1.0
     hinge = np.floor((ranked.sizes + 3) / 2) / 2 - 1
-    median, spread = ranked.at(last / 2), ranked.at(last - hinge) - ranked.at(hinge)
+    median = ranked.at(last / 2)
+    spread = ranked.at(last - hinge) - ranked.at(hinge)
     # A spread of 0, or of rounding noise, would make outliers of all the other values.
     reach = np.where(spread > 1e-12 * np.abs(median), limit * spread, np.inf)
     if not ((ranked.at(last) - median > reach) | (median - ranked.at(np.zeros(len(last))) > reach)).any():

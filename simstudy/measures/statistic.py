@@ -36,11 +36,14 @@ def count(events: Matrix) -> Integers:
 def mean(values: Matrix) -> Statistic:
     """The mean of the values that are not NaN, with the MCSE sd/√n."""
     values = np.asarray(values, float)
-    totals, sizes, known = values.sum(axis=1), np.full(len(values), values.shape[1]), None
+    totals = values.sum(axis=1)
+    sizes = np.full(len(values), values.shape[1])
+    known = None
     if np.isnan(totals).any():
         known = ~np.isnan(values)
         values = np.where(known, values, 0.0)
-        totals, sizes = values.sum(axis=1), count(known)
+        totals = values.sum(axis=1)
+        sizes = count(known)
     centre = totals / sizes
     deviations = Deviations(values, centre, known, sizes)
     return Statistic(centre, ((1 / np.sqrt(sizes * (sizes - 1.0)), deviations),))
@@ -69,7 +72,8 @@ class Ranked:
 
     def at(self, position: NDArray[np.floating]) -> Column:
         """The order statistic at a position that counts from 0, and may be a fraction."""
-        position, rows = np.clip(position, 0, np.maximum(self.sizes - 1, 0)), np.arange(len(self.sorted))
+        position = np.clip(position, 0, np.maximum(self.sizes - 1, 0))
+        rows = np.arange(len(self.sorted))
         below, above = (self.sorted[rows, rounded(position).astype(np.intp)] for rounded in (np.floor, np.ceil))
         return np.where(above == below, below, below + (above - below) * (position % 1))
 
@@ -78,7 +82,8 @@ class Ranked:
         interval give the density (McKean & Schrader 1984).
         """
         last = self.sizes - 1.0
-        value, reach = self.at(p * last), 1.96 * np.sqrt(p * (1 - p) / self.sizes)
+        value = self.at(p * last)
+        reach = 1.96 * np.sqrt(p * (1 - p) / self.sizes)
         low, high = np.maximum(p - reach, 0.0), np.minimum(p + reach, 1.0)
         sparsity = (self.at(high * last) - self.at(low * last)) / (high - low)
         events = self.values <= value[:, None]

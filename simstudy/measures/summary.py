@@ -38,17 +38,17 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
     for measure in options.measures:
         if measure.name in grouped.keys:
             raise InputError(f"'{measure.name}' is the name of a parameter. Give the measure another.")
-    sheets = list(grouped.sheets(options.aligns))
+    batches = list(grouped.batches(options.aligns))
 
     def work(groups: Integers) -> dict[str, Matrix]:
         with np.errstate(all="ignore"):
-            return _summarize_sheet(grouped, groups, options)
+            return _summarize_batch(grouped, groups, options)
 
     # Large groups go one at a time, for the sake of memory. NumPy releases the GIL.
-    threads = 1 if grouped.counts.max() > _LARGE else min(len(sheets), os.cpu_count() or 1, _MOST_THREADS)
+    threads = 1 if grouped.counts.max() > _LARGE else min(len(batches), os.cpu_count() or 1, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        parts = list(pool.map(work, sheets) if threads > 1 else map(work, sheets))
-    back = np.argsort(np.concatenate(sheets))
+        parts = list(pool.map(work, batches) if threads > 1 else map(work, batches))
+    back = np.argsort(np.concatenate(batches))
     table: dict[str, Any] = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
     notes = table.pop("notes")
     if np.ptp(grouped.counts):  # a program that writes no row for a failed fit leaves only this trace
@@ -62,7 +62,7 @@ def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
     return pd.concat([grouped.keys.reset_index(drop=True), pd.DataFrame(table)], axis="columns")
 
 
-def _summarize_sheet(grouped: Grouped, groups: Integers, options: Options) -> dict[str, Matrix]:
+def _summarize_batch(grouped: Grouped, groups: Integers, options: Options) -> dict[str, Matrix]:
     screened = screening.screen(*grouped.matrices(groups, options.aligns), options)
     if screened.replications.used.size > _LARGE:
         screened = replace(screened, replications=replace(screened.replications))

@@ -76,7 +76,8 @@ _TWENTY = partial(principal.principal, n=20, n_covariates=4)
 _FIFTY = partial(principal.principal, n=50)
 _FIFTY_BINARY = partial(principal.principal, n=50, binary=True)
 _ONE_OF_SIXTY = partial(cluster_trial, clusters=60, treated_clusters=1)
-_ADJUSTED, _CLUSTERED = {"covariates": ["x"]}, {"cluster": "group"}
+_ADJUSTED = {"covariates": ["x"]}
+_CLUSTERED = {"cluster": "group"}
 _SCORED = {"outcome": "y", "treatment": "treated", "covariates": ["x1", "x2"], "estimands": ["att"]}
 CASES = {
     "itt_20": Case(_TWENTY, principal.itt, "itt", {"covariates": ["x", "x2", "x3", "x4"]}),
@@ -170,7 +171,8 @@ def default_interval(
     if len(values) < 0.8 * resamples:
         raise FitError("over a fifth of the resamples have no estimate")
     lower, upper = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-    se, df = values.std(ddof=1), (fit.bootstrap_df or {}).get(case.estimand, math.inf)
+    se = values.std(ddof=1)
+    df = (fit.bootstrap_df or {}).get(case.estimand, math.inf)
     if df < 50:
         reach = special.stdtrit(df, (1 + level) / 2) * se
         lower, upper = min(lower, own.value - reach), max(upper, own.value + reach)

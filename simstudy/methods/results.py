@@ -1,11 +1,9 @@
 """What the fitted models of the packs have in common."""
 
-import functools
 import importlib
-import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from simstudy.contract import Estimate, Fit, InputError, Section, nearest
 
@@ -66,23 +64,3 @@ class ModelFit(Fit):
         """List the parts that this fit adds to a report with intervals at this confidence level."""
         found: list[Section] = importlib.import_module(self.report).sections(self, level)
         return found
-
-
-def reads(reader: Callable[..., object], **fixed: object) -> Callable[[Callable[..., object]], Any]:
-    """Make an estimator of a function of what ``reader`` makes of the data. It has the options of both."""
-    shared = {name: option for name, option in inspect.signature(reader).parameters.items() if name not in fixed}
-
-    def decorate(function: Callable[..., object]) -> Any:
-        _, *own = inspect.signature(function).parameters.values()
-        own_names = frozenset(option.name for option in own)
-
-        @functools.wraps(function)
-        def estimator(*arguments: object, **options: object) -> object:
-            own_options = {name: options.pop(name) for name in own_names & options.keys()}
-            return function(reader(*arguments, **options, **fixed), **own_options)
-
-        keywords = [option.replace(kind=option.KEYWORD_ONLY) for option in own]
-        estimator.__signature__ = inspect.Signature([*shared.values(), *keywords])  # type: ignore[attr-defined]
-        return estimator
-
-    return decorate

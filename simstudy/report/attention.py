@@ -74,10 +74,8 @@ def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
 def _by_estimator(
     summary: pd.DataFrame, topic: str, flagged: pd.Series, measure: str, target: float, verb: str
 ) -> Iterator[Finding]:
-    names, parameters = (
-        ["estimator", *varying(summary, ["estimand"])],
-        varying(summary, key_columns(summary)[:-2]),
-    )
+    names = ["estimator", *varying(summary, ["estimand"])]
+    parameters = varying(summary, key_columns(summary)[:-2])
     for values, rows in levels(summary, names):
         if (off := rows[flagged[rows.index]]).empty:
             continue
@@ -85,8 +83,11 @@ def _by_estimator(
         if measure == "outliers":
             size = f"{worst[measure]:,}"
         else:
-            value, mcse = worst[measure], worst[f"{measure}_mcse"]
-            size = with_mcse(value, mcse, supported_decimals([value], [mcse])) + "%" * (measure == "model_se_error")
+            value = worst[measure]
+            mcse = worst[f"{measure}_mcse"]
+            size = with_mcse(value, mcse, supported_decimals([value], [mcse])) + (
+                "%" if measure == "model_se_error" else ""
+            )
         where = f", at {caption(parameters, worst[parameters])}" if parameters else ""
         yield Finding(
             topic,

@@ -47,7 +47,8 @@ class Provenance:
 
 
 def render_page(subject: Subject, provenance: Provenance | None) -> str:
-    summary, level = subject.summary, subject.options.level
+    summary = subject.summary
+    level = subject.options.level
     measures = subject.measures or [
         *usual_measures(summary),
         *(n for n in ("model_se_error", "power") if summary[n].notna().any()),
@@ -128,4 +129,7 @@ def _figures(subject: Subject) -> Iterator[dict[str, str]]:
                 figure = figures.draw(kind, Subject(rows, [], subject.read, subject.options), {})
             except InputError:  # these estimates lack what it needs
                 continue
-            yield {"caption": f"{estimand}: " * (len(estimands) > 1) + _CAPTIONS[kind], **embedded(figure)}
+            yield {
+                "caption": f"{estimand}: {_CAPTIONS[kind]}" if len(estimands) > 1 else _CAPTIONS[kind],
+                **embedded(figure),
+            }

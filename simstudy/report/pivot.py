@@ -66,8 +66,9 @@ def pivot(
         [_MEASURE if name in ("measure", "measures") else find_factor(summary, name) for name in listed(given)]
         for given in (rows, columns)
     )
-    for name in {name for name in down + across if (down + across).count(name) > 1}:
-        raise InputError(f"'{name}' is placed twice.")
+    for name in down + across:
+        if (down + across).count(name) > 1:
+            raise InputError(f"'{name}' is placed twice.")
     factors = varying(summary, key_columns(summary))
     if columns is None and "estimator" not in down:
         across = ["estimator"]
@@ -107,9 +108,10 @@ def _spread(long: pd.DataFrame, down: list[str], across: list[str], sparse: bool
     for i, j, text in zip(row, column, long["\0text"], strict=True):
         body[i][j] = text
     stubs = [list(labels) for labels in row_labels]
-    for i in range(1, len(stubs)) if sparse else ():
-        for k in range(len(down) - 1):
-            stubs[i][k] = "" if row_labels[i][: k + 1] == row_labels[i - 1][: k + 1] else stubs[i][k]
+    if sparse:
+        for i in range(1, len(stubs)):
+            for k in range(len(down) - 1):
+                stubs[i][k] = "" if row_labels[i][: k + 1] == row_labels[i - 1][: k + 1] else stubs[i][k]
     headings = [
         tuple(caption([name], [text]) for name, text in zip(across, labels, strict=True)) for labels in column_labels
     ]

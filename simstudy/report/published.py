@@ -42,7 +42,8 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
         by_source: dict[str, dict[tuple[str, str], Any]] = {"simstudy": {}}
         printed = {}
         for figure in rows.itertuples():
-            column, source = (figure.estimator, figure.measure), "simstudy"
+            column = (figure.estimator, figure.measure)
+            source = "simstudy"
             if figure.compare_with != figure.estimator:
                 by_source[source][column] = with_mcse(figure.named_value, figure.named_mcse, figure.digits + 1)
                 source = f"as {figure.compare_with}"

@@ -229,7 +229,8 @@ class Analysis:
         """Gives the columns of the groups at the given rows of the summary."""
 
         def read(rows: Integers) -> dict[int, dict[str, Floats]]:
-            found, first = {}, 0
+            found = {}
+            first = 0
             for part in self._parts():
                 for group in np.intersect1d(rows, np.arange(first, first + len(part.counts))).tolist():
                     found[group] = {name: np.array(c) for name, c in part.rows(np.array([group - first])).items()}

@@ -74,7 +74,8 @@ def check(
 def check_study(study: Study, from_python: bool = False) -> Check:
     check_before_running(study)
     design, program = study.design, study.program
-    labels, cells = tuple(design.estimator_keys), range(len(design.cells))
+    labels = tuple(design.estimator_keys)
+    cells = range(len(design.cells))
     checksum = Estimator(_DATA, _DATA, _checksum, {}, ())
     probed = replace(study, program=replace(program, estimators={**program.estimators, _DATA: checksum}))
     functions = {_DATA: program.scenario.function} | {label: program.estimators[label].function for label in labels}
@@ -143,11 +144,13 @@ def check_study(study: Study, from_python: bool = False) -> Check:
 
 def _audit(study: Study, backend: Backend, tried: list[BlockResult], from_python: bool) -> list[Finding]:
     """What a run's audit would find."""
-    cases, prepare_seconds = {}, max(result.delivery.prepare_seconds for result in tried)
-    for label in study.design.estimator_keys if study.settings.audit is not False else ():
-        pieces = [(result.block.cell, result.delivery.fits[label]) for result in tried]
-        if pieces := [(cell, fits) for cell, fits in pieces if fits.any_success()]:
-            cases[label] = choose_cases(label, spread_over(pieces, CASES), prepare_seconds, study.design.estimands)
+    cases = {}
+    prepare_seconds = max(result.delivery.prepare_seconds for result in tried)
+    if study.settings.audit is not False:
+        for label in study.design.estimator_keys:
+            pieces = [(result.block.cell, result.delivery.fits[label]) for result in tried]
+            if pieces := [(cell, fits) for cell, fits in pieces if fits.any_success()]:
+                cases[label] = choose_cases(label, spread_over(pieces, CASES), prepare_seconds, study.design.estimands)
     auditor = Auditor(study, lambda: backend, from_python)
     examination = auditor.examine(cases, sum(result.seconds for result in tried) * study.design.replications)
     auditor.examine_in_caller(examination)

@@ -55,10 +55,12 @@ class Publication:
 
     def __init__(self, study: Study) -> None:
         assert study.settings.published
-        self.settings, columns = study.settings.published, column_names(study.design, SUMMARY_COLUMNS)
+        self.settings = study.settings.published
+        columns = column_names(study.design, SUMMARY_COLUMNS)
         figures = read_published(read_table(self.settings.file), columns, Path(self.settings.file).name)
         for names, known in ((self.settings.parameters, columns), (self.settings.tolerance, MEASURES)):
-            for name in names.keys() - known.keys():
+            if unknown := names.keys() - known.keys():
+                name = min(unknown)
                 raise InputError(f"published names '{name}', which the study does not have. {nearest(name, known)}")
         pinned = {columns[name]: value for name, value in self.settings.parameters.items()}
         pinned = {

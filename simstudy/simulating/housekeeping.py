@@ -108,7 +108,8 @@ def clean(
     design = folder.read_manifest().design
     with folder.reporting_disk_errors(), exclusive_journal(folder) as journal:
         recipes = journal.recipes()
-        stale, cells = _stale_keys(recipes, design), set(design.cell_keys)
+        stale = _stale_keys(recipes, design)
+        cells = set(design.cell_keys)
         removed: list[Segment] = []
         counts: Counter[tuple[str, str]] = Counter()
         for segment in journal.segments():

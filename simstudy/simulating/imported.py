@@ -109,7 +109,8 @@ class _Imported(Analysis):
     def __init__(self, reader: ColumnReader, roles: Roles, level: float) -> None:
         grouped = group_frame(reader, roles)
         super().__init__(lambda: iter([grouped]), level)
-        self._frame, self._roles = reader.table.frame, roles
+        self._frame = reader.table.frame
+        self._roles = roles
 
     def _summarized(self, chosen: Options) -> pd.DataFrame:
         try:

@@ -30,7 +30,9 @@ def looks(limit: int) -> Iterator[int]:
 def imprecise_cells(journal: Journal, design: Design, cells: list[int], count: int) -> list[int]:
     """Those in which, at ``count`` replications, some estimator misses a target for some estimand."""
     options = Options.read(design.level, measures=list({"bias": None, **design.precision}))
-    layout, short, computed = Layout(design, {}), set(), set()
+    layout = Layout(design, {})
+    short = set()
+    computed = set()
     for batch in Rows(journal, design, dict.fromkeys(cells, count)).batches():
         owners = np.array([cell for cell, _, _ in batch.groups])
         summary = summarize_groups(grouped(layout, batch), options)
@@ -47,9 +49,7 @@ def imprecise_cells(journal: Journal, design: Design, cells: list[int], count: i
             known = judged & ~np.isnan(value)
             short.update(owners[known & ~(mcse <= target)].tolist())
             computed |= {name} if known.any() or (used < _FEWEST_SUCCESSES).any() else set()
-    if count <= FIRST_LOOK and len(cells) == len(design.cells):
-        for name in design.precision.keys() - computed:
-            raise InputError(
-                f"precision names {name}, which no estimator's results give: it needs {MEASURES[name].needs}."
-            )
+    if count <= FIRST_LOOK and len(cells) == len(design.cells) and (lacking := design.precision.keys() - computed):
+        name = min(lacking)
+        raise InputError(f"precision names {name}, which no estimator's results give: it needs {MEASURES[name].needs}.")
     return [cell for cell in cells if cell in short]

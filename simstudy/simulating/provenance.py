@@ -26,7 +26,8 @@ def replay_command(folder: str, incident: Mapping[Any, Any]) -> str:
 def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) -> "Provenance":
     from simstudy.report.page import Provenance
 
-    design, scenario = manifest.design, manifest.design.recipes[manifest.design.scenario_key]
+    design = manifest.design
+    scenario = manifest.design.recipes[manifest.design.scenario_key]
     targets = [recipe.target for recipe in design.recipes.values()]
     # Functions from a script or a notebook cannot be imported by a command.
     by_command = folder is not None and not any(t.startswith("__main__.") or "<" in t for t in targets)
@@ -53,9 +54,10 @@ def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) ->
     count = f"{design.replications:,} in each of {len(design.cells):,} cell(s)"
     precision = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
     shared = ", ".join(json.loads(scenario.settings["common_random_numbers"]))
+    sharing = f" Cells that differ only in {shared} share them." if shared else ""
     facts = {
         "Replications": f"Up to {count}, until these Monte Carlo SEs are met: {precision}." if precision else count,
-        "Random numbers": f"Seed {design.seed}." + f" Cells that differ only in {shared} share them." * bool(shared),
+        "Random numbers": f"Seed {design.seed}.{sharing}",
     }
     return Provenance(
         name=design.name,

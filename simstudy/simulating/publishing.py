@@ -33,10 +33,11 @@ def tabulate(
     replications: dict[int, int],
     write: Callable[[pa.Table], None] | None = None,
 ) -> tuple[Manifest, pd.DataFrame]:
-    """The manifest with its tallies, and the summary. One batch of cells is in memory at a time."""
+    """The manifest with its counts of fits, and the summary. One batch of cells is in memory at a time."""
     design = manifest.design
     manifest = manifest.with_origins(journal.origins_of(design))
-    rows, layout = Rows(journal, design, replications), Layout(design, manifest.columns)
+    rows = Rows(journal, design, replications)
+    layout = Layout(design, manifest.columns)
     parts = []
     for batch in rows.batches():
         summary = summarize_groups(grouped(layout, batch), Options.read(design.level))
@@ -51,8 +52,8 @@ def tabulate(
         if name not in rows.estimands and not (parts and name in set(parts[0]["estimand"])):
             raise InputError(f"estimands names '{name}', which no estimator returned. {nearest(name, rows.estimands)}")
     incidents = sorted(rows.incidents.values(), key=lambda incident: -incident.fits)[:_INCIDENTS_KEPT]
-    tallied = replace(manifest, fits=dict(rows.fits), seconds=dict(rows.seconds), incidents=incidents)
-    return tallied, pd.concat(parts, ignore_index=True)
+    counted = replace(manifest, fits=dict(rows.fits), seconds=dict(rows.seconds), incidents=incidents)
+    return counted, pd.concat(parts, ignore_index=True)
 
 
 def with_caveats(summary: pd.DataFrame, caveats: list[list[str]]) -> pd.DataFrame:

@@ -84,10 +84,14 @@ def replay(
     True
     """
     if isinstance(results, Results) and results.study:
-        study, manifest, stored = results.study, results.manifest, results._journal()
+        study = results.study
+        manifest = results.manifest
+        stored = results._journal()
     else:
         folder = Folder(results.path or "" if isinstance(results, Results) else results)
-        manifest, study, stored = folder.read_manifest(), resolve(folder.study), stored_journal(folder)
+        manifest = folder.read_manifest()
+        study = resolve(folder.study)
+        stored = stored_journal(folder)
     design = study.design
     number = conform(replication, Annotated[int, Ge(1), Le(MAX_REPLICATIONS)], "replication")
     cell = _find_cell(design, parameters or {})
@@ -102,8 +106,9 @@ def replay(
             _save(data, Path(save))
         for name, fits in each_fit:
             journal.save(design, cell, name, fits, 0.0)
-            for traceback in () if pdb else filter(None, fits.tracebacks.values()):
-                print(f"{name} failed:\n{traceback}", file=sys.stderr)
+            if not (pdb):
+                for traceback in filter(None, fits.tracebacks.values()):
+                    print(f"{name} failed:\n{traceback}", file=sys.stderr)
     differences = list(_differences(stored, manifest.design, journal, design, cell, number))
     for text in differences:
         warnings.warn(text, stacklevel=2)

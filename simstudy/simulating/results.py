@@ -203,7 +203,8 @@ def from_journal(journal: Journal, manifest: Manifest, counts: dict[int, int], f
 
 
 def missing_shards(journal: Journal, manifest: Manifest) -> list[str]:
-    design, count = manifest.design, manifest.shards or 1
+    design = manifest.design
+    count = manifest.shards or 1
     shards = [(number, count) for number in range(1, count + 1)]
     return ["{}/{}".format(*s) for s in shards if not Schedule(journal, design, share_of(design, s)).is_done()]
 

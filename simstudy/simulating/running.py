@@ -170,10 +170,13 @@ def check_before_running(study: Study) -> Publication | None:
 
 class _Run:
     def __init__(self, study: Study, progress: Progress, from_python: bool) -> None:
-        self.study, self.design, self.progress = study, study.design, progress
+        self.study = study
+        self.design = study.design
+        self.progress = progress
         self.shard = study.settings.shard
         self.writer = "shard-{}-of-{}".format(*self.shard) if self.shard else WHOLE_RUN
-        columns, versions = column_names(self.design, SUMMARY_COLUMNS), library_versions(study.dependencies.libraries())
+        columns = column_names(self.design, SUMMARY_COLUMNS)
+        versions = library_versions(study.dependencies.libraries())
         self.manifest = Manifest(self.design, columns, versions, shards=self.shard and self.shard[1])
         self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
         self.execution = Execution(study, progress, in_caller=from_python)
@@ -214,7 +217,8 @@ class _Run:
 
     def _is_already_done(self, folder: Folder, journal: Journal) -> bool:
         """Also marks the stored rows whose inputs have changed, and mends what is damaged."""
-        design, before = self.design, folder.read_manifest() if folder.manifest.exists() else None
+        design = self.design
+        before = folder.read_manifest() if folder.manifest.exists() else None
         for library, version in self.manifest.versions.items():
             if before and before.versions.get(library, version) != version:
                 self.progress.say(f"{library} is now {version}. Stored rows were made with {before.versions[library]}.")
@@ -282,7 +286,9 @@ class _Run:
 
     def _compute(self) -> dict[int, int]:
         """Fit what the journal lacks. Returns each cell's number of replications."""
-        design, recorder, journal = self.design, self.recorder, self.recorder.journal
+        design = self.design
+        recorder = self.recorder
+        journal = self.recorder.journal
         if self.shard and self.study.settings.retry:
             journal.retry_failures(design)
         schedule = Schedule(journal, design, share_of(design, self.shard))

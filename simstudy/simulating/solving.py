@@ -106,7 +106,8 @@ def solve(
     >>> bool(23 <= found["value"].item() <= 27)
     True
     """
-    parameter, target = parameter.removeprefix("scenario."), conform(target, float, "target")
+    parameter = parameter.removeprefix("scenario.")
+    target = conform(target, float, "target")
     if parameter.startswith("estimators."):
         raise InputError("solve varies a scenario parameter. An estimator can read one through its cell argument.")
     if len(between) != 2 or not conform(between[0], float, "between") < conform(between[1], float, "between"):
@@ -155,11 +156,9 @@ class _Solver:
                 search.failures + rows["failures"].sum(),
             )
             rows = rows[np.isfinite(rows[self.measure]) & np.isfinite(rows[f"{self.measure}_mcse"])]
-            x, gap, mcse = (
-                rows["x"].to_numpy(float),
-                rows[self.measure].to_numpy() - self.target,
-                rows[f"{self.measure}_mcse"].to_numpy(),
-            )
+            x = rows["x"].to_numpy(float)
+            gap = rows[self.measure].to_numpy() - self.target
+            mcse = rows[f"{self.measure}_mcse"].to_numpy()
             if len(np.unique(x)) < 2:
                 search.done, search.note = (
                     True,
@@ -220,7 +219,8 @@ class _Solver:
         cells = [self._cell(program.cells[search.cell], x, [stage, k]) for k, (_, search, x) in enumerate(visits)]
         described = [design.cells[search.cell] | {self.parameter: x} for _, search, x in visits]
         design = replace(design, cells=described, cell_keys=[cell.stream for cell in cells])
-        journal, count = Journal(), design.replications
+        journal = Journal()
+        count = design.replications
         dependencies = replace(self.study.dependencies, cell_inputs=[])
         settings = replace(self.study.settings, audit=self.study.settings.audit if stage == 0 else False)
         study = replace(self.study, program=replace(program, cells=cells), design=design, settings=settings)
@@ -230,7 +230,8 @@ class _Solver:
         for origin in journal.origins.values():
             for label in (label for label, key in design.estimator_keys.items() if key == origin.estimator):
                 self.caveats.setdefault(label, set()).update(origin.caveats)
-        options, parts = Options.read(design.level, measures=list({"bias": None, self.measure: None})), []
+        options = Options.read(design.level, measures=list({"bias": None, self.measure: None}))
+        parts = []
         for batch in Rows(journal, design, dict.fromkeys(range(len(cells)), count)).batches():
             owners = [visits[cell] for cell, _, _ in batch.groups]
             summary = summarize_groups(grouped(Layout(design, {}), batch), options)

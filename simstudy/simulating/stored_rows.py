@@ -18,13 +18,15 @@ _REASONS_SHOWN = 20
 def audit_stored_rows(recorder: Recorder, execution: Execution) -> list[Origin]:
     """Replay a few, and mark as stale all the rows of an estimator whose replay disagrees. Returns their origins."""
     journal, design = recorder.journal, recorder.design
-    cases, seconds = {}, 0.0
-    for label in design.estimator_keys if execution.audits else ():
-        cells = range(len(design.cells))
-        stored = [(cell, s) for cell in cells for s in journal.current(design, cell, label) if s.succeeded]
-        if found := _cases(journal, design, label, stored):
-            cases[label] = found
-            seconds += sum(s.stop - s.start for _, s in stored) * min(case.seconds for case in found)
+    cases = {}
+    seconds = 0.0
+    if execution.audits:
+        for label in design.estimator_keys:
+            cells = range(len(design.cells))
+            stored = [(cell, s) for cell in cells for s in journal.current(design, cell, label) if s.succeeded]
+            if found := _cases(journal, design, label, stored):
+                cases[label] = found
+                seconds += sum(s.stop - s.start for _, s in stored) * min(case.seconds for case in found)
     if not cases:
         return []
     reasons: dict[str, str] = {}

@@ -105,7 +105,8 @@ class Journal:
 
     def missing(self, design: Design, cell: int, label: str, start: int, stop: int) -> list[tuple[int, int]]:
         """The ranges still to fit. A fit that timed out under a lower limit than today's is one."""
-        gaps, reached = [], start
+        gaps = []
+        reached = start
         for first, last in sorted(r for s in self.current(design, cell, label) for r in self._done(s, design)):
             if reached < first and reached < stop:
                 gaps.append((reached, min(first, stop)))
@@ -206,7 +207,8 @@ def _encode(fits: Fits) -> tuple[str, bytes]:
 
 
 def _decode(segment: Segment, text: str, content: bytes) -> Fits:
-    header, count = json.loads(text), segment.stop - segment.start
+    header = json.loads(text)
+    count = segment.stop - segment.start
     varying = iter(np.frombuffer(content, "<f8").reshape(-1, count))
     outcomes = [Outcome(*outcome) for outcome in header["outcomes"]]
     timings = (header["seconds"], *header.get("replay", ()))

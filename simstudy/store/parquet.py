@@ -38,8 +38,10 @@ class Layout:
 
     def tables(self, batch: Batch) -> Iterator[pa.Table]:
         """The batch's rows, a row group at a time. Text stays dictionary-encoded until it is read."""
-        keys, total = self.keys(batch), sum(batch.counts)
-        ends, outcomes = np.cumsum(batch.counts), list(batch.outcomes)
+        keys = self.keys(batch)
+        total = sum(batch.counts)
+        ends = np.cumsum(batch.counts)
+        outcomes = list(batch.outcomes)
         for start in range(0, total, _ROW_GROUP):
             rows = slice(start, min(start + _ROW_GROUP, total))
             counts = np.diff(np.clip(ends, rows.start, rows.stop), prepend=rows.start)
@@ -85,7 +87,8 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Numbers]]:
         if file.metadata.num_rows != sum(sizes):
             raise InputError(f"{path} does not have the rows that its summary counts. Run the study again.")
         # A row group at a time: iter_batches keeps what it has read.
-        names, held = ["replication", *NUMBERS], None
+        names = ["replication", *NUMBERS]
+        held = None
         batches = (file.read_row_group(k, names, use_threads=False) for k in range(file.num_row_groups))
         for size in sizes:
             constants: dict[str, float] = {}  # A column takes no memory for as long as it repeats one value.
@@ -93,7 +96,8 @@ def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Numbers]]:
             filled = 0
             while filled < size:
                 held = held if held is not None and len(held) else next(batches)
-                part, held = held.slice(0, size - filled), held.slice(size - filled)
+                part = held.slice(0, size - filled)
+                held = held.slice(size - filled)
                 for name in names:
                     values = part[name].to_numpy()
                     if name not in varying:

@@ -67,7 +67,8 @@ def exclusively(path: Path) -> Iterator[None]:
 
 def state_of(path: Path) -> State:
     try:
-        text, touched = path.read_text(encoding="utf-8"), path.stat().st_mtime
+        text = path.read_text(encoding="utf-8")
+        touched = path.stat().st_mtime
     except FileNotFoundError:
         return "gone"
     with contextlib.suppress(ValueError):  # it is still being written

@@ -22,7 +22,9 @@ class Recorder:
     """For one run. Estimators have an origin for each set of files that cells name."""
 
     def __init__(self, journal: Journal, design: Design, dependencies: Dependencies, versions: dict[str, str]) -> None:
-        self.journal, self.design, self.home = journal, design, dependencies.home
+        self.journal = journal
+        self.design = design
+        self.home = dependencies.home
         self.versions = dict(versions)
         self.origins: dict[tuple[str, frozenset[Input]], Origin] = {}
         self._run = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}"

@@ -53,15 +53,20 @@ def _cells(folder: Folder, parameters: list[str]) -> Iterator[pd.DataFrame]:
     """A cell's rows end where a parameter changes, or where an estimator and estimand begin a second time."""
     with pq.ParquetFile(folder.estimates) as file:
         held: list[pd.DataFrame] = []
-        current, begun = None, set()
+        current = None
+        begun = set()
         for number in range(file.num_row_groups):
-            rows, first = file.read_row_group(number).to_pandas(), 0
+            rows = file.read_row_group(number).to_pandas()
+            first = 0
             for start in np.flatnonzero(rows["replication"].to_numpy() == 1).tolist():
                 row = rows.iloc[start]
-                values, group = repr(row[parameters].tolist()), (row["estimator"], row["estimand"])
+                values = repr(row[parameters].tolist())
+                group = (row["estimator"], row["estimand"])
                 if current is not None and (values != current or group in begun):
                     yield pd.concat([*held, rows.iloc[first:start]])
-                    held, first, begun = [], start, set()
+                    held = []
+                    first = start
+                    begun = set()
                 current = values
                 begun.add(group)
             held.append(rows.iloc[first:])

@@ -66,7 +66,9 @@ class Rows:
                     rows += batch.counts[-1]
             if rows >= _BATCH_ROWS:
                 yield _concatenate(batch, parts)
-                batch, parts, rows = Batch(), [], 0
+                batch = Batch()
+                parts = []
+                rows = 0
         if rows:
             yield _concatenate(batch, parts)
 
@@ -116,7 +118,8 @@ class Rows:
         for code, first, count in zip(
             *np.unique(pairs // len(numbers), return_index=True, return_counts=True), strict=True
         ):
-            outcome, number = fits.outcomes[code], int(numbers[pairs[first] % len(numbers)])
+            outcome = fits.outcomes[code]
+            number = int(numbers[pairs[first] % len(numbers)])
             new = Incident(label, outcome.status, outcome.message, cell, number, fits.tracebacks.get(outcome.cause, ""))
             self.incidents.setdefault((label, outcome.cause), new).fits += int(count)
 

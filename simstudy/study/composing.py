@@ -38,7 +38,8 @@ def compose(own: DictConfig, home: Path) -> DictConfig:
     # Percent-encoded, so that no character of a folder's name means anything to Hydra's grammar.
     source = f"'{_SCHEME}://{quote(bytes(home))}'"
     # The caller may be a Hydra application, and Hydra has room for one at a time.
-    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().hydra = None
     try:
         with hydra.initialize(config_path=None, job_name="app", version_base="1.3"):
             return hydra.compose("simstudy_study", [f"hydra.searchpath=[{source}]"])

@@ -86,23 +86,26 @@ class Fingerprint:
                 # A function's or a class's own body counts through the values, so that methods are told apart.
                 self._count(namespace, name, _heading(statement), free_names(_heading(statement)))
         for statement in self.sources[file].imports():
-            for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
-                module = _imported(statement, namespace)[0]
-                if (alias.asname or alias.name) in (name, "*") and module and name in namespace:
-                    self._define(vars(module), name if alias.name == "*" else alias.name)
+            if isinstance(statement, ast.ImportFrom):
+                for alias in statement.names:
+                    module = _imported(statement, namespace)[0]
+                    if (alias.asname or alias.name) in (name, "*") and module and name in namespace:
+                        self._define(vars(module), name if alias.name == "*" else alias.name)
 
     def _define_whole(self, namespace: Namespace, name: str, attributes: set[str]) -> None:
         """For a name that a top-level statement uses. It counts as written, since its value may be a clock's."""
         self._define(namespace, name)
         value = namespace.get(name)
         if isinstance(value, types.ModuleType):
-            for attribute in sorted(attributes & vars(value).keys()) if is_own_module(value) else ():
-                if self._is_new(vars(value), ("attribute", attribute)):
-                    self._define_whole(vars(value), attribute, attributes)
+            if is_own_module(value):
+                for attribute in sorted(attributes & vars(value).keys()):
+                    if self._is_new(vars(value), ("attribute", attribute)):
+                        self._define_whole(vars(value), attribute, attributes)
             return
         home = sys.modules.get(getattr(value, "__module__", None) or "") if callable(value) else None
         if home and is_own_module(home):
-            namespace, name = vars(home), getattr(value, "__name__", name)
+            namespace = vars(home)
+            name = getattr(value, "__name__", name)
         if (file := module_file(namespace)) and self._is_new(namespace, ("whole", name)):
             for statement in self.sources[file].bindings.get(name, ()):
                 if _heading(statement) is not statement:

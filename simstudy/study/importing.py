@@ -45,7 +45,8 @@ def names_own_code(text: str) -> bool:
     except (ImportError, ValueError):
         return False
     while spec and parts and (inner := PathFinder.find_spec(parts[0], spec.submodule_search_locations or [])):
-        spec, parts = inner, parts[1:]
+        spec = inner
+        parts = parts[1:]
     if not spec or not spec.has_location or not is_own_file(file := spec.origin or ""):
         return False
     script = getattr(sys.modules.get("__main__"), "__file__", None)

@@ -85,12 +85,13 @@ def named_in_code(texts: Iterable[str], home: str) -> set[Input]:
     found = set()
     for piece in pieces:
         # A bare word is far more often a column than a file.
-        for folder in folders if "." in piece or os.sep in piece else ():
-            path = os.path.join(folder, piece.lstrip(os.sep) if folder else piece)  # noqa: PTH118
-            if os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
-                found.add(Input("file", os.path.normpath(path)))
-            elif path.endswith((".parquet", ".zarr")):  # a data set of many files
-                found.update(named_by_value(path, home))
+        if "." in piece or os.sep in piece:
+            for folder in folders:
+                path = os.path.join(folder, piece.lstrip(os.sep) if folder else piece)  # noqa: PTH118
+                if os.path.isfile(os.path.expanduser(path)):  # noqa: PTH111, PTH113
+                    found.add(Input("file", os.path.normpath(path)))
+                elif path.endswith((".parquet", ".zarr")):  # a data set of many files
+                    found.update(named_by_value(path, home))
     return found
 
 

@@ -72,8 +72,9 @@ class Reach:
                 self._modules_done += 1
                 namespace = self._enter(describer.modules[self._modules_done - 1])
                 self._add_all(namespace, _public_names(namespace), needed=False)
-            for cls in describer.classes if "__subclasses__" in self.attributes else ():  # grows as it goes
-                describer.describe(type.__subclasses__(cls))
+            if "__subclasses__" in self.attributes:
+                for cls in describer.classes:  # grows as it goes
+                    describer.describe(type.__subclasses__(cls))
             self.texts |= describer.texts
             words = sorted({word for text in self.texts for word in _words_that_are_code(text)})
             for namespace in list(self.namespaces.values()):
@@ -116,7 +117,8 @@ class Reach:
             self._follow_attributes(modules, set(names), whole=False)
 
     def _follow_function(self, function: types.FunctionType) -> None:
-        namespace, names = function.__globals__, _names_in(function.__code__)
+        namespace = function.__globals__
+        names = _names_in(function.__code__)
         self.namespaces[id(namespace)] = namespace
         self.texts |= names.texts
         self.attributes |= names.attributes

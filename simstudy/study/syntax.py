@@ -97,7 +97,8 @@ class Source:
         found = None
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno and places:
-                start, end = (node.body.lineno, node.body.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+                start = (node.body.lineno, node.body.col_offset)
+                end = (node.end_lineno or 0, node.end_col_offset or 0)
                 if start <= max(places) < end:
                     found = found if found and min(places) < (node.lineno, node.col_offset + 1) else node
         return found

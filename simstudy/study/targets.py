@@ -60,7 +60,8 @@ class Importer:
             if inner is None:
                 known = [key for key in dir(found) if not key.startswith("_")]
                 raise InputError(f"{name} has no '{part}'. {nearest(part, known)}")
-            found, name = inner, f"{name}.{part}"
+            found = inner
+            name = f"{name}.{part}"
         return found
 
     def _use_folder(self) -> None:

@@ -62,7 +62,10 @@ class Category:
         groups = sorted(same_labels(texts, name, case, identifiers))
         if len(groups) == len(texts):
             return self, []
-        counts, places, levels, merges = self.counts(), np.full(len(texts) + 1, -1), [], []
+        counts = self.counts()
+        places = np.full(len(texts) + 1, -1)
+        levels = []
+        merges = []
         for place, group in enumerate(groups):
             places[group] = place
             commonest = max(group, key=lambda k: (counts[k], texts[k] == " ".join(texts[k].split()), texts[k]))

@@ -183,10 +183,8 @@ def _read_text(
         separator = " "
     sample = _split(lines, separator)
     top = _header_row(sample)
-    header, cells = (
-        sample[top],
-        pd.Series([cell.strip() for row in sample[top + 1 :] for cell in row], dtype="str"),
-    )
+    header = sample[top]
+    cells = pd.Series([cell.strip() for row in sample[top + 1 :] for cell in row], dtype="str")
     decimal = decimal or decimal_mark(cells)
     if decimal is None and separator == ";" and (unclear := may_group_thousands(cells, ".")).any():
         raise InputError(

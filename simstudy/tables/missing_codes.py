@@ -54,7 +54,7 @@ def question_codes(values: Floats, name: str, value_labels: Mapping[float, str])
     if labelled.any() and not labelled.all() and not np.isin(present, (0, 1)).all():
         codes = np.unique(present[labelled]).tolist()
         held = ", ".join(f"{code:g} ('{value_labels[code]}')" for code in codes[:6])
-        raise _question(name, f"the labelled code{'s' * (len(codes) > 1)} {held} among plain numbers", codes[:6])
+        raise _question(name, f"the labelled code{'s' if len(codes) > 1 else ''} {held} among plain numbers", codes[:6])
     if (code := _far_nines(present)) is not None:
         raise _question(
             name,

@@ -57,7 +57,8 @@ class Orders:
 
     def apply(self, variable: Variable, name: str, is_outcome: bool = True) -> Category:
         """For a column that must have an order. An unnamed list orders numbers only if they are an outcome."""
-        earlier, self.near_miss = self.near_miss, ""
+        earlier = self.near_miss
+        self.near_miss = ""
         category = as_category(self.arrange(variable, name, numbers_too=is_outcome))
         if self.near_miss and self.unused:
             raise InputError(self.near_miss)

@@ -135,7 +135,8 @@ class ColumnReader:
         if case not in (None, "merge", "keep"):
             raise InputError(f"case must be merge or keep, not {case}.")
         self.table = source if isinstance(source, Table) else Table(source)
-        self.asks, self.asks_about_codes = asks, asks and asks_about_codes
+        self.asks = asks
+        self.asks_about_codes = asks and asks_about_codes
         self.treated, self.categorical, self.codes = listed(treated), listed(categorical), listed(codes)
         for name in self.codes:
             if not self.value_labels(name):
@@ -179,15 +180,19 @@ class ColumnReader:
             kept = np.repeat(kept, _people(np.asarray(people)[kept], name))
         if not len(rows if kept is None else kept):
             raise FitError("the data has no rows")
-        index, notes = getattr(self.table.frame, "index", None), (*dropped, *self.notes)
+        index = getattr(self.table.frame, "index", None)
+        notes = (*dropped, *self.notes)
         variables = Variables(columns, rows, notes, index, self.arms, frozenset(self.logical), groups)
         return variables if kept is None else variables.take(kept)
 
     def refuse_unknown_columns(self, used: Sequence[Level]) -> None:
         """Those that ``missing`` names, in case one is misspelt."""
-        for name in self.missing.by_column if self.missing else ():
-            if not alike(list(used), name):
-                raise InputError(f"missing names '{name}', which is not a column that is used. {nearest(name, used)}")
+        if self.missing:
+            for name in self.missing.by_column:
+                if not alike(list(used), name):
+                    raise InputError(
+                        f"missing names '{name}', which is not a column that is used. {nearest(name, used)}"
+                    )
 
     def column(self, name: str, role: Role, position: int = 0) -> Variable:
         """All the rows of one column. ``position`` is an arm's among the arms."""
@@ -199,7 +204,8 @@ class ColumnReader:
         if isinstance(variable, Category):
             is_text = not is_categorical(column)
         else:
-            is_text, variable = False, self._with_codes_settled(variable, name, role, codes, value_labels)
+            is_text = False
+            variable = self._with_codes_settled(variable, name, role, codes, value_labels)
             if _is_logical(column):
                 self.logical.add(name)
         if isinstance(variable, Category):
@@ -212,7 +218,8 @@ class ColumnReader:
         if role in (Role.NUMBER, Role.COUNTS, Role.ARM):
             return self._as_numbers(variable, column, name, role, position)
         if role is Role.CATEGORY or (self.categorical and alike(self.categorical, name)):
-            variable, is_text = as_category(variable), False
+            variable = as_category(variable)
+            is_text = False
         variable = self.orders.arrange(variable, name)
         if is_text and role is not Role.ANY and isinstance(variable, Category) and not variable.ordered:
             refuse_doubtful_text(variable, name)
@@ -323,9 +330,11 @@ class ColumnReader:
             values, labels = coded
         elif isinstance(variable, Category):
             column = variable.to_pandas() if self.value_labels(name) else column
-            values, labels = as_numbers(column, name, self.table.decimal), (0, 1)
+            values = as_numbers(column, name, self.table.decimal)
+            labels = (0, 1)
         else:
-            values, labels = variable, (False, True) if name in self.logical else (0, 1)
+            values = variable
+            labels = (False, True) if name in self.logical else (0, 1)
         if role is Role.ARM:
             self.arms[name] = plain_level(labels[0]), plain_level(labels[1])
         return values

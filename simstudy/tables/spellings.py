@@ -56,8 +56,9 @@ def same_labels(labels: Sequence[str], name: str, case: Case, identifiers: bool 
     groups = []
     for key, positions in twins.items():
         forms = defaultdict(list)
-        for position in positions if len(positions) > 1 else ():
-            forms[_form(labels[position])].append(position)
+        if len(positions) > 1:
+            for position in positions:
+                forms[_form(labels[position])].append(position)
         one_number = not identifiers and spell_a_number_twice(forms)
         by_case = not answers and key not in ("yes", "no") and _case_may_matter(list(forms), identifiers)
         doubtful = one_number or by_case

@@ -71,7 +71,8 @@ class Variables:
         """Other data's columns, in the kinds and levels of these. No value may be missing."""
         columns: dict[str, Variable] = {}
         for name in names:
-            known, column = self[name], column_of(data, name)
+            known = self[name]
+            column = column_of(data, name)
             column = [column] if np.ndim(column) == 0 else column
             if pd.isna(np.asarray(column)).any():
                 raise InputError(f"Column '{name}' has missing values, so those rows have no prediction.")

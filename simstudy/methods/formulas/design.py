@@ -98,7 +98,8 @@ class DesignMatrix:
             raise InputError(
                 f"{rows:,} rows of {len(self.names):,} columns are over the limit of {_MOST_VALUES:,} values."
             )
-        matrix, start = np.empty((len(self.names), rows)), 0
+        matrix = np.empty((len(self.names), rows))
+        start = 0
         for product in self.products:
             block: Floats | NDArray[np.bool_] = np.ones((1, 1))
             for number, (factor, reduced) in enumerate(product):

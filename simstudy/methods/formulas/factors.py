@@ -144,7 +144,8 @@ class _Evaluation:
     def _transform(self, node: Node) -> Value:
         if not node.operands:
             raise ValueError(f"{node.name} needs a column")
-        first, key = node.operands[0], repr(node)
+        first = node.operands[0]
+        key = repr(node)
         x = functions.defined(self.value(first.operands[0] if (first.kind, first.name) == ("keyword", "x") else first))
         if x.ndim == 0 or (x.ndim > 1 and node.name not in ("center", "scale", "standardize")):
             raise ValueError(f"{node.name} needs one column")
@@ -185,7 +186,8 @@ class _Evaluation:
 
 def _call_python(node: Node, arguments: list[Value], options: dict[str, Value]) -> Value:
     """A function of NumPy's, or a method of a column."""
-    arguments, options = list(map(_for_numpy, arguments)), {key: _for_numpy(value) for key, value in options.items()}
+    arguments = list(map(_for_numpy, arguments))
+    options = {key: _for_numpy(value) for key, value in options.items()}
     if node.kind == "method":
         value = getattr(arguments[0], node.name)(*arguments[1:], **options)
     else:

@@ -175,9 +175,11 @@ def _log(x: Value, base: Value = None) -> Floats:
 
 def _round(x: Value, digits: int = 0) -> Floats:
     """R takes the nearer of the two candidates as they are stored, so 0.15 gives 0.1 where NumPy gives 0.2."""
-    x, unit = numbers(x), 10.0**digits
+    x = numbers(x)
+    unit = 10.0**digits
     count = np.floor(x * unit)
-    down, up = count / unit, np.ceil(x * unit) / unit
+    down = count / unit
+    up = np.ceil(x * unit) / unit
     return np.where((x - down < up - x) | ((x - down == up - x) & (count % 2 == 0)), down, up)
 
 

@@ -105,16 +105,19 @@ def read_sides(text: str) -> tuple[Node | None, Node]:
     """
     parser = _Parser(text)
     parser.accept("~")
-    left, right = None, parser.expression()
+    left = None
+    right = parser.expression()
     if parser.accept("~"):
-        left, right = right, parser.expression()
+        left = right
+        right = parser.expression()
     parser.expect("")
     return left, right
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text, self.position = text, 0
+        self.text = text
+        self.position = 0
         self.tokens = [_Token(str(found.lastgroup), found[str(found.lastgroup)]) for found in _TOKEN.finditer(text)]
         self.tokens.append(_Token("end", ""))
 

@@ -68,7 +68,8 @@ def _poly(x: Floats, degree: Value = 1, raw: bool = False) -> Transform:
 def _bs(
     x: Floats, df: Value = None, knots: Value = None, degree: Value = 3, intercept: bool = False, **options: Value
 ) -> Transform:
-    intercept, degree = options.pop("include_intercept", intercept), _whole(degree, "degree", 0)
+    intercept = options.pop("include_intercept", intercept)
+    degree = _whole(degree, "degree", 0)
     bounds = options.pop("lower_bound", x.min()), options.pop("upper_bound", x.max())
     lower, upper = _boundary(options.pop("Boundary.knots", bounds))
     knots = _interior_knots(x, df, knots, degree + bool(intercept), (lower, upper))

@@ -27,6 +27,7 @@ _LOW, _HIGH = tuple(_SERIES[:12]), tuple(_SERIES[12:])
 def normal_tail(z: float) -> tuple[float, float]:
     """P(Z > |z|), and the density."""
     z = min(abs(z), _FARTHEST)
-    inverse, bell = 1.0 / (z + _PIVOT), tail(0.5 * z * z)
+    inverse = 1.0 / (z + _PIVOT)
+    bell = tail(0.5 * z * z)
     u = (z - _PIVOT) * inverse
     return bell * inverse * (polynomial(u, _LOW) + u**12 * polynomial(u, _HIGH)), bell / math.sqrt(2 * math.pi)

@@ -12,9 +12,11 @@ def wald_inference(logs: Floats, errors: Floats, level: float, df: Floats | None
 
     statistics = -np.abs(logs) / (errors + 1e-300)  # An SE of 0 must not give 0/0.
     if df is None:
-        quantile, tail = special.ndtri((1 + level) / 2), special.ndtr(statistics)
+        quantile = special.ndtri((1 + level) / 2)
+        tail = special.ndtr(statistics)
     else:
-        quantile, tail = special.stdtrit(df, (1 + level) / 2), special.stdtr(df, statistics)
+        quantile = special.stdtrit(df, (1 + level) / 2)
+        tail = special.stdtr(df, statistics)
     return np.array([logs - quantile * errors, logs + quantile * errors, 2 * tail])
 
 

@@ -25,14 +25,16 @@ class Scaling:
 
     def __init__(self, design: Floats, has_constant: bool) -> None:
         self.design, self.has_constant = design, has_constant
-        columns, centre = design[int(has_constant) :], np.zeros(len(design))
+        columns = design[int(has_constant) :]
+        centre = np.zeros(len(design))
         if has_constant:  # measured from the first value, so that a constant column becomes exactly 0
             centre[1:] = columns[:, 0]
             columns -= centre[1:, None]
             columns -= (shift := columns.mean(axis=1))[:, None]
             centre[1:] += shift
         scale = np.sqrt(np.einsum("ij,ij->i", design, design) / design.shape[1])
-        self.centre, self.scale = centre, np.where(scale > 0, scale, 1.0)
+        self.centre = centre
+        self.scale = np.where(scale > 0, scale, 1.0)
         design /= self.scale[:, None]
 
     def contrasts(self) -> Floats:
@@ -56,7 +58,8 @@ def standardised(covariates: Floats) -> Floats:
 
 def independent(gram: Floats) -> Booleans:
     """Which columns are not collinear with the ones before them."""
-    rest, kept = gram.copy(), np.zeros(len(gram), bool)
+    rest = gram.copy()
+    kept = np.zeros(len(gram), bool)
     for j in range(len(gram)):
         kept[j] = rest[j, j] > COLLINEAR * max(gram[j, j], gram[0, 0] * COLLINEAR)
         if kept[j]:
@@ -156,7 +159,8 @@ class Errors:
     def covariance(self, residuals: Floats, others: Floats) -> Floats:
         """Of the coefficients in the two regressions that left these residuals."""
         regression, kind, first = self.regression, self.kind, self.first
-        width, df = len(regression.design), regression.residual_df
+        width = len(regression.design)
+        df = regression.residual_df
         if kind == "classical":
             return np.asarray(regression.weighted(residuals) @ others / df * regression.inverse[first:, first:])
         if kind == "hc2":
@@ -236,7 +240,8 @@ def fitted_means(design: Floats, outcome: Floats, rows: Booleans, binary: bool) 
     not, so collinear columns are dropped and separation is let be.
     """
     kept = design[independent(design[:, rows] @ design[:, rows].T)]
-    within, values = kept[:, rows], outcome[rows]
+    within = kept[:, rows]
+    values = outcome[rows]
     if binary and np.ptp(values) > 0:
         beta = logistic_coefficients(within, (values > values.min()).astype(float))[0]
         means: Floats = values.min() + np.ptp(values) * expit(beta @ kept)

@@ -31,7 +31,8 @@ class RowSandwich:
 
     def __init__(self, design: Floats, inverse: Floats, weight: Floats | None = None) -> None:
         self.design, self.inverse, self.weight = design, inverse, weight
-        tolerance, self.scale = _rounding(inverse, design.shape[1]), np.empty(design.shape[1])
+        tolerance = _rounding(inverse, design.shape[1])
+        self.scale = np.empty(design.shape[1])
         self.residual_variance = np.empty(design.shape[1])
         for rows in row_chunks(design):
             own = 1.0 if weight is None else weight[rows]
@@ -39,13 +40,15 @@ class RowSandwich:
             self.scale[rows] = own * _inverse_roots(self.residual_variance[rows], tolerance)
         self.columns, self.middle, self.scale_for_df = design, -inverse, self.scale
         if weight is not None and not _only_selects(weight):
-            self.columns, self.middle = np.vstack([design, design * weight]), _middle(design * weight, inverse)
+            self.columns = np.vstack([design, design * weight])
+            self.middle = _middle(design * weight, inverse)
             self.residual_variance = 1 + _quadratic_forms(self.columns, self.middle)
             self.scale_for_df = weight * _inverse_roots(self.residual_variance, tolerance)
 
     def covariance(self, contrasts: Floats, residuals: Floats, others: Floats) -> Floats:
         """Of the contrasts, which are rows, in the two regressions that left these residuals."""
-        found, contrasts = np.zeros((len(contrasts), len(contrasts))), contrasts @ self.inverse
+        found = np.zeros((len(contrasts), len(contrasts)))
+        contrasts = contrasts @ self.inverse
         for rows in row_chunks(self.design):
             adjusted = contrasts @ self.design[:, rows] * self.scale[rows]
             found += (adjusted * (residuals[rows] * others[rows])) @ adjusted.T
@@ -80,15 +83,20 @@ class ClusterSandwich:
         self.edges = np.append(0, sizes.cumsum())
         # In these coordinates M is the identity.
         self.root = np.linalg.cholesky((inverse + inverse.T) / 2)
-        self.columns, self.middle = design.take(self.order, axis=1).T @ self.root, -np.eye(len(design))
+        self.columns = design.take(self.order, axis=1).T @ self.root
+        self.middle = -np.eye(len(design))
         self.unit_variance = np.eye(len(design))
         if weight is not None and not _only_selects(weight):
             weighted = self.columns * weight[self.order, None]
-            self.columns, self.middle = np.hstack([self.columns, weighted]), _middle(weighted.T, np.eye(len(design)))
+            self.columns = np.hstack([self.columns, weighted])
+            self.middle = _middle(weighted.T, np.eye(len(design)))
             self.unit_variance = weighted.T @ weighted
-        self.adjusted, tolerance, start = np.empty((len(used), len(design))), _rounding(inverse, len(used)), 0
+        self.adjusted = np.empty((len(used), len(design)))
+        tolerance = _rounding(inverse, len(used))
+        start = 0
         for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
-            end, step = start + size * count, size * max(1, _VALUES_AT_ONCE // (size * len(design)))
+            end = start + size * count
+            step = size * max(1, _VALUES_AT_ONCE // (size * len(design)))
             for first in range(start, end, step):
                 rows = slice(first, min(first + step, end))
                 stack = self.columns[rows].reshape(-1, size, len(self.middle))
@@ -138,7 +146,8 @@ class ClusterSandwich:
 
     def _by_cluster(self, adjusted: Floats) -> tuple[Floats, Floats, Floats]:
         """For each cluster, a_g'a_g, P_gg and U_g'a_g."""
-        squares, totals = np.add.reduceat(adjusted**2, self.edges[:-1]), self._totals(adjusted, self.columns)
+        squares = np.add.reduceat(adjusted**2, self.edges[:-1])
+        totals = self._totals(adjusted, self.columns)
         return squares, squares + np.einsum("ij,ij->i", totals @ self.middle, totals), totals
 
 
@@ -157,10 +166,12 @@ class _Moments:
 
     def add(self, squares: Floats, diagonal: Floats, totals: Floats) -> None:
         """Take in some rows' or clusters' a_g'a_g, P_gg and U_g'a_g."""
-        low_rank, heavy = diagonal - squares, diagonal < 0.01 * squares
+        low_rank = diagonal - squares
+        heavy = diagonal < 0.01 * squares
         if heavy.any():
             self.heavy.append(totals[:, heavy])
-            low_rank, totals = low_rank[~heavy], totals[:, ~heavy]
+            low_rank = low_rank[~heavy]
+            totals = totals[:, ~heavy]
         self.trace += diagonal.sum()
         self.diagonal_squares += float(diagonal @ diagonal - low_rank @ low_rank)
         self.gram += totals @ totals.T
@@ -214,10 +225,13 @@ def _complement_roots(stack: Floats, tolerance: float) -> Floats:
     Leverages sum to the number of coefficients, so among many clusters nearly all are small. For those the binomial
     series reaches full precision in a few products, which is much quicker than finding eigenvalues.
     """
-    norms, identity = np.sqrt(np.einsum("gij,gij->g", stack, stack)), np.eye(stack.shape[1])
-    found, small = np.empty_like(stack), norms < _SMALL_LEVERAGE
+    norms = np.sqrt(np.einsum("gij,gij->g", stack, stack))
+    identity = np.eye(stack.shape[1])
+    found = np.empty_like(stack)
+    small = norms < _SMALL_LEVERAGE
     if small.any():
-        matrices, terms = stack[small], math.ceil(-16 / math.log10(max(norms[small].max(), 1e-16)))
+        matrices = stack[small]
+        terms = math.ceil(-16 / math.log10(max(norms[small].max(), 1e-16)))
         series = identity + matrices * (1 - 0.5 / terms)
         for k in range(terms - 1, 0, -1):
             series = identity + matrices @ series * (1 - 0.5 / k)

@@ -213,7 +213,9 @@ class AssociationFit(ModelFit):
         margin_names = [f"{side.name}[{level}]" for side in sides for level in side.levels[:-1]]
         self.names = [*(slopes or ["beta"]), INTERCEPT, *margin_names]
         tests = self._tests()
-        theta, se, first = self.model.theta, self.model.se, int(not slopes)
+        theta = self.model.theta
+        se = self.model.se
+        first = int(not slopes)
         if not slopes:
             lower, upper = self.model.profile_limits(0, level) if not estimands or "beta" in estimands else (None, None)
             self["beta"] = Estimate(float(theta[0]), float(se[0]), None, lower, upper, tests["lr"].p_value)
@@ -278,7 +280,8 @@ class AssociationFit(ModelFit):
         gaps = np.diff(np.diff(self.association, axis=1), axis=2).reshape(len(self.association), -1)
         names = [f"local_odds_ratio[{i},{j}]" for i, j in itertools.product(*(_pairs(s.levels) for s in self.sides))]
         if "beta" in self and np.ptp(gaps) <= 1e-12 * np.abs(gaps).max():
-            names, gaps = ["local_odds_ratio"], gaps[:, :1]
+            names = ["local_odds_ratio"]
+            gaps = gaps[:, :1]
         if len(names) > _MOST_ODDS_RATIOS:
             return {}
         logs, errors = self._contrast(gaps)
@@ -307,9 +310,15 @@ class AssociationFit(ModelFit):
 
         table, model = self.table, self.model
         rows, columns = self.sides
-        n, by_row, by_column = table.sum(), table.sum(axis=1), table.sum(axis=0)
-        cells, size, extra = table.size, len(self.names), len(self.association)
-        fitted, root, theta = model.fitted.reshape(table.shape), model.root[:extra], model.theta[:extra]
+        n = table.sum()
+        by_row = table.sum(axis=1)
+        by_column = table.sum(axis=0)
+        cells = table.size
+        size = len(self.names)
+        extra = len(self.association)
+        fitted = model.fitted.reshape(table.shape)
+        root = model.root[:extra]
+        theta = model.theta[:extra]
         independence = g2(np.outer(by_row, by_column) / n)
         loglik = float((special.xlogy(table, fitted) - fitted - special.gammaln(table + 1)).sum())
         aic = 2 * size - 2 * loglik

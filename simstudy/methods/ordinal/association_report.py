@@ -12,7 +12,8 @@ def fitted_shares(fit: AssociationFit) -> style.Figure:
     """Each row's observed and fitted shares of the columns."""
     rows, columns = fit.sides
     figure = style.new_figure(6.4, 3)
-    ax, totals = figure.subplots(), fit.table.sum(axis=1)
+    ax = figure.subplots()
+    totals = fit.table.sum(axis=1)
     for j, (level, look) in enumerate(style.series_styles(columns.levels).items()):
         ax.plot(fit.predict().to_numpy()[:, j] / totals, color=look["color"])
         ax.plot(fit.table[:, j] / totals, linestyle="", label=str(level), **look)

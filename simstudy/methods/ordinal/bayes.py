@@ -187,7 +187,8 @@ def cumulative_link_bayes(
     if listed(concentration) and not model.slopes.shares:
         raise InputError("concentration is the prior of a monotonic predictor, and the formula has no mo().")
     model.refuse_collinear()
-    is_probit, slopes = model.link == "probit", model.slopes
+    is_probit = model.link == "probit"
+    slopes = model.slopes
     by_default = coefficient_sd is None and not priors
     coefficient_sd = coefficient_sd or (1.0 if is_probit else 0.5)
     names, prior = _priors(model, coefficient_sd, threshold_sd, priors or {}, listed(concentration) or [2.0])
@@ -258,7 +259,9 @@ def _priors(
 def _start(model: OrdinalModel, prior: Floats, rng: np.random.Generator) -> Floats:
     """Spread widely enough for R-hat to mean something, on the scale of each predictor."""
     cuts, q, *_ = model.shape.tolist()
-    slopes, point, jitter = model.slopes, np.zeros(prior.shape[1]), 2 * rng.random(prior[0].size) - 1
+    slopes = model.slopes
+    point = np.zeros(prior.shape[1])
+    jitter = 2 * rng.random(prior[0].size) - 1
     thresholds = model.observed_thresholds()
     point[: cuts * q : q] = np.append(thresholds[0], np.log(np.diff(thresholds))) + 0.5 * jitter[: cuts * q : q]
     reach = np.bincount(slopes.source, np.ptp(model.parts(model.columns)[1], axis=0), len(slopes.names))
@@ -271,7 +274,8 @@ def _start(model: OrdinalModel, prior: Floats, rng: np.random.Generator) -> Floa
 
 def _prior_influence(fit: BayesFit, shares: Floats, by_default: bool) -> list[str]:
     """From the maximum of the likelihood, with the monotonic shares held at their posterior means."""
-    model, slopes = fit.model, fit.model.slopes
+    model = fit.model
+    slopes = fit.model.slopes
     try:
         theta, _, root = StandardisedModel(model, slopes.tangent(np.zeros(len(slopes.names)), shares)[0]).solve()
     except FitError:

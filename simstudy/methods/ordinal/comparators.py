@@ -156,7 +156,8 @@ def survey_estimates(data: Data, method: Literal["raw", "adjusted", "post_strati
             cumulative_link(data, formula, "male") for formula in ("y ~ male + age", "y ~ male + age + education")
         )
         return {"total_effect": total["mean_score_ate"], "direct_effect": direct["mean_score_ate"]}
-    fit, population = cumulative_link(data, "y ~ male + age + education"), survey_population()
+    fit = cumulative_link(data, "y ~ male + age + education")
+    population = survey_population()
     men, women = (
         fit.averages(target=population | {"weight": population["weight"] * (population["male"] == male)})["mean_score"]
         for male in (1, 0)

@@ -194,7 +194,9 @@ class OrdinalFit(ModelFit):
 def parameter_stacks(model: OrdinalModel, stack: Floats) -> dict[str, Floats]:
     """The stack of each coefficient and threshold. A monotonic term has its whole effect, then each level's."""
     cuts, q, p, _, _ = model.shape.tolist()
-    b, slopes, found = stack[:, cuts * q : cuts * q + p], model.slopes, {}
+    b = stack[:, cuts * q : cuts * q + p]
+    slopes = model.slopes
+    found = {}
     for number, name in enumerate(slopes.names):
         columns = np.flatnonzero(slopes.source == number)
         totals = b[:, columns].cumsum(axis=1)
@@ -259,7 +261,8 @@ def _within_cells(model: OrdinalModel, cells: Variables, shares: Floats) -> Floa
     both = [np.concatenate([part.numbers(name) for part in (cells, model.distinct)]) for name in cells.columns]
     first, numbers = distinct_rows(both)
     of_cell, of_row = numbers[: len(cells)], numbers[len(cells) :]
-    wanted, held = np.bincount(of_cell, shares, len(first)), np.bincount(of_row, model.weight, len(first))
+    wanted = np.bincount(of_cell, shares, len(first))
+    held = np.bincount(of_row, model.weight, len(first))
     if len(empty := np.flatnonzero((shares > 0) & (held[of_cell] == 0))):
         row = empty[0]
         values = [

@@ -155,16 +155,20 @@ class StandardisedModel:
     """The model on standardised columns. With a ``basis``, b is confined to its span."""
 
     def __init__(self, model: OrdinalModel, basis: Floats | None = None, whiten: bool = True) -> None:
-        self.model, self.basis, self.shape = model, basis, model.shape.copy()
+        self.model = model
+        self.basis = basis
+        self.shape = model.shape.copy()
         w, x, s = model.parts(model.columns)
         spanned = (x if basis is None else x @ basis).T
         if whiten and len(spanned) > 1:
             mixing = whitening(spanned - spanned.mean(axis=1, keepdims=True)).T
             self.basis = mixing if basis is None else basis @ mixing
         x = x if self.basis is None else x @ self.basis
-        self.shape[LOCATION], self.columns = x.shape[1], np.hstack([w, x, s])
+        self.shape[LOCATION] = x.shape[1]
+        self.columns = np.hstack([w, x, s])
         self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # in a unit of weight
-        self.weight, shares = model.weight / self.people, model.weight / model.weight.sum()
+        self.weight = model.weight / self.people
+        shares = model.weight / model.weight.sum()
         self.centre = shares @ self.columns
         self.centre[0] = self.centre[w.shape[1] + x.shape[1] :] = 0.0  # s = 0 is where σ = 1
         self.columns -= self.centre
@@ -197,9 +201,11 @@ class StandardisedModel:
         working_inverse = np.asarray(np.linalg.inv(gram), float)
         sandwich = ClusterSandwich(design, working_inverse, None, np.tile(self.model.cluster, 2))
         if standard_error == "hc0":
-            spread, df = covariance(working_inverse @ scores.T, np.arange(len(scores))), len(scores) - 1.0
+            spread = covariance(working_inverse @ scores.T, np.arange(len(scores)))
+            df = len(scores) - 1.0
         else:
-            spread, df = sandwich.covariance(np.eye(len(theta)), residuals, residuals), None
+            spread = sandwich.covariance(np.eye(len(theta)), residuals, residuals)
+            df = None
         # θ moves by inverse·gram times the working coefficients. That is the identity unless there are scale terms.
         mapped = self.in_own_units(np.vstack([theta, gram @ np.linalg.inv(information)]))
         return ClusteredDeltaMethod(mapped[0], mapped[1:], df, sandwich, _root(spread)), loglik * self.people
@@ -224,12 +230,13 @@ class StandardisedModel:
         """Names what was on its way to infinity."""
         model = self.model
         for name, column in zip(model.specific, model.columns.T[1:], strict=False):
-            for value in np.unique(column) if len(np.unique(column)) == 2 else ():
-                if empty := set(range(len(model.categories))) - set(model.category[column == value]):
-                    return FitError(
-                        f"category {model.categories[next(iter(empty))]} is empty where '{name}' is {value:g}, "
-                        "so the category-specific curves cross or have no finite estimate"
-                    )
+            if len(np.unique(column)) == 2:
+                for value in np.unique(column):
+                    if empty := set(range(len(model.categories))) - set(model.category[column == value]):
+                        return FitError(
+                            f"category {model.categories[next(iter(empty))]} is empty where '{name}' is {value:g}, "
+                            "so the category-specific curves cross or have no finite estimate"
+                        )
         names = [*["the thresholds", *model.specific] * model.shape[THRESHOLDS], *model.location]
         names += [f"log_scale[{name}]" for name in model.scale]
         spreads = model.columns.std(axis=0)
@@ -260,14 +267,16 @@ def _monotonic_basis(model: OrdinalModel) -> tuple[Floats, bool]:
     """
     from scipy.optimize import minimize
 
-    slopes, problem = model.slopes, StandardisedModel(model, whiten=False)
+    slopes = model.slopes
+    problem = StandardisedModel(model, whiten=False)
     monotonic = np.unique(slopes.source[slopes.share >= 0])
     if len(monotonic) > _MOST_MONOTONIC:
         raise InputError(
             f"Maximum likelihood takes {_MOST_MONOTONIC} monotonic coefficients; use cumulative_link_bayes."
         )
     cuts, q, p, _, _ = model.shape
-    sd, size = problem.sd[q : q + p], len(problem.start) - p
+    sd = problem.sd[q : q + p]
+    size = len(problem.start) - p
     units = np.bincount(slopes.source, sd) / np.bincount(slopes.source)
 
     def split(point: Floats) -> tuple[Floats, Floats]:
@@ -282,7 +291,8 @@ def _monotonic_basis(model: OrdinalModel) -> tuple[Floats, bool]:
         gradient = [slope[: cuts * q], slope[cuts * q + p :], by_b @ by_coefficient / units, by_b @ by_share]
         return -max(loglik, -1e3 * total) / total, -np.concatenate(gradient) / total
 
-    total, found = problem.weight.sum(), []
+    total = problem.weight.sum()
+    found = []
     others = np.delete(problem.start, np.s_[cuts * q : cuts * q + p])
     for signs in itertools.product((1, -1), repeat=len(monotonic)):
         start = np.concatenate([others, np.zeros(len(units)), np.ones(len(slopes.shares))])
@@ -328,7 +338,8 @@ def working_rows(
     rows = np.arange(len(category))
     precision = np.exp(-s @ theta[cuts * q + p :])
     cut = np.array([category - 1, category])
-    finite, cut = (cut >= 0) & (cut < cuts), cut.clip(0, cuts - 1)
+    finite = (cut >= 0) & (cut < cuts)
+    cut = cut.clip(0, cuts - 1)
     thresholds = (theta[: cuts * q].reshape(cuts, q)[cut] * w).sum(axis=2)
     limits = (thresholds - x @ theta[cuts * q : cuts * q + p]) * precision
     slopes = np.zeros((len(theta), 2, len(rows)))
@@ -338,16 +349,19 @@ def working_rows(
     slopes[cuts * q + p :] = -limits * s.T[:, None]
 
     if probit:
-        distribution, density = special.ndtr, finite * np.exp(-(limits**2) / 2) / math.sqrt(2 * math.pi)
+        distribution = special.ndtr
+        density = finite * np.exp(-(limits**2) / 2) / math.sqrt(2 * math.pi)
         bend = -limits * density
     else:
-        distribution, density = special.expit, finite * special.expit(limits) * special.expit(-limits)
+        distribution = special.expit
+        density = finite * special.expit(limits) * special.expit(-limits)
         bend = -np.tanh(limits / 2) * density
     lower, upper = np.where(finite, limits, [[-np.inf], [np.inf]])
     # The difference is taken in the nearer tail, where it keeps its digits.
     sign = np.where(lower > 0, -1, 1)
     chance = sign * (distribution(sign * upper) - distribution(sign * lower))
-    by_lower, by_upper = -density[0] / chance, density[1] / chance
+    by_lower = -density[0] / chance
+    by_upper = density[1] / chance
 
     first = np.sqrt(np.maximum(by_lower**2 + bend[0] / chance, 0))
     first_residual = _ratio(by_lower, first)

@@ -69,8 +69,10 @@ class OrdinalModel:
         if (treated and not treatment) or (target_weight and target is None):
             raise InputError("treated= needs treatment=, and target_weight= needs target=.")
         self.link, self.level, self.at = link, level, at
-        self.target, self.target_weight = target, target_weight or "weight"
-        parsed, orders = read_formula(formula, data, (weights, cluster)), Orders(order)
+        self.target = target
+        self.target_weight = target_weight or "weight"
+        parsed = read_formula(formula, data, (weights, cluster))
+        orders = Orders(order)
         specific, spread = read_terms(listed(category_specific), data), read_terms(listed(scale), data)
         location = tuple(term for term in parsed.terms if term and term not in specific)
         self.predictors = variables_of(*location, *specific, *spread)
@@ -107,7 +109,8 @@ class OrdinalModel:
             self.notes += check_clusters(self.cluster, cluster, self.treatment and self.distinct[self.treatment])
 
     def _read_outcome(self, outcome: Category, scores: list[float], keep_empty: bool) -> Integers:
-        levels, seen = outcome.levels, outcome.observed()
+        levels = outcome.levels
+        seen = outcome.observed()
         if len(levels) > MOST_CATEGORIES:
             raise InputError(f"'{self.outcome}' has {len(levels):,} categories, and the limit is {MOST_CATEGORIES}.")
         if len(seen.levels) < 2:
@@ -117,7 +120,8 @@ class OrdinalModel:
         numeric = all(isinstance(level, int | float) for level in levels)
         score_of = dict(zip(levels, scores or (levels if numeric else range(1, len(levels) + 1)), strict=True))
         fitted = outcome if keep_empty else seen
-        self.categories, self.empty = fitted.levels, [level for level in levels if level not in fitted.levels]
+        self.categories = fitted.levels
+        self.empty = [level for level in levels if level not in fitted.levels]
         self.scores = np.array([score_of[level] for level in self.categories], float)
         if not numeric:
             self.notes.append(
@@ -145,7 +149,8 @@ class OrdinalModel:
 
     def parts(self, columns: Floats) -> list[Floats]:
         """w, x and s."""
-        q, p = 1 + len(self.specific), len(self.location)
+        q = 1 + len(self.specific)
+        p = len(self.location)
         return [columns[:, :q], columns[:, q : q + p], columns[:, q + p :]]
 
     def refuse_collinear(self) -> None:

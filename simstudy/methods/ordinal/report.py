@@ -25,13 +25,16 @@ _LONGEST_LINE = 30  # An upright label with more characters would not fit beside
 
 def predictive_check(fit: OrdinalFit) -> style.Figure:
     """Observed counts, against 1,000 data sets drawn from the fit."""
-    model, rng = fit.model, np.random.default_rng(0)
-    rows, people = np.arange(len(model.weight)), model.weight.astype(np.int64)
+    model = fit.model
+    rng = np.random.default_rng(0)
+    rows = np.arange(len(model.weight))
+    people = model.weight.astype(np.int64)
     if subset := len(rows) > _MOST_ROWS:
         rows, people = np.unique(rng.choice(model.distinct_of, _MOST_ROWS, replace=False), return_counts=True)
     arm = model.distinct[model.treatment][rows] if model.treatment else np.zeros(len(rows))
     groups = np.unique(arm)[:, None] == arm
-    columns, replicas = np.ascontiguousarray(model.columns[rows]), []
+    columns = np.ascontiguousarray(model.columns[rows])
+    replicas = []
     for theta in fit.uncertainty.draws(rng, _REPLICATES):
         chances = category_averages(model.shape, columns, np.ones((len(rows), 1)), theta[None], False, True)[0, :, 1:]
         chances = chances.clip(0)  # a draw from the normal approximation can put thresholds out of order
@@ -53,9 +56,11 @@ def predictive_check(fit: OrdinalFit) -> style.Figure:
 def categories(fit: OrdinalFit) -> style.Figure:
     """Each category's probability in each arm, and their differences."""
     _need_treatment(fit)
-    model, figure = fit.model, style.new_figure(6.4, 2.6)
+    model = fit.model
+    figure = style.new_figure(6.4, 2.6)
     left, right = figure.subplots(1, 2)
-    stacks, places = fit.averages(target=model.target), np.arange(len(model.categories))
+    stacks = fit.averages(target=model.target)
+    places = np.arange(len(model.categories))
 
     def summary(name: str) -> tuple[Floats, Floats, Floats]:
         stack = np.column_stack([stacks[f"{name}[{level}]"] for level in model.categories])
@@ -91,7 +96,8 @@ def people(fit: OrdinalFit, count: int = 50) -> style.Figure:
 
 def people_by_category(fit: OrdinalFit, count: int = 20) -> style.Figure:
     """The same for the probability of each category."""
-    table, levels = _some_people(fit, count), fit.model.categories
+    table = _some_people(fit, count)
+    levels = fit.model.categories
     if len(levels) > _MOST_PANELS:
         raise FitError(f"this figure shows at most {_MOST_PANELS} categories")
     figure = style.new_figure(max(6.4, 1.1 * len(levels)), 3.8)
@@ -120,7 +126,8 @@ def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None)
     x = x or max(values, key=lambda name: len(values[name]))
     by = by or next((name for name in values if name != x and len(values[name]) <= 3), None)
     scale = "latent" if model.treatment_shifts else "mean_score"
-    panels, figure = [{by: level} for level in values[by]] if by else [{}], style.new_figure(6.4, 2.6)
+    panels = [{by: level} for level in values[by]] if by else [{}]
+    figure = style.new_figure(6.4, 2.6)
     for ax, panel in zip(np.atleast_1d(figure.subplots(1, len(panels), sharey=True)), panels, strict=True):
         found = [fit.averages(at=panel | {x: value}) for value in values[x]]
         places = list(map(str, values[x])) if isinstance(model.distinct[x], Category) else values[x]
@@ -137,9 +144,11 @@ def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None)
 
 def cumulative_log_odds(fit: OrdinalFit) -> style.Figure:
     """The outcome's shares, cumulative shares and cumulative log odds, which are a bare ordered logit's thresholds."""
-    model, figure = fit.model, style.new_figure(6.4, 2.3)
+    model = fit.model
+    figure = style.new_figure(6.4, 2.3)
     shares = np.bincount(model.category, model.weight, len(model.categories)) / model.weight.sum()
-    below, axes = shares.cumsum()[:-1], figure.subplots(1, 3)
+    below = shares.cumsum()[:-1]
+    axes = figure.subplots(1, 3)
     axes[0].bar(range(len(shares)), shares, color=style.COLOURS[0])
     axes[1].plot(shares.cumsum(), "o-")
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -152,14 +161,16 @@ def cumulative_log_odds(fit: OrdinalFit) -> style.Figure:
 
 def dirichlet(fit: OrdinalFit, concentration: Sequence[float] | None = None) -> style.Figure:
     """100 draws from the prior of each monotonic predictor's shares, and the fitted shares."""
-    slopes, rng = fit.model.slopes, np.random.default_rng(0)
+    slopes = fit.model.slopes
+    rng = np.random.default_rng(0)
     if not slopes.shares:
         raise FitError("the model has no monotonic predictor")
     prior = np.broadcast_to(listed(concentration) or getattr(fit, "concentration", [2.0]), len(slopes.shares))
     figure = style.new_figure(6.4, 3 * (slopes.simplex.max() + 1))
     for number, ax in enumerate(figure.subplots(slopes.simplex.max() + 1, squeeze=False)[:, 0]):
         steps = np.flatnonzero(slopes.simplex == number)
-        name, levels = slopes.shares[steps[0]][0].variables[0], [slopes.shares[step][1] for step in steps]
+        name = slopes.shares[steps[0]][0].variables[0]
+        levels = [slopes.shares[step][1] for step in steps]
         ax.plot(rng.dirichlet(prior[steps], 100).T, color=style.GREY, alpha=0.2, linewidth=0.6)
         ax.plot([fit[f"share({name})[{level}]"].value for level in levels], label="fitted", **_ARMS["treated"])
         style.label_levels(ax, levels)

@@ -65,7 +65,8 @@ def ordinal_trial(
     0.34
     """
     thresholds, truth = _trial_truth(effect, slope, spread, shares)
-    treated, x = rng.integers(2, size=n), rng.standard_normal(n)
+    treated = rng.integers(2, size=n)
+    x = rng.standard_normal(n)
     latent = effect * treated + slope * x + rng.standard_normal(n) * np.where(treated, spread, 1.0)
     return Sample({"y": 1 + np.searchsorted(thresholds, latent), "treated": treated, "x": x}, truth)
 
@@ -80,7 +81,8 @@ def _trial_truth(effect: float, slope: float, spread: float, shares: str) -> tup
         return np.diff([0, *(treated.cdf(cut) - untreated.cdf(cut) for cut in thresholds), 0])
 
     average = differences(NormalDist(effect, math.hypot(slope, spread)), control)
-    at_mean, scores = differences(NormalDist(effect, spread), NormalDist()), np.arange(1, 6)
+    at_mean = differences(NormalDist(effect, spread), NormalDist())
+    scores = np.arange(1, 6)
     truth = {"latent_ate": effect, "marginal_latent_ate": effect / control.stdev}
     truth |= {"mean_score_ate": float(average @ scores), "mean_score_cate": float(at_mean @ scores)}
     return thresholds, truth | {f"category_ate[{k}]": value for k, value in enumerate(average, 1)}
@@ -124,7 +126,8 @@ def ordinal_levels(
     1.0
     """
     shares = np.array([0.03, *[0.94 / 6] * 6, 0.03]) if rare_ends else None
-    level, effects = rng.choice(8, n, p=shares), effect * _LEVEL_EFFECTS[shape]
+    level = rng.choice(8, n, p=shares)
+    effects = effect * _LEVEL_EFFECTS[shape]
     y = 1 + np.searchsorted(_LOGIT_THRESHOLDS, effects[level] + rng.logistic(size=n))
     return Sample({"y": y, "level": level + 1}, {f"effect[{k + 1}]": effects[k] for k in range(1, 8)})
 
@@ -186,14 +189,16 @@ def _survey_truth(selection: str, strength: float) -> tuple[Floats, dict[str, fl
     def ratings(gender: np.ndarray | int) -> Floats:
         return _ordered_logit(_LOGIT_THRESHOLDS, 0.4 * (age - 1.5) + 0.4 * gender + 0.6 * (education - 1))
 
-    scores, in_population = np.arange(1, 8), ratings(male)
+    scores = np.arange(1, 8)
+    in_population = ratings(male)
     pull = {
         "none": 0 * age[:, None],
         "age": 1.5 - age[:, None],
         "covariates": (1.5 - age + 1.5 * (education - 1) + 2 * male - 1)[:, None],
         "outcome": (scores - 4) / 2,
     }[selection]
-    joint, means = weight[:, None] * in_population * expit(strength * pull - 1), in_population @ scores
+    joint = weight[:, None] * in_population * expit(strength * pull - 1)
+    means = in_population @ scores
     truth = {
         "mean_score": float(weight @ means),
         "total_effect": float(2 * (weight * (2 * male - 1)) @ means),

@@ -26,7 +26,8 @@ def category_averages(
     if crossed and not may_cross:
         raise FitError(_CROSSED)
     found = np.zeros((*sums.shape[:2], sums.shape[2] + 1))
-    found[..., :-1], found[: len(thetas), :, -1] = sums, 1.0
+    found[..., :-1] = sums
+    found[: len(thetas), :, -1] = 1.0
     found[..., 2:] -= sums[..., 1:]
     return found
 

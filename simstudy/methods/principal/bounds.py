@@ -90,7 +90,8 @@ def _possible(
     Under treatment their means are identified: they are the effects of assignment on Y·S and on Y·Z·(1 − S), each
     over its stratum's share. The NACE limits the CACE through ITT = P_c·CACE + P_n·NACE.
     """
-    y, width = trial.y - trial.y.min(), float(np.ptp(trial.y))
+    y = trial.y - trial.y.min()
+    width = float(np.ptp(trial.y))
     complier_mean = min(max(between_arms(y * trial.s) / compliers, 0.0), width)
     never_taker_total = min(max(between_arms(y * trial.cell(1, 0)), 0.0), width * never_takers)
     least = (effect - never_taker_total) / compliers

@@ -117,10 +117,12 @@ def calibrate(
     residuals = LeastSquares(design, [*trial.names, *[received] * len(cells)]).fit(trial.y)[1]
     if trial.binary:  # on the logit scale, where no shift leaves the range of a risk
         risk = (fitted_means(trial.design, trial.y, trial.cell(0, 0), binary=True) - low) / (high - low)
-        baseline, sd = _logit(risk), np.pi / 3**0.5
+        baseline = _logit(risk)
+        sd = np.pi / 3**0.5
         effect = float(np.diff(_logit(risk.mean() + np.array([0, effect / (high - low)])))[0])
     else:
-        baseline, sd = fitted_means(trial.design, trial.y - residuals, trial.cell(0, 0), binary=False), residuals.std()
+        baseline = fitted_means(trial.design, trial.y - residuals, trial.cell(0, 0), binary=False)
+        sd = residuals.std()
 
     means = np.empty((3, 2, len(baseline)))
     means[COMPLIER] = baseline + pi_deviation * sd / 2 + np.array([[0], [effect]])

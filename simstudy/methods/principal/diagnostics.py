@@ -70,7 +70,8 @@ def shares(trial: Trial) -> pd.DataFrame:
 
 def overlap(scores: Scores) -> pd.DataFrame:
     """The complier score in each (Z, S) cell."""
-    trial, score = scores.trial, scores.p1 - scores.p0
+    trial = scores.trial
+    score = scores.p1 - scores.p0
     rows = [
         (cell_name(trial, *cell), *np.quantile(score[trial.cell(*cell)], [0, 0.5, 1]))
         for cell in ((1, 1), (1, 0), (0, 0), (0, 1))
@@ -90,7 +91,8 @@ def balance(scores: Scores) -> tuple[pd.DataFrame, dict[str, float]]:
     whole sample; and each stratum's effective number of controls, (Σw)²/Σw².
     """
     covariates = scores.trial.design[1:]
-    table, effective = pd.DataFrame({"covariate": scores.trial.names[1:]}), {}
+    table = pd.DataFrame({"covariate": scores.trial.names[1:]})
+    effective = {}
     for estimand in ("cace", "nace"):
         control, treated = (scores.weights(estimand, arm, scores.p1, scores.p0, scores.e) for arm in (0, 1))
         for when, (one, other) in (("before", (treated != 0, control != 0)), ("after", (treated, control))):
@@ -105,7 +107,8 @@ def implications(trial: Trial) -> pd.DataFrame:
     For a set B of outcomes they are P(B, S=1 | Z=1) − P(B, S=1 | Z=0) and P(B, S=0 | Z=0) − P(B, S=0 | Z=1).
     """
     edges = np.unique(np.quantile(trial.y, [0.25, 0.5, 0.75])) if not trial.binary else [trial.y.min()]
-    band, rows = np.searchsorted(edges, trial.y), []
+    band = np.searchsorted(edges, trial.y)
+    rows = []
     names = arms(trial, "received", ("untreated", "treated"))
     for number in np.unique(band):
         values = trial.y[band == number]

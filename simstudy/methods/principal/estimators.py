@@ -232,7 +232,8 @@ def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3, standard_er
         raise FitError("some controls received the treatment, and matching is for one-sided trials; use pi_weighting")
     if neighbours < 1:
         raise InputError("neighbours must be at least 1.")
-    score, controls = Scores(trial).p1, ~trial.treated
+    score = Scores(trial).p1
+    controls = ~trial.treated
     fit = Fit({}, [f"{neighbours} nearest control(s) each, with replacement."])
     for estimand, received in (("cace", 1), ("nace", 0)):
         weight = trial.cell(1, received).astype(float)
@@ -300,7 +301,8 @@ def pi_multiply_robust(
         return full_compliance(trial, "hc2" if correct else "hc0")
     if outcome_model not in ("auto", "linear", "logistic") or (outcome_model == "logistic" and not trial.binary):
         raise InputError("outcome_model must be auto, linear, or logistic for an outcome with two values.")
-    scores, binary = Scores(trial, assignment_model), trial.binary and outcome_model != "linear"
+    scores = Scores(trial, assignment_model)
+    binary = trial.binary and outcome_model != "linear"
     y, z, s, p1, p0, e = trial.y, trial.z, trial.s, scores.p1, scores.p0, scores.e
     means, residuals = {}, {}
     for cell, chance in (
@@ -484,7 +486,8 @@ def per_protocol(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
     comparison = Comparison(
         trial, trial.took.astype(float), trial.roles["received"], standard_error, adherent.astype(float)
     )
-    used, treated = np.count_nonzero(adherent), np.count_nonzero(adherent & trial.treated)
+    used = np.count_nonzero(adherent)
+    treated = np.count_nonzero(adherent & trial.treated)
     where = "" if trial.cluster is None else f", in {np.count_nonzero(np.bincount(trial.cluster, adherent)):,} clusters"
     note = (
         f"Used {used:,} of the {len(adherent):,} rows, those who did as assigned: "

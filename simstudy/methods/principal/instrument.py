@@ -22,7 +22,9 @@ class Comparison:
     def __init__(
         self, trial: Trial, indicator: Floats, name: str, kind: str = "hc2", weight: Floats | None = None
     ) -> None:
-        self.kind, self.cluster, self.name = kind, trial.cluster, name
+        self.kind = kind
+        self.cluster = trial.cluster
+        self.name = name
         where = "" if weight is None else ", among the rows compared"
         try:
             self.regression = LeastSquares(np.vstack([trial.design, indicator]), [*trial.names, name], weight, where)
@@ -52,7 +54,8 @@ class Comparison:
 def _refuse_copy(trial: Trial, column: Floats, name: str) -> None:
     """Name the covariates, if they reproduce a column that varies."""
     kept = independent(trial.design @ trial.design.T)
-    design, centred = trial.design[kept], column - column.mean()
+    design = trial.design[kept]
+    centred = column - column.mean()
     if not centred.any() or len(centred) <= len(design) + 1:
         return
     slopes = np.linalg.solve(design @ design.T, design @ centred)

@@ -48,7 +48,8 @@ def latent_weighting(trial: Trial) -> Fit:
     ).x
     if np.linalg.eigvalsh(information(theta))[0] < 1e-4 or np.abs(scores(theta).sum(axis=1)).max() > 1e-3:
         raise NotConverged("the multinomial scores have no finite maximum; use score_model=by_arm")
-    posterior, moved = chances(theta)[1], np.linalg.solve(information(theta), scores(theta))
+    posterior = chances(theta)[1]
+    moved = np.linalg.solve(information(theta), scores(theta))
 
     def mean(estimand: str, arm: int) -> tuple[float, Floats]:
         stratum = _STRATA.index(estimand)

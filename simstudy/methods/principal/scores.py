@@ -27,7 +27,9 @@ class Scores:
             raise InputError(f"assignment_model must be logistic or constant, not {assignment_model}.")
         if trial.shares["never-takers"] == 0:
             raise FitError(ALL_TOOK)
-        self.trial, design, names = trial, trial.design, trial.names
+        self.trial = trial
+        design = trial.design
+        names = trial.names
         terms = len(design) if assignment_model == "logistic" else 1
         self.models: list[Logit | None] = [
             logit(design, names, trial.s, trial.treated, "treatment received in the treated arm"),

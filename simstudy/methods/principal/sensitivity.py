@@ -205,7 +205,8 @@ def deviation_curve(
     """
     if scale not in ("mean_difference", "standardized", "mean_ratio", "odds_ratio"):
         raise InputError(f"scale must be mean_difference, standardized, mean_ratio or odds_ratio, not {scale}.")
-    y, controls = trial.y, trial.cell(0, 0)
+    y = trial.y
+    controls = trial.cell(0, 0)
     if (scale == "mean_ratio" or treated_ratio != 1) and y.min() < 0:
         raise FitError("a ratio of means needs an outcome that is never negative")
     if scale == "odds_ratio" and not (trial.binary and (y.min(), y.max()) == (0, 1)):
@@ -264,10 +265,12 @@ def _weighting_influence(scores: Scores, adjusted: bool) -> Floats:
     For the regression on d = (1, X, Z) with weights w, it is the last element of (Σ w·d·d')⁻¹·w·d·(Y − d'θ), plus
     the logit's share (M-estimation). A control's weight is π, so ∂log(w)/∂(log odds) is 1 − π.
     """
-    trial, logit = scores.trial, scores.models[0]
+    trial = scores.trial
+    logit = scores.models[0]
     if trial.two_sided or not adjusted or logit is None:
         return scores.stratum_mean("cace", 1)[1] - scores.stratum_mean("cace", 0)[1]
-    design, weight = np.vstack([trial.design, trial.z]), np.where(trial.treated, trial.s, scores.p1)
+    design = np.vstack([trial.design, trial.z])
+    weight = np.where(trial.treated, trial.s, scores.p1)
     contrasts = np.linalg.solve((design * weight) @ design.T, design * weight)
     centred = trial.y - trial.y.mean()
     own: Floats = contrasts[-1] * (centred - contrasts @ centred @ design)

@@ -65,7 +65,8 @@ def _residuals(trial: Trial, adjusted: bool) -> dict[str, Floats]:
     """
     cells = {"never-takers": trial.cell(1, 0)}
     cells |= {"always-takers": trial.cell(0, 1)} if trial.two_sided else {"compliers": trial.cell(1, 1)}
-    design, found = trial.design if adjusted else trial.design[:1], {}
+    design = trial.design if adjusted else trial.design[:1]
+    found = {}
     for name, rows in cells.items():
         if rows.sum() - len(design) >= _FEWEST_DF:
             residuals = (trial.y - fitted_means(design, trial.y, rows, False))[rows]

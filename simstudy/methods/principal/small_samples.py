@@ -66,12 +66,14 @@ def ask_for_bootstrap(fit: Fit, assigned: Floats, received: Floats, covariates: 
         Whether the estimator must tell the control arm's strata apart, as ``er_joint`` does. Its coverage then
         depends on the size of an arm times the squared complier share.
     """
-    treated, took = int(assigned.sum()), int(assigned @ received)
+    treated = int(assigned.sum())
+    took = int(assigned @ received)
     controls, crossed = len(assigned) - treated, int(received.sum()) - took
     if took == treated:  # with no never-takers the estimate is the ITT effect, whose HC2 limits hold
         return
     sizes = {(1, 1): took, (1, 0): treated - took, (0, 0): controls - crossed} | ({(0, 1): crossed} if crossed else {})
-    cell, needed = min(sizes, key=sizes.__getitem__), _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
+    cell = min(sizes, key=sizes.__getitem__)
+    needed = _ENOUGH_PEOPLE + _FOR_EACH_COVARIATE * covariates
     share = took / treated - crossed / controls
     if sizes[cell] < needed:
         fit.needs_bootstrap = (
@@ -114,7 +116,8 @@ def cluster_correction(trial: Trial, estimand: str) -> tuple[float, float]:
     design = np.vstack([trial.design[0], trial.z, trial.design[1:]])[:, rows]
     design = design[independent(design @ design.T)]
     sandwich = ClusterSandwich(design, np.linalg.inv(design @ design.T), None, trial.cluster[rows])
-    contrast, clusters = np.eye(len(design))[1], trial.cluster.max() + 1
+    contrast = np.eye(len(design))[1]
+    clusters = trial.cluster.max() + 1
     df = float(sandwich.degrees_of_freedom(contrast[None])[0])
     if math.isnan(df):
         return math.nan, math.nan

@@ -61,7 +61,8 @@ def read_trials(
 ) -> Trials:
     """Read a block's columns. ``names`` gives the columns for ``outcome``, ``assigned`` and ``received``."""
     roles = column_roles(names["outcome"], names["assigned"], names["received"], covariates)
-    data, count = sole_data_set(block), 1
+    data = sole_data_set(block)
+    count = 1
     if is_stacked := data is None:
         data = {name: _end_to_end(block, name) for name in (*roles, weights, cluster) if name is not None}
         count = len(column_of(block, names["outcome"]))

@@ -190,7 +190,9 @@ def _overlap(trial: Trial, level: float) -> list[Part]:
 
 def _overlap_figure(scores: Scores, table: pd.DataFrame) -> style.Figure:
     """The scores above the balance, since side by side the covariates' names would leave the axes no room."""
-    trial, score, names = scores.trial, scores.p1 - scores.p0, table["covariate"].tolist()
+    trial = scores.trial
+    score = scores.p1 - scores.p0
+    names = table["covariate"].tolist()
     heights = [2.4, balance_height(names)]
     figure = style.new_figure(6.4, sum(heights))
     rows_of_figure = figure.add_gridspec(2, 1, height_ratios=heights)

@@ -98,16 +98,21 @@ def ols(
     (1.04, 0.1)
     """
     model = RegressionModel(data, formula, categorical, cluster, train, rng)
-    fit, y, scaling = LinearFit(model), model.numeric_outcome(), model.scaling
+    fit = LinearFit(model)
+    y = model.numeric_outcome()
+    scaling = model.scaling
     regression = LeastSquares(scaling.design, model.design.names)
     centre = y.mean() * scaling.has_constant
     standardised, residuals = regression.coefficients(y - centre)
     standardised[0] += centre
-    unexplained, total, df = residuals @ residuals, (y - centre) @ (y - centre), regression.residual_df
+    unexplained = residuals @ residuals
+    total = (y - centre) @ (y - centre)
+    df = regression.residual_df
     if unexplained <= 1e-24 * total:
         raise FitError("the predictors fit the outcome exactly, so there are no SEs")
     kind, clusters, description = sandwich_options(model, standard_error, cluster, "hc2")
-    errors, names = Errors(regression, kind, clusters), model.design.names
+    errors = Errors(regression, kind, clusters)
+    names = model.design.names
     fit.coefficients, ses = scaling.in_own_units(standardised, errors.covariance(residuals, residuals))
     dfs = errors.degrees_of_freedom(scaling.contrasts())
     description += without_se(names, dfs, clusters is not None)

@@ -72,7 +72,8 @@ class LogitFit(ClassFit):
                 if values.ndim > 1 or values[0] not in (0, 1) or not ((values == 0) | (values == 1)).all():
                     continue
                 values = Category(values.astype(np.int64), (0, 1))
-            values, size = values.observed(), len(classes.levels)
+            values = values.observed()
+            size = len(classes.levels)
             cells = np.bincount(values.codes * size + classes.codes, minlength=len(values.levels) * size)
             if not cells.all():
                 level, empty = divmod(int(cells.argmin()), size)
@@ -94,11 +95,14 @@ class LogitFit(ClassFit):
         """From the standardised design's coefficients and inverse information, class by class."""
         if kind not in ("classical", "robust", "hc0"):
             raise InputError(f"standard_error must be classical, robust or hc0, not {kind}.")
-        model, codes = self.model, self.classes.codes
+        model = self.model
+        codes = self.classes.codes
         others, width = standardised.shape
         design = model.scaling.design
         kind, clusters, notes = sandwich_options(model, kind, cluster, "hc0")
-        chances, spread, dfs = self.fitted, inverse, np.full(len(inverse), np.inf)
+        chances = self.fitted
+        spread = inverse
+        dfs = np.full(len(inverse), np.inf)
         if clusters is not None:
             rows, pearson = self._working_rows()
             sandwich = ClusterSandwich(rows, inverse, None, np.tile(clusters, others))
@@ -139,10 +143,12 @@ class LogitFit(ClassFit):
         (McCullagh & Nelder 1989). For two classes these are √(p(1 − p))·x and (y − p)/√(p(1 − p)).
         """
         design, codes = self.model.scaling.design, self.classes.codes
-        chances, others = np.maximum(self.fitted, 1e-100), len(self.fitted) - 1
+        chances = np.maximum(self.fitted, 1e-100)
+        others = len(self.fitted) - 1
         rows, residuals = np.zeros((others, len(design), others, len(codes))), np.empty((others, len(codes)))
         for k in range(others):
-            own, later = chances[k + 1], chances[k + 2 :].sum(axis=0) + chances[0]
+            own = chances[k + 1]
+            later = chances[k + 2 :].sum(axis=0) + chances[0]
             root = np.sqrt(own * later / (own + later))
             rows[k, :, k] = root * design
             rows[k + 1 :, :, k] = -(root * chances[k + 2 :] / later)[:, None] * design
@@ -298,17 +304,21 @@ def multinomial(
     from statsmodels.discrete.discrete_model import MNLogit
 
     fit = _checked(RegressionModel(data, formula, categorical, cluster, train, rng), baseline, binary=False)
-    design, counts = fit.model.scaling.design, fit.classes.counts()
-    mixing, start = whitening(design), np.zeros((len(counts) - 1, len(design)))
+    design = fit.model.scaling.design
+    counts = fit.classes.counts()
+    mixing = whitening(design)
+    start = np.zeros((len(counts) - 1, len(design)))
     start[:, 0] = np.log(counts[1:] / counts[0])
     # Under separation statsmodels warns, raises, or returns NaN and calls that converged. All are checked below.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        model, steps = MNLogit(fit.classes.codes, (mixing @ design).T, check_rank=False, hasconst=True), [start.ravel()]
+        model = MNLogit(fit.classes.codes, (mixing @ design).T, check_rank=False, hasconst=True)
+        steps = [start.ravel()]
         try:
             found = model.fit(
                 start.ravel(), method="newton", disp=False, callback=lambda step: steps.append(step.copy())
             )
-            inverse, converged = found.normalized_cov_params, found.mle_retvals["converged"]
+            inverse = found.normalized_cov_params
+            converged = found.mle_retvals["converged"]
         except np.linalg.LinAlgError:
             inverse, converged = None, False
     standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape) @ mixing

@@ -78,7 +78,8 @@ class RandomInterceptFit(LinearFit):
         Series
             On the scale of the formula's left side.
         """
-        fixed, groups = super().predict(data), self.groups
+        fixed = super().predict(data)
+        groups = self.groups
         if not group_effects:
             return fixed
         codes = groups.codes
@@ -93,7 +94,8 @@ class RandomInterceptFit(LinearFit):
 class _Profile:
     def __init__(self, columns: Floats, groups: Category, restricted: bool) -> None:
         """``columns`` is the design, then the outcome."""
-        self.sizes, self.restricted = groups.counts(), restricted
+        self.sizes = groups.counts()
+        self.restricted = restricted
         self.means = np.array([np.bincount(groups.codes, column) for column in columns]) / self.sizes
         deviations = columns - self.means[:, groups.codes]
         self.within = deviations @ deviations.T
@@ -185,11 +187,15 @@ def random_intercept(
     if method not in ("reml", "ml") or intervals not in ("t", "z"):
         raise InputError("method must be reml or ml, and intervals t or z.")
     model = RegressionModel(data, formula, categorical, group)
-    fit, y, scaling, names = RandomInterceptFit(model), model.numeric_outcome(), model.scaling, model.design.names
+    fit = RandomInterceptFit(model)
+    y = model.numeric_outcome()
+    scaling = model.scaling
+    names = model.design.names
     assert model.groups is not None
     fit.groups = groups = model.groups
     full_rank_gram(scaling.design, None, names)
-    centre, count = y.mean() * scaling.has_constant, len(groups.levels)
+    centre = y.mean() * scaling.has_constant
+    count = len(groups.levels)
     profile = _Profile(np.vstack([scaling.design, y - centre]), groups, method == "reml")
     df = _degrees_of_freedom(profile, len(y), group)
     weight, inverse, b, squares = profile.solve(ratio := profile.best_ratio())
@@ -221,11 +227,13 @@ def random_intercept(
 
 def _degrees_of_freedom(profile: _Profile, rows: int, group: str) -> Floats:
     """For each term, by the between-within rule. Refuses data that cannot tell the two variances apart."""
-    count, within = len(profile.sizes), profile.within
+    count = len(profile.sizes)
+    within = profile.within
     varies = np.diag(within)[:-1] > 1e-10 * rows
     inner = within[:-1, :-1][np.ix_(varies, varies)]
     slopes, _, rank, _ = np.linalg.lstsq(inner, within[-1, :-1][varies], rcond=1e-10)
-    between_df, within_df = count - (len(varies) - rank), rows - count - rank
+    between_df = count - (len(varies) - rank)
+    within_df = rows - count - rank
     if between_df < 1:
         raise FitError(f"'{group}' has no more groups than the formula has terms that are constant within them")
     if within_df < 1:
@@ -291,7 +299,8 @@ def slope_p_values(design: Floats, outcome: Floats, codes: Integers) -> dict[int
     """
     from scipy import special
 
-    sizes, columns = np.bincount(codes), np.vstack([design, outcome - outcome.mean()])
+    sizes = np.bincount(codes)
+    columns = np.vstack([design, outcome - outcome.mean()])
     columns -= np.array([np.bincount(codes, column) / sizes for column in columns])[:, codes]
     squares = np.einsum("ij,ij->i", columns, columns)
     terms = np.flatnonzero(squares[:-1] > _NEGLIGIBLE * len(codes)).tolist()
@@ -304,7 +313,8 @@ def slope_p_values(design: Floats, outcome: Floats, codes: Integers) -> dict[int
         products = products[:, products[place] > _NEGLIGIBLE / len(sizes)]  # Only where it varies has it a slope.
         separate, rank = _unexplained(within - (products / products[place]) @ products.T)
         rank += products.shape[1]
-        added, left = rank - common_rank, len(codes) - len(sizes) - rank
+        added = rank - common_rank
+        left = len(codes) - len(sizes) - rank
         if added > 0 and left > 0:
             ratio = max(common - separate, 0.0) / added / (max(separate, _NEGLIGIBLE * common) / left)
             found[term] = float(special.fdtrc(added, left, ratio))

@@ -40,7 +40,8 @@ def spaghetti(fit: RandomInterceptFit, x: str | None = None) -> style.Figure:
     x, along = _time(fit, x)
     y = fit.model.numeric_outcome()
     figure = style.new_figure(6.4, 3.4)
-    ax, groups = figure.subplots(), _some_groups(fit, along, _MOST_LINES)
+    ax = figure.subplots()
+    groups = _some_groups(fit, along, _MOST_LINES)
     for rows in groups.values():
         ax.plot(along[rows], y[rows], color=style.GREY, alpha=0.25, linewidth=0.6)
     ax.plot(*lowess(y, along, frac=0.5, it=0, delta=0.01 * np.ptp(along)).T, linewidth=2, label="LOWESS of all rows")
@@ -50,8 +51,10 @@ def spaghetti(fit: RandomInterceptFit, x: str | None = None) -> style.Figure:
 
 
 def group_effects(fit: RandomInterceptFit) -> style.Figure:
-    table, figure = fit.group_effects(), style.new_figure(6.4, 2.8)
-    table, ax = table.sample(min(len(table), _MOST_LINES), random_state=0).sort_values("effect"), figure.subplots()
+    table = fit.group_effects()
+    figure = style.new_figure(6.4, 2.8)
+    table = table.sample(min(len(table), _MOST_LINES), random_state=0).sort_values("effect")
+    ax = figure.subplots()
     ax.errorbar(range(len(table)), table["effect"], 2 * table["sd"], fmt="o", markersize=2, elinewidth=0.5)
     ax.axhline(0, **style.TARGET)
     ax.set(xticks=[], xlabel=f"{len(table):,} of {len(fit.effects):,} groups, ranked", ylabel="Predicted effect ± 2 SD")

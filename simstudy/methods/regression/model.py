@@ -47,7 +47,8 @@ class RegressionModel:
                 raise FitError(f"train={train} leaves no rows to {'test on' if fitted.all() else 'fit'}")
             variables, self.held_out = variables.take(fitted), variables.take(~fitted)
             self.notes.append(f"Fitted to {len(variables):,} rows, and tested on the other {len(self.held_out):,}.")
-        self.variables, self.factors = variables, Factors(variables)
+        self.variables = variables
+        self.factors = Factors(variables)
         self.groups = None if groups is None else variables.groups[groups].observed()
 
     @cached_property

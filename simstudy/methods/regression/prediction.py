@@ -146,7 +146,8 @@ class ClassFit(PredictiveFit):
 
 def _likeliest(chances: Floats) -> Integers:
     """The first of equals. A pass for each class is several times as fast as argmax across them."""
-    best, highest = np.zeros(chances.shape[1], np.int64), chances[0]
+    best = np.zeros(chances.shape[1], np.int64)
+    highest = chances[0]
     for k in range(1, len(chances)):
         best += (chances[k] > highest) * (k - best)
         highest = np.maximum(highest, chances[k])
@@ -170,7 +171,8 @@ def accuracy(confusion: Integers, levels: Sequence[Hashable]) -> dict[str, float
 def areas_under_roc(observed: Category, chances: Floats) -> dict[str, float]:
     """Each class against the rest; the plain and weighted means of those; and Hand & Till's (2001) mean over pairs."""
     counts = observed.counts()
-    seen, sizes = np.flatnonzero(counts), counts[counts > 0]
+    seen = np.flatnonzero(counts)
+    sizes = counts[counts > 0]
     if len(seen) < 2:
         return {}
     members = {k: np.flatnonzero(observed.codes == k) for k in seen.tolist()}

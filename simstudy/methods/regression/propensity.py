@@ -38,7 +38,9 @@ class PropensityScores:
         categorical: Sequence[str],
         keep_missing: bool,
     ) -> None:
-        self.outcome, self.treatment, self.covariates = outcome, treatment, list(dict.fromkeys(listed(covariates)))
+        self.outcome = outcome
+        self.treatment = treatment
+        self.covariates = list(dict.fromkeys(listed(covariates)))
         if not self.covariates or {outcome, treatment} & set(self.covariates):
             raise InputError("covariates must name the confounders, and neither the outcome nor the treatment.")
         roles = dict.fromkeys([outcome, *self.covariates], Role.FORMULA) | {treatment: Role.ARM}
@@ -99,10 +101,14 @@ class PropensityFit(ModelFit):
         self, scored: PropensityScores, att: Estimate, weight: Floats, notes: list[str], estimands: Sequence[str] | None
     ) -> None:
         super().__init__({"att": att}, [*scored.notes, *notes])
-        self.scored, self.weight, self.pair = scored, weight, np.zeros(len(weight), np.int64)
+        self.scored = scored
+        self.weight = weight
+        self.pair = np.zeros(len(weight), np.int64)
         if estimands and set(estimands) <= self.keys():
             return
-        treated, score, controls = scored.treated, scored.score, weight[~scored.treated]
+        treated = scored.treated
+        score = scored.score
+        controls = weight[~scored.treated]
         low, high = score[~treated].min(), score[~treated].max()
         found: dict[str, float | np.integer] = {
             "treated_used": np.count_nonzero(weight[treated]),
@@ -167,7 +173,8 @@ class PropensityFit(ModelFit):
 
     def _differences(self) -> dict[str, list[float]]:
         """In SDs of all the treated, or of everyone if that is 0. An indicator's SD is √(p(1 − p)). As MatchIt."""
-        scored, treated = self.scored, self.scored.treated
+        scored = self.scored
+        treated = self.scored.treated
         columns = {"score": scored.score}
         for name in scored.covariates:
             if isinstance(values := scored.variables[name], Category):
@@ -175,7 +182,8 @@ class PropensityFit(ModelFit):
                 columns |= {f"{name}[{level}]": values.codes == k for k, level in enumerate(values.levels)}
             else:
                 columns["score (the column)" if name == "score" else name] = values
-        rows, found = np.flatnonzero(treated), {}
+        rows = np.flatnonzero(treated)
+        found = {}
         in_treated = self.weight.take(rows).sum()
         signed = self.weight * np.where(treated, 1 / in_treated, 1 / (in_treated - self.weight.sum()))
         for name, column in columns.items():
@@ -281,12 +289,16 @@ def _with_replacement(scored: PropensityScores, pooled: bool) -> tuple[Estimate,
     It is [Σ_i (d_i − effect)² + Σ_j (K_j² − Σ_i w_ij²)·σ_j²]/n², over the n treated rows i with the matched
     differences d, and the controls j. Control j has the weight w_ij for row i, and K_j in all.
     """
-    treated, y = scored.treated, scored.y - scored.y.mean()
-    matches, own = Neighbours(scored.score[treated], scored.score[~treated], 1), y[treated]
+    treated = scored.treated
+    y = scored.y - scored.y.mean()
+    matches = Neighbours(scored.score[treated], scored.score[~treated], 1)
+    own = y[treated]
     if len(own) < 2:
         raise FitError("one treated row gives no SE")
     means = matches.means(y[~treated])
-    effect, reuse, weight = (own - means).mean(), matches.weights(), 1.0 * treated
+    effect = (own - means).mean()
+    reuse = matches.weights()
+    weight = 1.0 * treated
     scatter = ((own - means - effect) ** 2).sum()
     weight[~treated] = reuse
     if pooled:
@@ -298,7 +310,8 @@ def _with_replacement(scored: PropensityScores, pooled: bool) -> tuple[Estimate,
     from_reuse = max(reuse**2 @ variances - matches.share @ matches.means(variances), 0.0)
     # These are Satterthwaite's degrees of freedom. Neighbourhoods overlap, so each reused control counts for only one.
     parts = reuse * np.maximum(reuse - 1, 0) * variances
-    total, noise = scatter + from_reuse, scatter**2 / (len(own) - 1) + parts @ parts
+    total = scatter + from_reuse
+    noise = scatter**2 / (len(own) - 1) + parts @ parts
     df = float(total**2 / noise) if noise > 0 else None
     return Estimate(float(effect), math.sqrt(total) / len(own), df), weight
 
@@ -307,7 +320,8 @@ def _local_variances(score: Floats, outcome: Floats, wanted: NDArray[np.bool_]) 
     """For each wanted control, the outcome's variance over it and the controls nearest to it. The others get 0."""
     if len(score) < 2:
         raise FitError("one control gives no SE")
-    near, centred = Neighbours(score[wanted], score, _VARIANCE_NEIGHBOURS + 1), outcome - outcome.mean()
+    near = Neighbours(score[wanted], score, _VARIANCE_NEIGHBOURS + 1)
+    centred = outcome - outcome.mean()
     sizes, variances = np.empty(len(near.turn)), np.zeros(len(score))
     sizes[near.turn] = near.stop - near.start
     variances[wanted] = np.maximum(near.means(centred**2) - near.means(centred) ** 2, 0) * sizes / (sizes - 1)
@@ -322,7 +336,8 @@ def _paired(
     rows, controls = np.sort(rows), controls[rows.argsort()]
     pair = np.zeros(len(order), np.int64)
     pair[rows] = pair[controls] = np.arange(1, len(rows) + 1)
-    used, differences = (pair > 0) & ~np.isnan(scored.y), scored.y[rows] - scored.y[controls]
+    used = (pair > 0) & ~np.isnan(scored.y)
+    differences = scored.y[rows] - scored.y[controls]
     differences = differences[~np.isnan(differences)]
     if len(differences) < 2:
         raise FitError("fewer than two pairs have both outcomes")
@@ -413,7 +428,8 @@ def ps_weighting(
     (1.04, 0.1)
     """
     scored = PropensityScores(data, outcome, treatment, covariates, treated, categorical, keep_missing=False)
-    arm, weight = scored.treated.astype(np.int64), np.exp(scored.logit.log_odds * ~scored.treated)
+    arm = scored.treated.astype(np.int64)
+    weight = np.exp(scored.logit.log_odds * ~scored.treated)
     totals = np.bincount(arm, weight)
     means = np.bincount(arm, weight * scored.y) / totals
     influence = (scored.y - means.take(arm)) * weight * ([-1, 1] / totals).take(arm)

@@ -61,7 +61,8 @@ def _pairs(fit: PropensityFit) -> pd.DataFrame:
 
 
 def _by_arm(fit: PropensityFit, values: Floats, label: str) -> style.Figure:
-    figure, known = style.new_figure(6.4, 2.6), ~np.isnan(values)
+    figure = style.new_figure(6.4, 2.6)
+    known = ~np.isnan(values)
     edges = np.histogram_bin_edges(values[known], 25)
     control, treated = _arms(fit)
     for ax, title, weight in zip(

@@ -52,8 +52,10 @@ def roc(fit: PredictiveFit, held_out: bool = False) -> style.Figure:
 def residuals(fit: PredictiveFit) -> style.Figure:
     if not isinstance(fit, NumberFit):
         raise FitError("residuals are for a numeric outcome")
-    fitted, figure = np.asarray(fit.predict()), style.new_figure(6.4, 3)
-    rows, ax = np.random.default_rng(0).permutation(len(fitted))[:_MOST_POINTS], figure.subplots()
+    fitted = np.asarray(fit.predict())
+    figure = style.new_figure(6.4, 3)
+    rows = np.random.default_rng(0).permutation(len(fitted))[:_MOST_POINTS]
+    ax = figure.subplots()
     ax.plot(fitted[rows], (fit.model.numeric_outcome() - fitted)[rows], ".", alpha=0.4, markeredgewidth=0)
     ax.axhline(0, **style.TARGET)
     title = f"{_MOST_POINTS:,} random rows" if len(fitted) > _MOST_POINTS else ""

@@ -46,7 +46,8 @@ def rare_class(rng: np.random.Generator, n: Size = 300, intercept: Finite = -1.5
     >>> round(float(sample.truth["C:Intercept"]), 2)
     -2.0
     """
-    x, d = rng.standard_normal(n + n_test), 1.0 * (rng.random(n + n_test) < 0.3)
+    x = rng.standard_normal(n + n_test)
+    d = 1.0 * (rng.random(n + n_test) < 0.3)
     utilities = np.array([0 * x, 0.5 * x + 0.5 * d, intercept + x - d]) + rng.gumbel(size=(3, len(x)))
     truth = {"B:Intercept": 0, "B:x": 0.5, "B:d": 0.5, "C:Intercept": intercept, "C:x": 1, "C:d": -1}
     return Sample({"y": _CLASSES[utilities.argmax(axis=0)], "x": x, "d": d, "train": np.arange(len(x)) < n}, truth)
@@ -86,7 +87,8 @@ def grouped(
     >>> round(float(sample.truth["group_variance"]), 2)
     0.4
     """
-    group, x = np.arange(groups).repeat(10), np.tile(np.linspace(-1.5, 1.5, 10), groups)
+    group = np.arange(groups).repeat(10)
+    x = np.tile(np.linspace(-1.5, 1.5, 10), groups)
     u, s = rng.standard_normal((2, groups))[:, group] * [[math.sqrt(group_variance)], [slope_sd]]
     y = 0.5 * (group % 2) + (1 + s) * x + u + math.sqrt(1 - group_variance) * rng.standard_normal(len(x))
     return Sample(
@@ -126,7 +128,8 @@ def surface(
     >>> round(float(sample.truth["test_accuracy"]), 2)
     0.57
     """
-    x, train = rng.random((5, n + n_test)), np.arange(n + n_test) < n
+    x = rng.random((5, n + n_test))
+    train = np.arange(n + n_test) < n
     mean, cuts = _surface(x, shape)
     noisy = mean + rng.standard_normal(len(mean))
     data = {"y": np.where(train, noisy, mean), "label": _CLASSES[np.searchsorted(cuts, noisy)], "train": train}
@@ -193,7 +196,8 @@ def confounded(
     >>> round(float(sample.truth["att"]), 2)
     1.2
     """
-    x, u = rng.standard_normal((2, n)), rng.standard_normal(n)
+    x = rng.standard_normal((2, n))
+    u = rng.standard_normal(n)
     x1, x2 = np.sign(x) if signs else x
     treated = 1 * (rng.random(n) < expit(intercept + strength * (x1 + x2) + hidden * u))
     y = x1 + x2 + hidden * u + treated * (1 + modification * x1) + rng.standard_normal(n)

@@ -15,11 +15,13 @@ _ROW_INCHES, _LEVEL_INCHES = 0.48, 1.6
 def diagram(fit: TreeFit) -> style.Figure:
     """From left to right, so that long labels have room. Each node shows its prediction and its share of the rows."""
     nodes = dict(fit.root.numbered())
-    leaves, depth = [number for number, node in nodes.items() if not node.children], max(nodes).bit_length() - 1
+    leaves = [number for number, node in nodes.items() if not node.children]
+    depth = max(nodes).bit_length() - 1
     if len(leaves) > _MOST_LEAVES:
         raise FitError(f"the diagram holds {_MOST_LEAVES} leaves, and this tree has {len(leaves)}")
     figure = style.new_figure(_LEVEL_INCHES * (depth + 1), 0.6 + _ROW_INCHES * len(leaves))
-    ax, rules = figure.subplots(), fit.nodes().set_index("node")["split"]
+    ax = figure.subplots()
+    rules = fit.nodes().set_index("node")["split"]
 
     def draw(number: int, node: Node) -> float:
         """Returns its height."""

@@ -145,7 +145,8 @@ class TreeBuilder:
             return node
         node.kept, node.predictor = kept[place], int(self.source[feature := grown.feature[place]])
         below = self.coded[feature, rows] <= grown.threshold[place]
-        parts, places = [rows[below], rows[~below]], (grown.children_left[place], grown.children_right[place])
+        parts = [rows[below], rows[~below]]
+        places = (grown.children_left[place], grown.children_right[place])
         children = [self._node(grown, kept, child, part) for child, part in zip(places, parts, strict=True)]
         # The child with the lower mean, or mean class number, goes left.
         means = [child.value @ np.arange(self.classes) if self.classes else child.value[0] for child in children]
@@ -155,7 +156,8 @@ class TreeBuilder:
         low, high = (self.columns[node.predictor][part] for part in parts)
         if isinstance(predictor, Category) and not predictor.ordered:
             node.sides = np.full(len(predictor.levels) + 1, -1)  # the last is for levels that are new
-            node.sides[low], node.sides[high] = not node.left_is_below, node.left_is_below
+            node.sides[low] = not node.left_is_below
+            node.sides[high] = node.left_is_below
         else:
             node.cut = float(low.max() + high.min()) / 2
         return node
@@ -241,7 +243,8 @@ class TreeFit(PredictiveFit):
         return self.levels[node.value.argmax()] if self.levels else float(node.value[0])
 
     def _described(self) -> list[tuple[int, str, Node]]:
-        rules, nodes = {1: "root"}, dict(self.root.numbered())
+        rules = {1: "root"}
+        nodes = dict(self.root.numbered())
         for number, node in nodes.items():
             if node.children:
                 rules.update(enumerate(self.rules(node), 2 * number))
@@ -391,7 +394,8 @@ def tree(
     fit.add({"leaves": Estimate(len(leaves))})
     fit.add({f"root[{name}]": Estimate(float(number == root.predictor)) for number, name in enumerate(named)})
     if isinstance(fit, ClassificationTree) and isinstance(outcome, Category):
-        fit.classes, fit.levels = outcome, outcome.levels
+        fit.classes = outcome
+        fit.levels = outcome.levels
         fit.add_accuracy(estimands)
     elif isinstance(fit, RegressionTree):
         fit.add({"rmse": Estimate(math.sqrt(sum(leaf.risk for leaf in leaves) / root.rows))})
@@ -418,7 +422,8 @@ def _predictors(model: RegressionModel) -> dict[Factor, Floats | Category]:
 def _cross_validated(builder: TreeBuilder, smallest: float, folds: int, rng: np.random.Generator) -> float:
     """The complexity with the least risk on left-out rows. Of equals, the middle one."""
     complexities = np.geomspace(1, max(smallest, 1e-6), _COMPLEXITIES)
-    fold, losses = rng.permutation(len(builder.outcome)) % folds, np.zeros(_COMPLEXITIES)
+    fold = rng.permutation(len(builder.outcome)) % folds
+    losses = np.zeros(_COMPLEXITIES)
     for number in np.unique(fold):
         root = builder.grow(complexities, np.flatnonzero(fold != number))
         losses += root.losses(builder.columns, builder.outcome, np.flatnonzero(fold == number))

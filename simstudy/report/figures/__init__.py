@@ -37,7 +37,8 @@ def find_kind(name: str) -> str:
 
 def draw(kind: str, subject: Subject, options: Mapping[str, Any]) -> style.Figure:
     known = [*list(inspect.signature(KINDS[kind]).parameters)[1:], "width", "height"]
-    for name in options.keys() - known:
+    if unknown := options.keys() - known:
+        name = min(unknown)
         raise InputError(f"The {kind} figure has no option '{name}'. {nearest(name, known)}")
     size = [options.get("width"), options.get("height")]
     if not all(inches is None or (isinstance(inches, int | float) and 1 <= inches <= 50) for inches in size):

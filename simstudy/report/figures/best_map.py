@@ -27,15 +27,16 @@ def best_map(subject: Subject) -> style.Figure:
     )
     ax = figure.subplots()
     ax.imshow(tiling.fill(best, [colours[name] for name in best["estimator"]]), aspect="auto", interpolation="nearest")
-    for label, text in formatted(best, "rmse").items() if written else ():
-        ax.text(
-            tiling.column[label],
-            tiling.row[label],
-            f"{best.loc[label, 'estimator']}\n{text}".strip(),
-            ha="center",
-            va="center",
-            fontsize=7,
-        )
+    if written:
+        for label, text in formatted(best, "rmse").items():
+            ax.text(
+                tiling.column[label],
+                tiling.row[label],
+                f"{best.loc[label, 'estimator']}\n{text}".strip(),
+                ha="center",
+                va="center",
+                fontsize=7,
+            )
     tiling.label(ax, written)
     if not written:
         canvas.legend(figure, {name: {"color": colours[name], "linewidth": 6} for name in best["estimator"].unique()})

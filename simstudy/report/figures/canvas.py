@@ -82,7 +82,8 @@ def footnote(figure: style.Figure, subject: Subject, drawn: pd.DataFrame, *sente
     """With the failures in all the selected rows, and the estimators that had nothing to draw."""
     summary = subject.summary
     absent = [name for name in summary["estimator"].unique() if name not in set(drawn["estimator"])]
-    sentences += (f"Nothing to show for {', '.join(absent)}.",) * bool(absent)
+    if absent:
+        sentences += (f"Nothing to show for {', '.join(absent)}.",)
     failures = summary["failures"].sum()
     failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""
     lines = textwrap.wrap(" ".join(filter(None, (*sentences, failed))), int(figure.get_figwidth() * 17))

@@ -35,13 +35,16 @@ def zip_plot(subject: Subject) -> style.Figure:
     for ax, rows in zip(axes, parts, strict=True):
         r, _ = data[rows.index[0]]
         lower, upper, error = ((values - r.truth)[r.judged] for values in (*r.interval, r.estimate))
-        covers, rays = r.covers(r.truth)[r.judged], r.two_rays[r.judged]
+        covers = r.covers(r.truth)[r.judged]
+        rays = r.two_rays[r.judged]
         with np.errstate(all="ignore"):
             order = np.lexsort((np.abs(error / np.where(error > 0, error - lower, upper - error)), ~covers))
         ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_INTERVALS).round().astype(int))
-        centile, pick = 100 * (ranks + 0.5) / len(order), order[ranks]
+        centile = 100 * (ranks + 0.5) / len(order)
+        pick = order[ranks]
         low, high = _range(np.concatenate([lower, upper, [0.0]]))
-        colours, width = np.where(covers[pick], _COVERS, _MISSES), min(max(130 / len(pick), 0.4), 3)
+        colours = np.where(covers[pick], _COVERS, _MISSES)
+        width = min(max(130 / len(pick), 0.4), 3)
         # Two rays are drawn from each limit outward.
         for start, stop, which in (
             (lower, np.where(rays, high, upper), pick),
@@ -94,7 +97,8 @@ def scatter(subject: Subject, of: str = "estimate") -> style.Figure:
 
 def bland_altman(subject: Subject, of: str = "estimate") -> style.Figure:
     def draw(ax: Axes, own: Matrix, reference: Matrix) -> None:
-        difference, middle = own - reference, (own + reference) / 2
+        difference = own - reference
+        middle = (own + reference) / 2
         agreement = difference.mean() + 1.96 * difference.std(ddof=min(1, len(own) - 1)) * np.array([-1, 1])
         _points(ax, middle, difference, _range(middle), _range(np.append(difference, agreement)))
         ax.axhline(difference.mean(), color="black", linewidth=0.8)
@@ -151,7 +155,8 @@ def se_scatter(subject: Subject) -> style.Figure:
     summary = _having(subject, "se")
     shown, factors, note = _some_cells(summary, summary["estimator"].nunique())
     figure, axes, parts = _grid(shown, [*factors, "estimator"])
-    data, looks = subject.replications(shown.index), canvas.estimator_styles(summary)
+    data = subject.replications(shown.index)
+    looks = canvas.estimator_styles(summary)
     for ax, rows in zip(axes, parts, strict=True):
         r, _ = data[rows.index[0]]
         both = r.used & np.isfinite(r.se)
@@ -216,7 +221,8 @@ def _some_cells(
 ) -> tuple[pd.DataFrame, list[str], str]:
     """As many cells as stay readable: those that rank lowest, or else spread over the design."""
     factors = cell_factors(summary)
-    cells, room = levels(summary, factors), max(1, _MOST_PANELS // panels_each)
+    cells = levels(summary, factors)
+    room = max(1, _MOST_PANELS // panels_each)
     if len(cells) <= room:
         return summary, factors, ""
     if rank is None:

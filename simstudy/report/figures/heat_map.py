@@ -25,7 +25,8 @@ def heat_map(subject: Subject) -> style.Figure:
     summary, measures = subject.measured()
     if len(subject.measures) > 1:
         raise InputError("A heat map shows one measure.")
-    measure, tiling = measures[0], Tiling(summary, cell_factors(summary), ["estimator"])
+    measure = measures[0]
+    tiling = Tiling(summary, cell_factors(summary), ["estimator"])
     parts = levels(summary, [] if tiling.across == ["estimator"] else ["estimator"])
     written, (down, across) = len(summary) <= _MOST_WRITTEN, tiling.shape
     tile_width, tile_height = (0.62, 0.34) if written else (min(0.3, 3.3 / across), min(0.25, 4 / down))
@@ -41,10 +42,12 @@ def heat_map(subject: Subject) -> style.Figure:
         image = ax.imshow(
             tiling.fill(part, part[measure]), cmap=colours, norm=scale, aspect="auto", interpolation="nearest"
         )
-        for label in part.index if written else ():
-            dark = np.dot(colours(scale(part.loc[label, measure]))[:3], (0.3, 0.59, 0.11)) < 0.5
-            place, text = (tiling.column[label], tiling.row[label]), texts[label].replace(" ", "\n")
-            ax.text(*place, text, ha="center", va="center", fontsize=6.5, color="white" if dark else "black")
+        if written:
+            for label in part.index:
+                dark = np.dot(colours(scale(part.loc[label, measure]))[:3], (0.3, 0.59, 0.11)) < 0.5
+                place = (tiling.column[label], tiling.row[label])
+                text = texts[label].replace(" ", "\n")
+                ax.text(*place, text, ha="center", va="center", fontsize=6.5, color="white" if dark else "black")
         tiling.label(ax, written)
         ax.set_title("".join(map(str, values)))
     for ax in axes[len(parts) :]:

@@ -18,7 +18,8 @@ _MOST_LABELLED_ROWS = 48
 def lollipop(subject: Subject) -> style.Figure:
     """A stem from the target to each value. Many cells lie along the bottom, as in a nested loop."""
     summary, measures = subject.measured()
-    factors, looks = cell_factors(summary), canvas.estimator_styles(summary)
+    factors = cell_factors(summary)
+    looks = canvas.estimator_styles(summary)
     place, cells = positions(summary, factors)
     upright = len(cells) * len(looks) > _MOST_LABELLED_ROWS
     if upright:
@@ -39,7 +40,8 @@ def lollipop(subject: Subject) -> style.Figure:
         for number, (estimator, look) in enumerate(looks.items()):
             rows = summary[summary["estimator"] == estimator]
             at = place[rows.index] + 0.7 * ((number + 0.5) / len(looks) - 0.5)
-            value, reach = rows[measure], BAND * rows[f"{measure}_mcse"]
+            value = rows[measure]
+            reach = BAND * rows[f"{measure}_mcse"]
             lines(at, target or 0.0, value, color=look["color"], linewidth=size / 7)
             lines(at, value - reach, value + reach, color=look["color"], linewidth=size * 1.4, alpha=0.3)
             ax.plot(*((at, value) if upright else (value, at)), linestyle="", markersize=size, **look)
@@ -54,7 +56,8 @@ def lollipop(subject: Subject) -> style.Figure:
 
 def nested_loop(subject: Subject) -> style.Figure:
     summary, measures = subject.measured()
-    factors, looks = cell_factors(summary), canvas.estimator_styles(summary)
+    factors = cell_factors(summary)
+    looks = canvas.estimator_styles(summary)
     place, cells = positions(summary, factors)
     figure, axes = _with_factor_strip(cells, factors, measures)
     edges = np.arange(len(cells) + 1) - 0.5
@@ -65,7 +68,8 @@ def nested_loop(subject: Subject) -> style.Figure:
         for estimator, look in looks.items():
             rows = summary[summary["estimator"] == estimator]
             value, reach = np.full((2, len(cells) + 1), np.nan)
-            value[place[rows.index]], reach[place[rows.index]] = rows[measure], BAND * rows[f"{measure}_mcse"]
+            value[place[rows.index]] = rows[measure]
+            reach[place[rows.index]] = BAND * rows[f"{measure}_mcse"]
             value[-1], reach[-1] = value[-2], reach[-2]
             ax.fill_between(
                 edges, value - reach, value + reach, step="post", color=look["color"], alpha=0.2, linewidth=0

@@ -28,7 +28,8 @@ class Subject:
     def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:
         """The measures to draw, and the rows that have any of them."""
         present = [name for name in self.measures or usual if np.isfinite(self.summary[name]).any()]
-        for name in set(self.measures) - set(present):
+        if absent := set(self.measures) - set(present):
+            name = min(absent)
             known = (MEASURES | COMPARISONS).get(name)
             raise InputError(f"No row has a finite {name}.{f' It needs {known.needs}.' if known else ''}")
         measures = present or ["mean_estimate"]

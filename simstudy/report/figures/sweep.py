@@ -54,7 +54,8 @@ def sweep(subject: Subject, x: str | None = None, facet: str | Sequence[str] | N
     figure, axes = canvas.panels(
         slots * len(measures), min(len(measures), 3) if side_by_side else columns, 1.9 if slots <= 5 else 1.25
     )
-    looks, places = canvas.estimator_styles(summary), _Places(summary[x])
+    looks = canvas.estimator_styles(summary)
+    places = _Places(summary[x])
     lines = {
         caption(dashed, values): line for (values, _), line in zip(levels(summary, dashed), style.LINES, strict=False)
     }
@@ -94,11 +95,9 @@ def sweep(subject: Subject, x: str | None = None, facet: str | Sequence[str] | N
 
 def _draw(ax: Axes, x: Matrix, rows: pd.DataFrame, measure: str, **look: Any) -> None:
     order = np.argsort(x)
-    x, value, reach = (
-        x[order],
-        rows[measure].to_numpy()[order],
-        BAND * rows[f"{measure}_mcse"].to_numpy()[order],
-    )
+    x = x[order]
+    value = rows[measure].to_numpy()[order]
+    reach = BAND * rows[f"{measure}_mcse"].to_numpy()[order]
     if len(x) == 1:
         ax.errorbar(x, value, reach, **look)
         return

@@ -23,7 +23,8 @@ class Tiling:
             return abs(math.log(math.prod(sizes[:cut]) / math.prod(sizes[cut:]) / 1.5))
 
         cut = min(range(1, len(factors)), key=oblong, default=len(factors))
-        self.down, self.across = factors[:cut], factors[cut:] or otherwise or []
+        self.down = factors[:cut]
+        self.across = factors[cut:] or otherwise or []
         (self.row, rows), (self.column, columns) = positions(summary, self.down), positions(summary, self.across)
         self.row_labels, self.column_labels = (
             [", ".join(map(level_text, cell)) for cell in side] for side in (rows, columns)
