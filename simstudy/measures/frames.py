@@ -89,12 +89,7 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
     if _is_a_run(frame) and len(estimates) == 1:
         columns["estimate"] = np.where(frame["status"] == "ok", columns["estimate"], np.nan)
     elif "lower" in columns and "upper" in columns and not roles.two_rays:
-        if (swapped := columns["lower"] > columns["upper"]).any():
-            position = swapped.argmax()
-            raise InputError(
-                f"Row {frame.index[position % len(frame)]}: the lower limit is above the upper one. "
-                "If that stands for two rays, say two_rays=true."
-            )
+        _refuse_swapped_limits(frame, columns["lower"], columns["upper"])
     grouped = _group(keys, columns)
     # A run's own labels are code's, and never misspelt.
     merged = {} if _is_a_run(frame) else _with_spellings_merged(keys, grouped.keys, reader)
@@ -108,6 +103,15 @@ def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
     return [
         str(name) for name, column in sample.items() if name not in taken and 1 < column.nunique() <= len(sample) / 10
     ]
+
+
+def _refuse_swapped_limits(frame: pd.DataFrame, lower: Matrix, upper: Matrix) -> None:
+    swapped = lower > upper
+    if swapped.any():
+        raise InputError(
+            f"Row {frame.index[swapped.argmax() % len(frame)]}: the lower limit is above the upper one. "
+            "If that stands for two rays, say two_rays=true."
+        )
 
 
 def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:

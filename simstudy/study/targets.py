@@ -13,6 +13,7 @@ from simstudy.contract import InputError, nearest
 from simstudy.study.fingerprint import module_variable
 from simstudy.study.importing import drop_stale_bytecode
 from simstudy.study.ownership import is_own_module
+from simstudy.study.packs import packs_holding
 from simstudy.study.values import is_plain
 
 
@@ -57,6 +58,9 @@ class Importer:
             inner = getattr(found, part, None)
             if inner is None and hasattr(found, "__path__"):
                 inner = _import_if_present(f"{name}.{part}")
+            if inner is None and packs_holding([name]):
+                # A stored study names the file that held a pack's function then. Its package still offers it.
+                inner = getattr(sys.modules.get(name.rpartition(".")[0]), part, None)
             if inner is None:
                 known = [key for key in dir(found) if not key.startswith("_")]
                 raise InputError(f"{name} has no '{part}'. {nearest(part, known)}")

@@ -13,6 +13,7 @@ from helpers import METHODS, STUDY, assert_same_rows, calls
 
 import simstudy
 from simstudy import InputError
+from simstudy.methods import principal
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 pytestmark = pytest.mark.filterwarnings("ignore:The run in .* is incomplete")
@@ -136,3 +137,11 @@ def test_a_live_shard_keeps_its_journal_where_locks_are_local(study, write, here
     finally:
         (here / "hold").unlink()
     assert (first.wait(60), len(simstudy.load("out").estimates)) == (0, 4)
+
+
+def test_a_stored_study_finds_a_bundled_function_that_has_moved(write):
+    """A run from Python stores the name of the file that holds each function."""
+    targets = "scenario: {_target_: simstudy.methods.principal.scenario.principal}\nestimators:\n"
+    targets += "  joint: {_target_: simstudy.methods.principal.joint.er_joint}\n"
+    stored = simstudy.run(write("study.yaml", targets), replications=3).estimates
+    assert_same_rows(stored, simstudy.run(principal.principal, {"joint": principal.er_joint}, replications=3).estimates)

@@ -14,7 +14,7 @@ from simstudy.methods.results import ModelFit
 
 _PARAMETERS = "Parameters\n----------\n"
 _ROLE_HELP = {
-    "data": "A data frame, or any mapping of columns, with no missing values in the columns that are used.",
+    "data": "A data frame, or any mapping of columns. Rows that lack a value in a column that is used are dropped.",
     "outcome": "The column of the outcome Y.",
     "assigned": "The column of the random assignment Z, as 0 and 1 or as two labels.",
     "received": "The column of the treatment received S, as 0 and 1 or as two labels.",
