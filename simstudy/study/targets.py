@@ -59,8 +59,9 @@ class Importer:
             if inner is None and hasattr(found, "__path__"):
                 inner = _import_if_present(f"{name}.{part}")
             if inner is None and packs_holding([name]):
-                # A stored study names the file that held a pack's function then. Its package still offers it.
-                inner = getattr(sys.modules.get(name.rpartition(".")[0]), part, None)
+                inner = _moved_function(name, part, path[-1])
+                if inner is not None:
+                    return inner
             if inner is None:
                 known = [key for key in dir(found) if not key.startswith("_")]
                 raise InputError(f"{name} has no '{part}'. {nearest(part, known)}")
@@ -104,6 +105,12 @@ def restated(section: object, function: object, values: Mapping[str, object]) ->
     # What a partial holds is left to it, since it may be more than YAML can.
     kept = {name: value for name, value in values.items() if name in given or is_plain(value)}
     return {"_target_": given["_target_"], **kept}
+
+
+def _moved_function(module: str, missing: str, function: str) -> object:
+    """A stored study names the file that held a pack's function then. The file's package still offers it."""
+    package = module.rpartition(".")[0] if missing == function else module
+    return getattr(sys.modules.get(package), function, None)
 
 
 def _import_if_present(name: str) -> ModuleType | None:

@@ -13,7 +13,8 @@ from helpers import METHODS, STUDY, assert_same_rows, calls
 
 import simstudy
 from simstudy import InputError
-from simstudy.methods import principal
+from simstudy.methods import principal, regression
+from simstudy.study.targets import Importer
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 pytestmark = pytest.mark.filterwarnings("ignore:The run in .* is incomplete")
@@ -145,3 +146,5 @@ def test_a_stored_study_finds_a_bundled_function_that_has_moved(write):
     targets += "  joint: {_target_: simstudy.methods.principal.joint.er_joint}\n"
     stored = simstudy.run(write("study.yaml", targets), replications=3).estimates
     assert_same_rows(stored, simstudy.run(principal.principal, {"joint": principal.er_joint}, replications=3).estimates)
+    moved = Importer(None).function("simstudy.methods.regression.treated_effects.ps_matching")
+    assert moved is regression.ps_matching
