@@ -13,9 +13,9 @@ def paper(peers: Path) -> None:
     """1,000 replications."""
     run("replications=2")  # compiles the kernels
     ours, theirs = around(run, partial(python, peers / "joblib_paper.py", 1000, 2))
-    ratio("`simstudy run principal`", ours, "joblib script", theirs, 30)
+    ratio("`simstudy run principal`", ours, "joblib script", theirs, 40)
     script = "import simstudy; simstudy.run('principal', workers=2, output='out').summary()"
-    ratio("The same from Python", python("-c", script), "joblib script", theirs, 30)
+    ratio("The same from Python", python("-c", script), "joblib script", theirs, 40)
     if shutil.which("Rscript"):
         ratio("`simstudy run principal`", ours, "SimDesign", process("Rscript", peers / "simdesign_paper.R"))
     else:
@@ -23,10 +23,10 @@ def paper(peers: Path) -> None:
 
 
 def paper_large(peers: Path) -> None:
-    """10,000 replications. The peer takes a quarter of an hour."""
+    """10,000 replications. The peer takes about ten minutes."""
     run("replications=2")
     ours, theirs = around(partial(run, "replications=10000"), partial(python, peers / "joblib_paper.py", 10000, 2))
-    ratio("`replications=10000`", ours, "joblib script", theirs, 75)
+    ratio("`replications=10000`", ours, "joblib script", theirs, 80)
     show("Its memory", f"{ours.megabytes:.0f} MB", "500 MB", ours.megabytes < 500)
 
 
