@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
-from simstudy.cli.values import Kind, read_value
+from simstudy.cli.values import Kind, read_by_label, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
@@ -85,6 +85,8 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
 
 
 def _value(key: str, text: str) -> Any:
+    if key == "truth" and text.startswith("{"):
+        return read_by_label(text)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))
     if key == "measures":
         return [Importer(None).function(name) if "." in name else name for name in value]

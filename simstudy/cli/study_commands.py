@@ -28,6 +28,12 @@ from simstudy.tables import write_table
 
 _VALUES_SHOWN = 12
 _CAUSES_SHOWN = 10
+_LIST_HEADINGS = {"study": "Studies", "scenario": "Scenarios", "estimator": "Estimators, with their options in a study"}
+_OPTIONS_HEADINGS = {
+    "study": "Grid",
+    "scenario": "Options",
+    "estimator": "Options in a study (fit uses only the covariates that you name)",
+}
 
 
 @output_to_stderr()
@@ -136,7 +142,7 @@ def list_command(form: str, name: str | None = None) -> str:
         pages = []
         for entry in found:
             text = textwrap.fill(entry.text, 100) if entry.kind == "study" else entry.text
-            heading = "Grid" if entry.kind == "study" else "Options"
+            heading = _OPTIONS_HEADINGS[entry.kind]
             options = "".join(f"  {option}\n" for option in entry.options or ["none"])
             pages.append(f"{entry.name} ({entry.kind}, from {entry.pack})\n\n{text}\n\n{heading}:\n{options}")
         return "\n".join(pages)
@@ -148,7 +154,7 @@ def list_command(form: str, name: str | None = None) -> str:
         return write_table(table, form)
     lines = []
     for kind, rows in table.groupby("kind", sort=False):
-        lines.append({"study": "Studies"}.get(str(kind), f"{kind}s".title()))
+        lines.append(_LIST_HEADINGS[str(kind)])
         for row in rows.itertuples():
             texts = (
                 textwrap.fill(str(text), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)

@@ -3,6 +3,7 @@
 import enum
 from typing import Any
 
+from simstudy.contract import InputError
 from simstudy.study.grammar import Sweep, parse_scalar, parse_value, split_commas, split_list
 
 
@@ -25,6 +26,20 @@ def read_value(text: str, kind: Kind) -> Any:
     if kind is Kind.NAMES:
         return split_list(text)
     return [number for word in split_list(text) for number in _numbers(word)]
+
+
+def read_by_label(text: str) -> dict[str, Any]:
+    """A mapping whose keys stay as typed, so that the labels 1.1 and 1.10 are two."""
+    if not text.endswith("}"):
+        raise InputError(f"Cannot read '{text}'. Check its brackets.")
+    mapping = {}
+    for entry in filter(None, split_commas(text[1:-1])):
+        key, _, value = entry.rpartition(":")
+        label = key.strip().strip("'\"")
+        if not label or label in mapping:
+            raise InputError(f"Each entry of '{text}' needs a label of its own, as in {{a: 1, b: 2}}.")
+        mapping[label] = parse_scalar(value.strip())
+    return mapping
 
 
 def _numbers(word: str) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Estimators, Fit, FitError, InputError, Role
+from simstudy.contract import Estimators, Fit, FitError, InputError, Role, listed
 from simstudy.fitting.estimates import fit_one
 from simstudy.fitting.request import (
     OWN_OPTIONS,
@@ -142,7 +142,7 @@ def fit(
     own = {
         "weights": weights,
         "cluster": cluster,
-        "treated": treated,
+        "treated": [str(label) for label in listed(treated)] or None,
         "categorical": categorical,
         "bootstrap": bootstrap,
         "level": level,

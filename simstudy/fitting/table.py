@@ -48,6 +48,8 @@ def prepare_tables(
     groups = [use.text for listed in uses.values() for use in listed if use.role is Role.IDENTIFIER]
     groups = list(dict.fromkeys([*filter(None, [cluster]), *groups]))
     categories = [name for listed in uses.values() for use in listed for name in categories_in(use)]
+    if own.get("treated"):  # The arms are then labels.
+        categories += [use.text for listed in uses.values() for use in listed if use.role is Role.ARM]
     table = _open(data, own, groups, [*own.get("categorical", ()), *categories])
     reading = _Reading(table, {name: columns_used(listed, table.frame) for name, listed in uses.items()}, groups, own)
     if not any(method.role("order") is Role.ORDER for method in methods):

@@ -194,6 +194,8 @@ def _by_estimand(role: str, numbers: Mapping[Any, Any], estimand: Any) -> Any:
 def _values(reader: ColumnReader, role: str, source: Any) -> Any:
     frame = reader.table.frame
     values: Any
+    if isinstance(source, bool):
+        raise InputError(f"{role} must be a number or a column's name. For a column called {source}, put it in quotes.")
     if isinstance(source, abstract.Real) and role in ("truth", "df"):
         values = np.broadcast_to(float(source), len(frame))
     else:

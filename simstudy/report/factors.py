@@ -33,11 +33,16 @@ def select(summary: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
     """The rows at which each named factor has one of the given values."""
     for key, wanted in where.items():
         name = find_factor(summary, key)
-        present = {cell_key(value): value for value in summary[name].unique()}
-        for value in listed(wanted):
-            if cell_key(value) not in present:
-                raise InputError(f"No row has {name} = {value}. {nearest(value, map(cell_text, present.values()))}")
-        summary = summary[summary[name].map(cell_key).isin([cell_key(value) for value in listed(wanted)])]
+        held = summary[name].drop_duplicates().tolist()
+        chosen = []
+        for value in [None] if wanted is None else listed(wanted):
+            # The label 1.10 is not 1.1 if both are there. Otherwise, any spelling of a value serves.
+            same = [level for level in held if isinstance(level, str) and level == value]
+            same = same or [level for level in held if cell_key(level) == cell_key(value)]
+            if not same:
+                raise InputError(f"No row has {name} = {value}. {nearest(value, map(cell_text, held))}")
+            chosen += same
+        summary = summary[summary[name].isin(chosen)]
     return summary
 
 

@@ -64,7 +64,11 @@ def _grouped_by_keys(path: Path, keys: pd.DataFrame, counts: Integers) -> Groupe
     estimates = pd.read_parquet(path)
     # No parameter's name has a space.
     numbered = keys.assign(**{"group number": np.arange(len(keys))})
-    groups = estimates[list(keys)].merge(numbered, how="left")["group number"].fillna(len(keys)).to_numpy(int)
+    try:
+        matched = estimates[list(keys)].merge(numbered, how="left")
+    except ValueError:
+        raise InputError(f"The columns of {path} are not of the types in its summary. Run the study again.") from None
+    groups = matched["group number"].fillna(len(keys)).to_numpy(int)
     if not np.array_equal(np.bincount(groups, minlength=len(keys)), counts):
         raise InputError(f"{path} does not have the rows that its summary counts. Run the study again.")
     order = np.argsort(groups, kind="stable")

@@ -228,5 +228,6 @@ def _imported(statement: ast.Import | ast.ImportFrom, namespace: Namespace) -> l
 def _pack_digest(package: str) -> str:
     """A pack that is not followed as the user's own code counts as a whole, since its version may not change."""
     module = importlib.import_module(package)
-    files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*.py"))]
+    files = [file for folder in getattr(module, "__path__", ()) for file in sorted(Path(folder).rglob("*"))]
+    files = [file for file in files if file.is_file() and "__pycache__" not in file.parts]
     return short_digest(b"".join(file.read_bytes() for file in files or [Path(inspect.getfile(module))]))

@@ -7,6 +7,7 @@ from helpers import METHODS, STUDY, assert_same_rows, median, normal_mean, run, 
 
 import simstudy
 from simstudy import Estimate, InputError, Sample
+from simstudy.report.factors import select
 
 FIXED = [
     "replication",
@@ -125,3 +126,15 @@ def test_the_order_of_the_stored_rows_changes_no_measure(by, here):
     before = results.summary(reference="mean")
     results.estimates.sort_values(by).to_parquet(here / "out/estimates.parquet", index=False)
     pd.testing.assert_frame_equal(simstudy.load("out").summary(reference="mean"), before)
+
+
+def test_labels_and_missing_values_select_their_own_cells():
+    def constant(rng, label="a", option=None):
+        return simstudy.Sample(rng.normal(), truth={"mean": 0.0})
+
+    grid = {"label": ["1.10", "1.1"], "option": [None, 3]}
+    summary = simstudy.run(constant, {"same": lambda y: y}, grid=grid, replications=3, workers=1).summary()
+    assert select(summary, {"label": "1.10"})["label"].tolist() == ["1.10"] * 2
+    for nothing in (None, "null", [None]):
+        assert select(summary, {"option": nothing})["option"].isna().tolist() == [True] * 2
+    assert len(select(summary, {"option": [None, "3"]})) == 4

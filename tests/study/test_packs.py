@@ -100,7 +100,8 @@ def test_a_pack_that_is_not_used_is_not_imported(install):
 def test_list_shows_one_entrys_help(install, cli):
     install("coins")
     assert cli("list", "share").stdout == (
-        "share (estimator, from coins)\n\nThe share of heads.\n\nThe second paragraph.\n\nOptions:\n  shift=0\n"
+        "share (estimator, from coins)\n\nThe share of heads.\n\nThe second paragraph.\n\n"
+        "Options in a study (fit uses only the covariates that you name):\n  shift=0\n"
     )
     assert cli("list", "tosses").stdout == "tosses (study, from coins)\n\nIs the coin fair?\n\nGrid:\n  n=10,20\n"
     assert "Did you mean 'share'?" in cli("list", "shares", status=2).stderr
@@ -120,3 +121,15 @@ def test_an_installation_without_its_own_entry_point_is_refused(monkeypatch):
     monkeypatch.setattr(packs.metadata, "entry_points", lambda group: [])
     with pytest.raises(InputError, match="Install simstudy again"):
         packs.installed_packs.__wrapped__()
+
+
+def test_an_edit_to_a_packs_data_file_makes_its_rows_stale(install, cli):
+    code = install("coins", "site-packages")
+    data = code.with_name("shift.txt")
+    data.write_text("0")
+    code.write_text(code.read_text().replace("+ shift", f"+ float(open({str(data)!r}).read())"))
+    cli("run", "tosses", "output=out", "workers=1", "audit=false")
+    before = estimates("out")
+    data.write_text("10")
+    cli("run", "tosses", "output=out", "workers=1", "audit=false")
+    assert list(estimates("out")) == list(before + 10)

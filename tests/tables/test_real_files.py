@@ -401,3 +401,20 @@ def test_an_estimator_may_require_weights():
     assert simstudy.fit(data, weighted_mean, outcome="y", weights="w").estimates["estimate"].tolist() == [2.5]
     with pytest.raises(InputError, match="For weighted_mean, weights needs a value"):
         simstudy.fit(data, weighted_mean, outcome="y")
+
+
+def test_truths_go_to_their_own_labels(write):
+    file = write("t.csv", "estimate,e,true\n1,1.1,0\n2,1.1,0\n5,1.10,0\n6,1.10,0\n")
+    text = summarize_command(str(file), ["estimand=e", "case=keep", "truth={1.1: 1, '1.10': 2}"], "csv")
+    assert pd.read_csv(io.StringIO(text))["bias"].tolist() == [0.5, 3.5]
+    with pytest.raises(InputError, match="in quotes"):
+        simstudy.summarize(file, truth=True)
+
+
+def test_arms_may_be_labels_that_are_one_number_or_logical(write):
+    file = write("t.csv", "y,v\n1,1.1\n2,1.1\n5,1.10\n6,1.10\n")
+    fitted = simstudy.fit(file, "itt", outcome="y", assigned="v", treated="1.10", case="keep")
+    assert fitted.estimates["estimate"].tolist() == pytest.approx([4])
+    data = {"y": [1, 2, 5, 6], "v": [True, True, False, False]}
+    fitted = simstudy.fit(data, "itt", outcome="y", assigned="v", treated=False)
+    assert fitted.estimates["estimate"].tolist() == pytest.approx([4])
