@@ -17,3 +17,10 @@ autodoc_typehints_description_target = "documented_params"
 
 def setup(app):
     app.add_lexer("csv", TextLexer)
+    app.connect("source-read", add_title)
+
+
+def add_title(app, page, source):
+    """The reproduced tables are a command's output, which has no heading."""
+    if page == "results/stuart_jo":
+        source[0] = "# Stuart & Jo's tables, reproduced\n\n" + source[0]
