@@ -38,4 +38,4 @@ def paper_elsewhere(peers: Path) -> None:
         words = [f"estimators.{name}.covariates=[{names}]" for name in ("er_joint", "pi_weighting")]
         ours = partial(run, f"scenario.n={n}", f"scenario.n_covariates={covariates}", *words)
         timings = around(ours, partial(python, "-m", "benchmarks.widened", peers, n, covariates, 1000))
-        ratio(f"n = {n:,}, {covariates} covariate(s)", timings[0], "joblib script", timings[1], 30)
+        ratio(f"n = {n:,}, {covariates} covariate(s)", timings[0], "joblib script", timings[1], 40)
