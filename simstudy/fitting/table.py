@@ -26,6 +26,7 @@ from simstudy.tables import (
     spelling,
     without_row_names,
 )
+from simstudy.tables.spellings import LARGEST_EXACT_FLOAT
 
 _MOST_LABELS_OF_AN_OUTCOME = 4  # with more, text is a measurement with a typing error
 _NUMERIC_ROLES = (Role.NUMBER, Role.ARM, Role.COUNTS)
@@ -190,8 +191,9 @@ class _Reading:
             named = [unused.pop(spelling(label), None) for label in (one, *codes)]
             is_labels = isinstance(variable, Category)
             keeps_its_order = name in reader.orders.arranged and name not in positions and not any(named)
-            if keeps_its_order and isinstance(variable, Category) and variable.ones() == [True, False]:
-                reordered += [] if alike(list(reader.orders.named), name) else [name]
+            has_yes_first = isinstance(variable, Category) and variable.ones() == [True, False]
+            if keeps_its_order and has_yes_first and not alike(reader.orders.named, name):
+                reordered.append(name)
             is_recoded = isinstance(variable, Category) or not np.array_equal(values, variable, equal_nan=True)
             if is_recoded and not keeps_its_order:
                 self.coded[name] = coded
@@ -226,7 +228,7 @@ class _Reading:
 
 def _as_identifiers(groups: Category) -> Any:
     """As numbers only where those lose nothing."""
-    if not all(isinstance(label, int | float) and abs(label) < 2**53 for label in groups.levels):
+    if not all(isinstance(label, int | float) and abs(label) < LARGEST_EXACT_FLOAT for label in groups.levels):
         return _as_text(groups)
     return np.array(groups.levels)[groups.codes] if (groups.codes >= 0).all() else groups.with_values(groups.levels)
 

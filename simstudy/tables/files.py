@@ -21,7 +21,7 @@ import pandas as pd
 
 from simstudy.contract import InputError, nearest
 from simstudy.tables.columns import MISSING, alike, decimal_mark, may_group_thousands, parse_numbers
-from simstudy.tables.spellings import LONG_INTEGER, spell_a_number_twice
+from simstudy.tables.spellings import LARGEST_EXACT_FLOAT, LONG_INTEGER, spell_a_number_twice
 from simstudy.tables.statistical_files import ValueLabels, read_r, read_stata_or_spss
 
 MAX_FILE_BYTES = 8 << 30
@@ -32,7 +32,6 @@ _R_FILES = (".rds", ".rdata", ".rda")
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 # What pandas, readr and others call a first column that has no heading.
 _ROW_NAMES = re.compile(r"column 1|Unnamed: 0(\.\d+)*|\.\.\.1|row\.?names", re.IGNORECASE)
-_LARGEST_EXACT_FLOAT = 2**53
 
 
 @dataclass(frozen=True)
@@ -169,7 +168,7 @@ def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
             frame.isetitem(position, column.astype("str"))
         elif kind in ("i", "u", "b") and not column.hasnans:
             frame.isetitem(position, column.to_numpy(column.dtype.numpy_dtype))
-        elif kind == "f" or (kind in ("i", "u") and not (column.abs() > _LARGEST_EXACT_FLOAT).any()):
+        elif kind == "f" or (kind in ("i", "u") and not (column.abs() > LARGEST_EXACT_FLOAT).any()):
             frame.isetitem(position, column.to_numpy(float, na_value=np.nan))
     return frame
 
@@ -218,7 +217,7 @@ def _read_text(
     table = read(textual)
     floats = table.select_dtypes(float)
     if rounded := set(
-        floats.columns[floats.abs().max() >= _LARGEST_EXACT_FLOAT]
+        floats.columns[floats.abs().max() >= LARGEST_EXACT_FLOAT]
     ):  # perhaps long identifiers, with a gap
         table = read(textual | rounded)
     table.index += top + 2
@@ -324,7 +323,7 @@ def _tidy(
             table[position] = convert(table[position], decimal)
     for position in table.columns:
         column = table[position]
-        if column.dtype == float and (column.abs() < _LARGEST_EXACT_FLOAT).all() and (column == column.round()).all():
+        if column.dtype == float and (column.abs() < LARGEST_EXACT_FLOAT).all() and (column == column.round()).all():
             table[position] = column.astype("int64")
     kept = [position for position, name in enumerate(names) if name or table[position].notna().any()]
     table = table[kept].set_axis([names[position] or f"column {position + 1}" for position in kept], axis="columns")

@@ -209,12 +209,12 @@ class ColumnReader:
             if _is_logical(column):
                 self.logical.add(name)
         if isinstance(variable, Category):
+            count = len(variable.levels)
             variable = self._with_spellings_merged(variable, name, role)
-            if is_text and not isinstance(numbers := as_written(np.array(variable.levels, object), name), Category):
-                variable, is_text = (
-                    variable.with_values(numbers.tolist()),
-                    False,
-                )  # its spellings were all that differed
+            if is_text and len(variable.levels) < count:  # Its spellings may be all that kept it from being numbers.
+                numbers = as_written(np.array(variable.levels, object), name)
+                if not isinstance(numbers, Category):
+                    variable = variable.with_values(numbers.tolist())
         if role in (Role.NUMBER, Role.COUNTS, Role.ARM):
             return self._as_numbers(variable, column, name, role, position)
         if role is Role.CATEGORY or (self.categorical and alike(self.categorical, name)):

@@ -14,6 +14,7 @@ Case = Literal["merge", "keep", "ask"]
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf", re.ASCII)
 LONG_INTEGER = re.compile(r"[-+]?\d{16,}", re.ASCII)  # with more digits than a float is sure to keep
+LARGEST_EXACT_FLOAT = 2**53
 _MOST_LETTERS_OF_A_CODE = 3
 _WESTERN_BEYOND_ASCII = re.compile("[\u0080-\u02ff\u2010-\u2122]")
 

@@ -10,14 +10,13 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.tables.categories import Category, Floats, Variable, as_category, plain_level
 from simstudy.tables.columns import parse_numbers
-from simstudy.tables.spellings import LONG_INTEGER, NUMBER, spell_a_number_twice, spelling
+from simstudy.tables.spellings import LARGEST_EXACT_FLOAT, LONG_INTEGER, NUMBER, spell_a_number_twice, spelling
 
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b")
 _NEARLY_NUMBER = re.compile(  # (0.5), 0.5-, 12% and $1,200
     r"\s*[(\-−]?[$€£]?\s*\d+(?:[.,]\d{3})*(?:[.,]\d+)?\s*[)%€\-]?\s*"
 )
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)(\.0)?", re.ASCII)
-_LARGEST_EXACT_FLOAT = 2**53
 
 
 def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
@@ -32,7 +31,7 @@ def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
         raise InputError(f"Column '{name}' must hold one value for each row.")
     if is_numeric:
         numbers = np.asarray(values, float) if isinstance(values, np.ndarray) else _as_floats(values)
-        if values.dtype.kind in "fb" or not (np.abs(numbers) > _LARGEST_EXACT_FLOAT).any():
+        if values.dtype.kind in "fb" or not (np.abs(numbers) > LARGEST_EXACT_FLOAT).any():
             return numbers
         return as_groups(values, name)  # no measurement has that many digits
     try:
@@ -40,10 +39,11 @@ def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
     except TypeError:  # its cells hold lists or arrays
         codes, found = pd.factorize(pd.Series(values).map(repr, na_action="ignore"))
     texts = [str(level).strip() for level in found.tolist()]
-    if all(map(_is_number, texts)) and not spell_a_number_twice(texts):
+    are_numbers = all(map(_is_number, texts))
+    if are_numbers and not spell_a_number_twice(texts):
         return np.array([*(float(spelling(text)) for text in texts), np.nan])[codes]
     levels = tuple(sorted(set(texts), key=lambda text: (spelling(text), text)))
-    if all(map(_is_number, texts)):
+    if are_numbers:
         levels = tuple(sorted(levels, key=lambda text: float(spelling(text))))
     places = {text: place for place, text in enumerate(levels)}
     return Category(np.array([*map(places.__getitem__, texts), -1])[codes], levels)
@@ -101,7 +101,7 @@ def as_groups(column: Any, name: str) -> Category:
     codes, found = pd.factorize(column if hasattr(column, "dtype") else np.asarray(column, object), sort=True)
     labels: Sequence[Any] = found.tolist()
     if found.dtype.kind == "f":
-        if len(labels) and max(-labels[0], labels[-1]) >= _LARGEST_EXACT_FLOAT:
+        if len(labels) and max(-labels[0], labels[-1]) >= LARGEST_EXACT_FLOAT:
             raise InputError(
                 f"Column '{name}' holds identifiers such as {labels[-1]:.0f} as decimal numbers, which keep only 15 "
                 "digits, so different ones may have become equal. Store them as text."
