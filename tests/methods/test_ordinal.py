@@ -319,3 +319,9 @@ def test_the_normal_tail_is_scipys_however_far_out():
 
     compiled, z = numba.njit(lambda z: normal_tail(z)[0]), np.linspace(-37, 37, 3001)
     assert list(map(compiled, z)) == pytest.approx(ndtr(-np.abs(z)), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("term", ["C(mo(level))", "I(mo(level) > 2)"])
+def test_a_monotonic_predictor_is_refused_inside_a_function(term):
+    with pytest.raises(InputError, match="inside another function"):
+        o.cumulative_link(o.ordinal_levels(np.random.default_rng(1)).data, f"y ~ {term}")

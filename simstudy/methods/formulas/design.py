@@ -7,16 +7,15 @@ import functools
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError
-from simstudy.methods.formulas.factors import Factors, Monotonic
+from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import Factor, Term
-from simstudy.methods.numerics.compiled import Floats, Integers
-from simstudy.tables import Category, Variables, spelling
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers
+from simstudy.tables import Category, Variable, Variables, spelling
 
 INTERCEPT = "Intercept"
 MOST_COLUMNS = 1000
@@ -35,23 +34,23 @@ class Step(NamedTuple):
 class DesignMatrix:
     def __init__(self, factors: Factors, terms: tuple[Term, ...], keep_empty_steps: bool = False) -> None:
         self.factors = factors
+        self.values = {factor: factors[factor] for term in terms for factor in term}
         self.levels: dict[Factor, tuple[Hashable, ...]] = {}
-        self.values = values = {factor: factors[factor] for term in terms for factor in term}
-        for factor, value in values.items():
-            if isinstance(category := getattr(value, "category", value), Category):
-                whole = keep_empty_steps and isinstance(value, Monotonic)
-                self.levels[factor] = (category if whole else category.observed()).levels
+        for factor, value in self.values.items():
+            if isinstance(value, Category):
+                whole = keep_empty_steps and factor in factors.monotonic
+                self.levels[factor] = (value if whole else value.observed()).levels
                 if len(self.levels[factor]) < 2:
                     raise FitError(f"'{factor.text}' is constant")
-        categories = [f for f, value in values.items() if isinstance(value, Category)]
-        categories += [f for f in (*factors.indicators, *factors.whole_bases) if f in values]
+        coded = {*self.levels, *factors.indicators, *factors.whole_bases} - factors.monotonic
+        categories = [factor for factor in self.values if factor in coded]
         self.products = codings(terms, tuple(sorted(categories, key=lambda factor: factor.place)))
         parts = [[self._labels(*part) for part in product] for product in self.products]
         if (width := sum(math.prod(map(len, labels)) for labels in parts)) > MOST_COLUMNS:
-            most = "".join(
-                f" '{factor.text}' has {len(self.levels[factor]):,} categories."
-                for factor in sorted(self.levels, key=lambda factor: -len(self.levels[factor]))[:1]
-            )
+            most = ""
+            if self.levels:
+                largest = max(self.levels, key=lambda factor: len(self.levels[factor]))
+                most = f" '{largest.text}' has {len(self.levels[largest]):,} categories."
             raise InputError(f"The formula makes {width:,} columns, and the limit is {MOST_COLUMNS:,}.{most}")
         self.names: list[str] = []
         self.steps: dict[int, Step] = {}
@@ -60,7 +59,7 @@ class DesignMatrix:
 
     def baselines(self) -> list[str]:
         """Each category's first level, and a monotonic predictor's last too."""
-        ends = {f: (0, -1) if isinstance(self.values[f], Monotonic) else (0,) for f in self.levels}
+        ends = {f: (0, -1) if f in self.factors.monotonic else (0,) for f in self.levels}
         return [spelling(levels[end]) for factor, levels in self.levels.items() for end in ends[factor]]
 
     def matrix(self, rows: Integers | slice = slice(None)) -> Floats:
@@ -74,14 +73,14 @@ class DesignMatrix:
 
     def _labels(self, factor: Factor, reduced: bool) -> Sequence[Hashable]:
         value = self.values[factor]
-        if factor in self.levels:
-            return self.levels[factor][reduced or isinstance(value, Monotonic) :]
+        if isinstance(value, Category):
+            return self.levels[factor][reduced or factor in self.factors.monotonic :]
         if value.ndim > 1:
             return range(1 + reduced, value.shape[1] + 1)
         return [None] if reduced else self.factors.indicators.get(factor, [None])
 
     def _name(self, factors: list[Factor], labels: list[Sequence[Hashable]]) -> None:
-        monotonic = [place for place, factor in enumerate(factors) if isinstance(self.values[factor], Monotonic)]
+        monotonic = [place for place, factor in enumerate(factors) if factor in self.factors.monotonic]
         if len(monotonic) > 1:
             raise InputError("A term may have only one mo().")
         for levels in itertools.product(*labels):
@@ -93,7 +92,7 @@ class DesignMatrix:
                 pieces[place] = factors[place].text
                 self.steps[len(self.names) - 1] = Step(":".join(pieces), factors[place], levels[place])
 
-    def _build(self, values: dict[Factor, Any], rows: int) -> Floats:
+    def _build(self, values: dict[Factor, Variable], rows: int) -> Floats:
         if rows * len(self.names) > _MOST_VALUES:
             raise InputError(
                 f"{rows:,} rows of {len(self.names):,} columns are over the limit of {_MOST_VALUES:,} values."
@@ -101,7 +100,7 @@ class DesignMatrix:
         matrix = np.empty((len(self.names), rows))
         start = 0
         for product in self.products:
-            block: Floats | NDArray[np.bool_] = np.ones((1, 1))
+            block: Floats | Booleans = np.ones((1, 1))
             for number, (factor, reduced) in enumerate(product):
                 columns = self._columns(factor, values[factor], reduced)
                 block = (block[:, None] * columns).reshape(-1, rows) if number else columns
@@ -109,15 +108,16 @@ class DesignMatrix:
             start += len(block)
         return matrix
 
-    def _columns(self, factor: Factor, value: Any, reduced: bool) -> Floats | NDArray[np.bool_]:
-        if factor not in self.levels:
+    def _columns(self, factor: Factor, value: Variable, reduced: bool) -> Floats | Booleans:
+        if not isinstance(value, Category):
             if value.ndim > 1:
                 return value.T[int(reduced) :]
             return value[None] if reduced or factor not in self.factors.indicators else np.stack([1 - value, value])
         levels = self.levels[factor]
-        if isinstance(value, Monotonic):
-            return value.category.recoded(levels, factor.text).codes >= np.arange(1, len(levels))[:, None]
-        return value.recoded(levels, factor.text).codes == np.arange(int(reduced), len(levels))[:, None]
+        codes = value.recoded(levels, factor.text).codes
+        if factor in self.factors.monotonic:
+            return codes >= np.arange(1, len(levels))[:, None]
+        return codes == np.arange(int(reduced), len(levels))[:, None]
 
 
 @functools.lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,9 @@ from simstudy.contract import FitError, InputError, nearest
 from simstudy.methods.formulas import functions
 from simstudy.methods.formulas.functions import Value, numbers, truth
 from simstudy.methods.formulas.parsing import Factor
-from simstudy.methods.formulas.syntax import Node
+from simstudy.methods.formulas.syntax import Node, written
 from simstudy.methods.formulas.transforms import TRANSFORMS, FormulaicTransform, Transform
-from simstudy.tables import Category, Orders, Variables, read_column
-
-
-@dataclass(frozen=True)
-class Monotonic:
-    category: Category
-
-    def __getitem__(self, rows: Value) -> "Monotonic":
-        return Monotonic(self.category[rows])
+from simstudy.tables import Category, Orders, Variable, Variables, read_column
 
 
 class Factors:
@@ -30,16 +22,17 @@ class Factors:
     def __init__(self, variables: Variables, orders: Orders | None = None) -> None:
         """``mo()`` is allowed if there are ``orders``."""
         self.variables, self.orders = variables, orders
-        self.fitted: dict[Factor, Value] = {}
+        self.fitted: dict[Factor, Variable] = {}
         self.learnt: dict[str, Transform] = {}
         self.row_wise: set[Factor] = set()
         # R codes these as categories, though they are held as 0 and 1. Each has the labels of those two values.
-        self.indicators: dict[Factor, tuple[Value, Value]] = {}
+        self.indicators: dict[Factor, tuple[Hashable, Hashable]] = {}
         # The columns of these splines add up to one, so they too can do without their first.
         self.whole_bases: set[Factor] = set()
+        self.monotonic: set[Factor] = set()
 
-    def __getitem__(self, factor: Factor) -> Value:
-        """A vector, a matrix with a row for each of the data's, a Category or a Monotonic."""
+    def __getitem__(self, factor: Factor) -> Variable:
+        """A vector, a matrix with a row for each of the data's, or a Category."""
         if (value := self.fitted.get(factor)) is None:
             value = self.fitted[factor] = self._evaluate(factor, self.variables)
             if not factor.is_code and isinstance(value, np.ndarray):
@@ -49,7 +42,7 @@ class Factors:
                     self.indicators[factor] = arms
         return value
 
-    def at(self, factor: Factor, variables: Variables) -> Value:
+    def at(self, factor: Factor, variables: Variables) -> Variable:
         """For other rows."""
         fitted = self[factor]
         if factor.is_code and factor not in self.row_wise:
@@ -59,14 +52,14 @@ class Factors:
             self.row_wise.add(factor)
         return self._evaluate(factor, variables)
 
-    def _evaluate(self, factor: Factor, variables: Variables) -> Value:
+    def _evaluate(self, factor: Factor, variables: Variables) -> Variable:
         value = variables[factor.text] if factor.code is None else self._run(factor, factor.code, variables)
         if isinstance(value, np.ndarray) and not np.isfinite(value).all():
             wrong = np.count_nonzero(~np.isfinite(value))
             raise FitError(f"'{factor.text}' is infinite or undefined in {wrong:,} row(s)")
         return value
 
-    def _run(self, factor: Factor, code: Node, variables: Variables) -> Value:
+    def _run(self, factor: Factor, code: Node, variables: Variables) -> Variable:
         try:
             with np.errstate(all="ignore"):
                 value = _Evaluation(self, factor, variables).value(code)
@@ -78,11 +71,11 @@ class Factors:
             # Python starts a complaint about arguments with the inner name of the function.
             reason = re.sub(r"^\S+\(\) ", "the function ", str(error).partition("\n")[0].rstrip("."))
             raise InputError(f"Cannot compute '{factor.text}': {reason}.") from None
-        if isinstance(value, Category | Monotonic):
+        if isinstance(value, Category):
             return value
-        if np.ndim(value) not in (1, 2) or len(value) != len(variables) or not factor.variables:
-            raise InputError(f"'{factor.text}' must have one value for each row.")
         value = np.asarray(value)
+        if value.ndim not in (1, 2) or len(value) != len(variables) or not factor.variables:
+            raise InputError(f"'{factor.text}' must have one value for each row.")
         if value.dtype.kind not in "fiub":
             return read_column(value, factor.text, True)
         if value.dtype.kind == "b" and value.ndim == 1:
@@ -164,7 +157,7 @@ class _Evaluation:
                 raise ValueError(f"leave out {min(unknown)}=. Write factor(x), or C(x, 'level') for a baseline")
             return functions.CATEGORIES[name](*arguments, **options, name=self.factor.text, fitting=self.fitting)
         elif name == "mo":
-            return self._monotonic(*arguments, **options)
+            return self._monotonic(node, *arguments, **options)
         elif name in functions.FUNCTIONS:
             if name in functions.SUMMARIES and options.pop("na.rm", False):
                 # The columns have no missing values by now, but an expression such as log(x) may make some.
@@ -177,11 +170,14 @@ class _Evaluation:
             raise _depends_on_other_rows(self.factor)
         return value
 
-    def _monotonic(self, column: Value) -> Monotonic:
+    def _monotonic(self, node: Node, column: Value) -> Category:
         if self.factors.orders is None:
             raise InputError("mo() serves only in the formula of a cumulative link model.")
+        if self.factor.text not in (written(node), f"I({written(node)})"):
+            raise ValueError("mo() cannot stand inside another function")
+        self.factors.monotonic.add(self.factor)
         column = column if isinstance(column, Category) else read_column(column, self.factor.text)
-        return Monotonic(self.factors.orders.apply(column, self.factor.variables[0], is_outcome=False))
+        return self.factors.orders.apply(column, self.factor.variables[0], is_outcome=False)
 
 
 def _call_python(node: Node, arguments: list[Value], options: dict[str, Value]) -> Value:
@@ -216,8 +212,8 @@ def _depends_on_other_rows(factor: Factor) -> InputError:
     )
 
 
-def _same(one: Value, other: Value) -> bool:
-    one, other = (getattr(value, "category", value) for value in (one, other))
-    if isinstance(one, Category):
+def _same(one: Variable, other: Variable) -> bool:
+    """Whether two values for one row agree."""
+    if isinstance(one, Category) and isinstance(other, Category):
         return bool(one.levels[one.codes[0]] == other.levels[other.codes[0]])
-    return bool(np.allclose(one, other, rtol=1e-9, atol=1e-12 * np.abs(other).max()))
+    return bool(np.allclose(numbers(one), numbers(other), rtol=1e-9, atol=1e-12 * np.abs(numbers(other)).max()))

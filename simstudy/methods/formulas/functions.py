@@ -1,18 +1,20 @@
 """The operators and functions of a formula that treat each row by itself or summarise a column, as R has them."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from simstudy.contract import FitError, InputError, listed
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.formulas.syntax import Constant
+from simstudy.methods.numerics.compiled import Booleans, Floats
 from simstudy.tables import Category, as_category, place_of, read_column, spelling
 
-# What a user's expression gives is known only when it runs: a constant, a list, an array or a Category.
-Value = Any
+Scalar: TypeAlias = Constant | np.generic
+# What a piece of a formula can give. A sequence comes from c(), seq() or brackets.
+Value: TypeAlias = Scalar | np.ndarray | Category | Sequence["Value"]
 
 ARITHMETIC: dict[str, Callable[[Floats, Floats], Floats]] = {
     "+": np.add,
@@ -52,7 +54,7 @@ def defined(value: Value) -> Floats:
     return found
 
 
-def truth(value: Value) -> Value:
+def truth(value: Value) -> Booleans:
     """Whether each number is other than zero."""
     return defined(value) != 0
 
@@ -71,15 +73,15 @@ def compare(symbol: str, left: Value, right: Value, strict: bool) -> Value:
     category, other = (left, right) if isinstance(left, Category) else (right, left)
     if not isinstance(category, Category):
         return relation(defined(left), defined(right))
-    sides: tuple[Value, Value]
+    sides: tuple[np.ndarray, np.ndarray | int]
     if all(isinstance(level, int | float) for level in category.levels) and isinstance(other, np.ndarray):
         sides = category.as_numbers("the category"), defined(other)
     elif isinstance(other, Category) and symbol in ("==", "!="):
         sides = _spellings(category), _spellings(other)
-    elif not np.isscalar(other):
+    elif other is None or not isinstance(other, Scalar):
         raise ValueError("a category is compared with one label. For several, write I(a %in% c('p', 'q'))")
     elif symbol in ("==", "!="):
-        return relation(is_among(category, other, strict), True)
+        return relation(is_among(category, other, strict), np.True_)
     elif category.ordered:
         sides = category.codes, _place(other, category.levels, strict=True)
     else:
@@ -87,7 +89,7 @@ def compare(symbol: str, left: Value, right: Value, strict: bool) -> Value:
     return relation(*sides) if category is left else relation(*reversed(sides))
 
 
-def is_among(value: Value, choices: Value, strict: bool) -> Value:
+def is_among(value: Value, choices: Value, strict: bool) -> Booleans:
     """R's ``%in%``. See :func:`compare` for ``strict``."""
     if isinstance(choices, Category):
         raise ValueError("%in% inside a function needs a list, as in I(a %in% c('p', 'q'))")
@@ -105,7 +107,7 @@ def _comparable(value: Value) -> Value:
     return category_of(value, "the text") if isinstance(value, np.ndarray) and _is_text(value) else value
 
 
-def _items(value: Value) -> list[Value]:
+def _items(value: Value) -> list[Scalar]:
     return value.tolist() if isinstance(value, np.ndarray) and value.ndim else listed(value)
 
 
@@ -113,11 +115,11 @@ def _is_text(value: Value) -> bool:
     return not isinstance(value, Category) and np.asarray(value).dtype.kind in "UO"
 
 
-def _spellings(category: Category) -> Value:
+def _spellings(category: Category) -> np.ndarray:
     return np.array(list(map(spelling, category.levels)))[category.codes]
 
 
-def _place(label: Value, levels: Sequence[Value], strict: bool) -> int:
+def _place(label: Scalar, levels: Sequence[Hashable], strict: bool) -> int:
     try:
         return place_of(label, levels, "the category")
     except InputError as error:
@@ -127,7 +129,7 @@ def _place(label: Value, levels: Sequence[Value], strict: bool) -> int:
         return -1
 
 
-def baseline_first(x: Value, baseline: Value = None, *, name: str, fitting: bool) -> Category:
+def baseline_first(x: Value, baseline: Scalar = None, *, name: str, fitting: bool) -> Category:
     """``C(x, baseline)``. Other rows are recoded to the fitted levels later, and need not hold the baseline."""
     category = category_of(x, name)
     return category.starting_at(baseline, name) if fitting and baseline is not None else category
@@ -135,9 +137,9 @@ def baseline_first(x: Value, baseline: Value = None, *, name: str, fitting: bool
 
 def factor(x: Value, levels: Value = None, *, name: str, fitting: bool) -> Category:
     """R's ``factor``. One level alone, which R could not fit, is the baseline."""
-    if levels is None or np.isscalar(levels):
-        return baseline_first(category_of(x, name).observed(), levels, name=name, fitting=fitting)
     category = category_of(x, name).observed()
+    if isinstance(levels, Scalar):
+        return baseline_first(category, levels, name=name, fitting=fitting)
     # A level keeps the data's spelling, and one that no row has is dropped, as in lm.
     places = [place for level in _items(levels) if (place := _place(level, category.levels, strict=False)) >= 0]
     if left_out := [level for place, level in enumerate(category.levels) if place not in places]:
@@ -145,32 +147,31 @@ def factor(x: Value, levels: Value = None, *, name: str, fitting: bool) -> Categ
     return replace(category.recoded([category.levels[place] for place in dict.fromkeys(places)], name), ordered=False)
 
 
-def relevel(x: Value, ref: Value, *, name: str, fitting: bool) -> Category:
+def relevel(x: Value, ref: Scalar, *, name: str, fitting: bool) -> Category:
     """R's ``relevel``, in which a number is the position of a level and not its value."""
     if not isinstance(x, Category):
         raise ValueError("relevel needs a category. Write relevel(factor(x), ref='level'), or C(x, level)")
     if fitting and not isinstance(ref, str):
         if ref not in range(1, len(x.levels) + 1):
             raise ValueError(f"a number is a position from 1 to {len(x.levels)}. For a level, write ref='{ref}'")
-        ref = x.levels[int(ref) - 1]
+        ref = x.levels[int(numbers(ref)) - 1]
     return baseline_first(x, ref, name=name, fitting=fitting)
 
 
 def sequence(start: Value, stop: Value, by: Value = None) -> list[float]:
     """R's ``start:stop`` and ``seq(start, stop, by)``."""
-    if any(isinstance(end, Category) or np.ndim(end) for end in (start, stop)):
+    if any(isinstance(end, Category) or np.asarray(end).ndim for end in (start, stop)):
         raise ValueError("inside a function, a:b counts from a to b. For a product, write a * b")
-    step = (1 if stop >= start else -1) if by is None else by
-    return [float(start + step * count) for count in range(int((stop - start) / step + 1e-10) + 1)]
+    first, last = float(numbers(start)), float(numbers(stop))
+    step = (1 if last >= first else -1) if by is None else float(numbers(by))
+    return [first + step * count for count in range(int((last - first) / step + 1e-10) + 1)]
 
 
 def _log(x: Value, base: Value = None) -> Floats:
-    if base is None:
-        return np.log(numbers(x))
     # As in R, these two are exact at the powers of their base.
-    if np.ndim(base) == 0 and base in (2, 10):
+    if np.isscalar(base) and base in (2, 10):
         return np.log2(numbers(x)) if base == 2 else np.log10(numbers(x))
-    return np.log(numbers(x)) / np.log(numbers(base))
+    return np.log(numbers(x)) if base is None else np.log(numbers(x)) / np.log(numbers(base))
 
 
 def _round(x: Value, digits: int = 0) -> Floats:
@@ -187,7 +188,7 @@ def _ifelse(test: Value, yes: Value, no: Value) -> Value:
     yes, no = (np.array(v.levels, object)[v.codes] if isinstance(v, Category) else v for v in (yes, no))
     if _is_text(yes) != _is_text(no):
         raise ValueError("ifelse must give two numbers or two labels")
-    return np.where(truth(test), yes, no)
+    return np.where(truth(test), np.asarray(yes), np.asarray(no))
 
 
 def _of_numbers(function: Callable[[Floats], Value]) -> Callable[[Value], Value]:

@@ -18,15 +18,14 @@ class FormulaicTransform:
     name: str
     arguments: tuple[Value, ...]
     options: dict[str, Value]
-    state: dict[str, Value] = field(default_factory=dict)
+    state: dict[str, object] = field(default_factory=dict)
 
     def __call__(self, x: Floats) -> Floats:
         with without_garbage_collection():
             from formulaic.transforms import TRANSFORMS
-            from formulaic.utils.stateful_transforms import stateful_eval
 
-        names = {"f": TRANSFORMS[self.name], "x": (x, *self.arguments), "options": self.options}
-        value = stateful_eval("f(*x, **options)", names, None, self.state, None)
+        # Despite its underscore, _state is how formulaic's guide to transforms says to keep what they learn.
+        value = TRANSFORMS[self.name](x, *self.arguments, **self.options, _state=self.state)
         return np.column_stack(list(value.values())) if isinstance(value, dict) else np.asarray(value, float)
 
     @property
@@ -66,25 +65,25 @@ def _poly(x: Floats, degree: Value = 1, raw: bool = False) -> Transform:
 
 
 def _bs(
-    x: Floats, df: Value = None, knots: Value = None, degree: Value = 3, intercept: bool = False, **options: Value
+    x: Floats, df: Value = None, knots: Value = None, degree: Value = 3, intercept: Value = False, **options: Value
 ) -> Transform:
     intercept = options.pop("include_intercept", intercept)
     degree = _whole(degree, "degree", 0)
-    bounds = options.pop("lower_bound", x.min()), options.pop("upper_bound", x.max())
+    bounds = [options.pop("lower_bound", x.min()), options.pop("upper_bound", x.max())]
     lower, upper = _boundary(options.pop("Boundary.knots", bounds))
-    knots = _interior_knots(x, df, knots, degree + bool(intercept), (lower, upper))
-    return FormulaicTransform("bs", (None, knots, degree, bool(intercept), lower, upper), options)
+    interior = _interior_knots(x, df, knots, degree + bool(intercept), (lower, upper))
+    return FormulaicTransform("bs", (None, interior, degree, bool(intercept), lower, upper), options)
 
 
 def _ns(x: Floats, df: Value = None, knots: Value = None, intercept: bool = False, **options: Value) -> Transform:
-    boundary = _boundary(options.pop("Boundary.knots", (x.min(), x.max())))
+    boundary = _boundary(options.pop("Boundary.knots", [x.min(), x.max()]))
     if options:
         raise ValueError("ns takes df, knots, intercept and Boundary.knots")
     return NaturalSpline(_interior_knots(x, df, knots, 1 + bool(intercept), boundary), boundary, bool(intercept))
 
 
 def _boundary(knots: Value) -> tuple[float, float]:
-    if np.shape(knots) != (2,):
+    if np.asarray(knots).shape != (2,):
         raise ValueError("Boundary.knots must be two numbers, as in c(0, 10)")
     lower, upper = sorted(numbers(knots).tolist())
     if lower == upper:
