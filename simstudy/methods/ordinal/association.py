@@ -86,19 +86,17 @@ def linear_by_linear(
     """
     if row == column:
         raise InputError("row and column must be different columns.")
-    rules = [listed(own) or listed(scores) for own in (row_scores, column_scores)]
+    rules = {row: listed(row_scores) or listed(scores), column: listed(column_scores) or listed(scores)}
     if listed(row_scores) and listed(column_scores) and listed(scores) != ["auto"]:
         raise InputError("With both row_scores and column_scores, leave out scores.")
-    if any(isinstance(rule[0], str) and len(rule) > 1 for rule in rules):
+    if any(isinstance(rule[0], str) and len(rule) > 1 for rule in rules.values()):
         raise InputError("Scores are one word or a list of numbers. For two rules, use row_scores and column_scores.")
-    named = [rule[0] for rule in rules if isinstance(rule[0], str) and rule[0] not in _RULES]
+    named = [rule[0] for rule in rules.values() if isinstance(rule[0], str) and rule[0] not in _RULES]
     orders = Orders(order)
     roles = dict.fromkeys([row, column], Role.CATEGORY) | dict.fromkeys([*named, *listed(count)], Role.FORMULA)
     variables = read_columns(data, roles)
     people = np.ones(len(variables)) if count is None else whole_counts(_numbers(variables, count), "count", count)
-    sides = [
-        TableMargin(variables, name, rule, orders, people) for name, rule in zip((row, column), rules, strict=True)
-    ]
+    sides = [TableMargin(variables, name, rule, orders, people) for name, rule in rules.items()]
     orders.refuse_unused()
     if all(side.estimated for side in sides):
         raise InputError("Scores can be estimated for the rows or for the columns, not both.")
@@ -123,9 +121,7 @@ def _numbers(variables: Variables, name: str) -> Floats:
 class TableMargin:
     """The rows or the columns of the table, without those that no one is in."""
 
-    def __init__(
-        self, variables: Variables, name: str, rule: list[float | str], orders: Orders, people: Floats
-    ) -> None:
+    def __init__(self, variables: Variables, name: str, rule: Scores, orders: Orders, people: Floats) -> None:
         self.name = name
         self.estimated = rule[0] == "estimated"
         given = None
@@ -206,28 +202,27 @@ class AssociationFit(ModelFit):
         u, v = (side.basis for side in sides)
         self.association = np.einsum("ai,bj->abij", u, v).reshape(-1, rows, columns)
         margins = np.eye(rows)[:-1].repeat(columns, axis=1), np.tile(np.eye(columns)[:-1], rows)
-        self.model = LogLinear(
-            np.vstack([self.association.reshape(-1, table.size), np.ones(table.size), *margins]), table.ravel()
-        )
+        design = np.vstack([self.association.reshape(-1, table.size), np.ones(table.size), *margins])
+        self.model = LogLinear(design, table.ravel())
+        self.fitted = self.model.fitted.reshape(table.shape)
         slopes = [f"slope[{level}]" for side in sides if side.estimated for level in side.levels[:-1]]
         margin_names = [f"{side.name}[{level}]" for side in sides for level in side.levels[:-1]]
         self.names = [*(slopes or ["beta"]), INTERCEPT, *margin_names]
         tests = self._tests()
         theta = self.model.theta
         se = self.model.se
-        first = int(not slopes)
+        p_value = None if slopes else tests["lr"].p_value
         if not slopes:
             lower, upper = self.model.profile_limits(0, level) if not estimands or "beta" in estimands else (None, None)
-            self["beta"] = Estimate(float(theta[0]), float(se[0]), None, lower, upper, tests["lr"].p_value)
+            self["beta"] = Estimate(float(theta[0]), float(se[0]), None, lower, upper, p_value)
             self["beta_wald"] = Estimate(float(theta[0]), float(se[0]))
         a = self.association
         corner, error = self._contrast(a[:, 0, 0] + a[:, -1, -1] - a[:, 0, -1] - a[:, -1, 0])
-        self["corner_log_odds_ratio"] = Estimate(
-            float(corner), float(error), p_value=tests["lr"].p_value if first else None
-        )
+        self["corner_log_odds_ratio"] = Estimate(float(corner), float(error), p_value=p_value)
         self.add(self._odds_ratios() | tests)
-        self.add_coefficients(self.names[first:], theta[first:], se[first:])
-        if self.model.fitted.min() < 1 or np.mean(self.model.fitted < 5) > 0.2:
+        first = 0 if slopes else 1  # beta has been added already.
+        self.add({self.names[j]: Estimate(float(theta[j]), float(se[j])) for j in range(first, len(theta))})
+        if self.fitted.min() < 1 or np.mean(self.fitted < 5) > 0.2:
             self.notes.append("Many fitted counts are small, so the p-values of g2 and pearson are unreliable.")
 
     def predict(self) -> pd.DataFrame:
@@ -237,8 +232,21 @@ class AssociationFit(ModelFit):
         -------
         DataFrame
             Laid out as the table.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import linear_by_linear, ordinal_table
+        >>> fit = linear_by_linear(ordinal_table(np.random.default_rng(1)).data, "row", "column", "count")
+        >>> fit.predict().round(1)
+        column     1     2     3
+        row
+        1       26.6  17.6   8.8
+        2       19.7  17.9  12.4
+        3       14.2  17.8  17.0
+        4        9.6  16.6  21.8
         """
-        return self.labelled(self.model.fitted.reshape(self.table.shape))
+        return self.labelled(self.fitted)
 
     def labelled(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values, *(pd.Index(side.levels, name=side.name) for side in self.sides))
@@ -250,6 +258,18 @@ class AssociationFit(ModelFit):
         -------
         DataFrame
             One row and one column fewer than the table, labelled as in ``1|2``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import linear_by_linear, ordinal_table
+        >>> fit = linear_by_linear(ordinal_table(np.random.default_rng(1)).data, "row", "column", "count")
+        >>> fit.local_odds_ratios().round(2)
+        column   1|2   2|3
+        row
+        1|2     1.38  1.38
+        2|3     1.38  1.38
+        3|4     1.38  1.38
         """
         logs, _ = self._contrast(np.diff(np.diff(self.association, axis=1), axis=2))
         return pd.DataFrame(np.exp(logs), *(pd.Index(_pairs(side.levels), name=side.name) for side in self.sides))
@@ -261,6 +281,16 @@ class AssociationFit(ModelFit):
         -------
         DataFrame
             The columns ``term``, ``estimate``, ``se``, ``lower``, ``upper``, ``wald`` and ``p_value``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import linear_by_linear, ordinal_table
+        >>> fit = linear_by_linear(ordinal_table(np.random.default_rng(1)).data, "row", "column", "count")
+        >>> fit.coefficients().head(2).round(2)
+                term  estimate    se  lower  upper   wald  p_value
+        0       beta      0.32  0.08   0.16   0.49  14.31     0.00
+        1  Intercept     -0.77  0.95  -2.70   1.03   0.66     0.42
         """
         from scipy import special
 
@@ -308,7 +338,7 @@ class AssociationFit(ModelFit):
             u, v = u - u @ by_row / n, v - v @ by_column / n
             return test((n - 1) * (u @ table @ v) ** 2 / (u**2 @ by_row * (v**2 @ by_column)), 1)
 
-        table, model = self.table, self.model
+        table, fitted, model = self.table, self.fitted, self.model
         rows, columns = self.sides
         n = table.sum()
         by_row = table.sum(axis=1)
@@ -316,7 +346,6 @@ class AssociationFit(ModelFit):
         cells = table.size
         size = len(self.names)
         extra = len(self.association)
-        fitted = model.fitted.reshape(table.shape)
         root = model.root[:extra]
         theta = model.theta[:extra]
         independence = g2(np.outer(by_row, by_column) / n)

@@ -15,12 +15,11 @@ def fitted_shares(fit: AssociationFit) -> style.Figure:
     ax = figure.subplots()
     totals = fit.table.sum(axis=1)
     for j, (level, look) in enumerate(style.series_styles(columns.levels).items()):
-        ax.plot(fit.predict().to_numpy()[:, j] / totals, color=look["color"])
+        ax.plot(fit.fitted[:, j] / totals, color=look["color"])
         ax.plot(fit.table[:, j] / totals, linestyle="", label=str(level), **look)
     style.label_levels(ax, rows.levels)
-    ax.set(
-        xlabel=rows.name, ylabel="Share of the row", ylim=(0, None), title="Points are observed and lines are fitted"
-    )
+    ax.set(xlabel=rows.name, ylabel="Share of the row", ylim=(0, None))
+    ax.set_title("Points are observed and lines are fitted")
     figure.legend(title=columns.name, loc="outside right upper")
     return figure
 

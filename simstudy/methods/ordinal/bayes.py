@@ -14,15 +14,15 @@ from simstudy.methods.numerics import nuts
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.ordinal.fit import OrdinalFit, parameter_stacks
 from simstudy.methods.ordinal.maximum_likelihood import StandardisedModel
-from simstudy.methods.ordinal.model import Order, OrdinalModel
+from simstudy.methods.ordinal.model import Order, OrdinalModel, Reporting, Specification
 from simstudy.methods.ordinal.posterior import constrained, log_posterior
 from simstudy.methods.ordinal.uncertainty import Posterior
 from simstudy.methods.parameters import Counts, Formula, Identifier, Positive, Terms
 from simstudy.methods.wording import significant
 
-_WORTH_THREADS = 10_000  # values in the design. With fewer, chains would only queue for the GIL.
-_NOTABLE_SHIFT = 0.5  # posterior SDs
-_CONFLICT = 3.0  # SEs of the maximum likelihood estimate
+_WORTH_THREADS = 10_000  # With fewer values in the design, chains would only queue for the GIL.
+_NOTABLE_SHIFT = 0.5  # A note is given if the priors move an estimate by so many posterior SDs.
+_CONFLICT = 3.0  # The default priors are refused if they move it by so many SEs of maximum likelihood.
 
 
 class BayesFit(OrdinalFit):
@@ -164,24 +164,10 @@ def cumulative_link_bayes(
     >>> fit["treated"].lower < 0.4 < fit["treated"].upper
     True
     """
-    model = OrdinalModel(
-        data,
-        formula,
-        treatment,
-        link,
-        order=order,
-        scores=scores,
-        category_specific=category_specific,
-        scale=scale,
-        at=at,
-        target=target,
-        target_weight=target_weight,
-        treated=treated,
-        weights=weights,
-        cluster=cluster,
-        level=level,
-        keep_empty=True,
+    specification = Specification(
+        formula, treatment, link, order, scores, category_specific, scale, treated, weights, cluster
     )
+    model = OrdinalModel(data, specification, Reporting(at, target, target_weight, level), keep_empty=True)
     if len(model.cluster):
         raise InputError("A posterior has no cluster-robust SE. With cluster=, use cumulative_link.")
     if listed(concentration) and not model.slopes.shares:
@@ -238,9 +224,10 @@ def _priors(
     """The name of each normal parameter, or None for a threshold; and ``prior`` for :func:`log_posterior`."""
     cuts, q, *_ = model.shape.tolist()
     slopes = model.slopes
-    names = [*[None, *model.specific] * cuts, *slopes.names, *(f"log_scale[{name}]" for name in model.scale)]
+    names = [*[None, *model.specific] * cuts, *slopes.names, *model.scale_names]
     prior = np.zeros((2, len(names) + len(slopes.shares)))
-    prior[1], prior[1, : cuts * q : q] = coefficient_sd, threshold_sd
+    prior[1] = coefficient_sd
+    prior[1, : cuts * q : q] = threshold_sd
     if model.link == "probit":
         prior[0, : cuts * q : q] = model.quantiles(np.arange(1, cuts + 1) / (cuts + 1))
     for name, given in dict(named).items():
@@ -257,11 +244,11 @@ def _priors(
 
 
 def _start(model: OrdinalModel, prior: Floats, rng: np.random.Generator) -> Floats:
-    """Spread widely enough for R-hat to mean something, on the scale of each predictor."""
+    """A chain's first point. These spread widely on each predictor's scale, so that R-hat means something."""
     cuts, q, *_ = model.shape.tolist()
     slopes = model.slopes
     point = np.zeros(prior.shape[1])
-    jitter = 2 * rng.random(prior[0].size) - 1
+    jitter = 2 * rng.random(len(point)) - 1
     thresholds = model.observed_thresholds()
     point[: cuts * q : q] = np.append(thresholds[0], np.log(np.diff(thresholds))) + 0.5 * jitter[: cuts * q : q]
     reach = np.bincount(slopes.source, np.ptp(model.parts(model.columns)[1], axis=0), len(slopes.names))
@@ -273,17 +260,16 @@ def _start(model: OrdinalModel, prior: Floats, rng: np.random.Generator) -> Floa
 
 
 def _prior_influence(fit: BayesFit, shares: Floats, by_default: bool) -> list[str]:
-    """From the maximum of the likelihood, with the monotonic shares held at their posterior means."""
+    """Notes on how far the priors move the estimates from maximum likelihood, with the monotonic shares held."""
     model = fit.model
-    slopes = fit.model.slopes
     try:
-        theta, _, root = StandardisedModel(model, slopes.tangent(np.zeros(len(slopes.names)), shares)[0]).solve()
+        theta, _, root = StandardisedModel(model, model.slopes.by_coefficient(shares)).solve()
     except FitError:
         return ["The likelihood alone has no maximum here, so the priors decide part of the answer."]
     advice = "Standardise the predictors with scale(), or set coefficient_sd"
     moved = []
     for name, stack in parameter_stacks(model, np.vstack([theta, root])).items():
-        if name.startswith("threshold[") or (name in model.location and name not in slopes.names):
+        if name.startswith("threshold[") or (name in model.location and name not in model.slopes.names):
             continue
         shift = abs(fit[name].value - stack[0])
         if by_default and shift > _CONFLICT * np.linalg.norm(stack[1:]):

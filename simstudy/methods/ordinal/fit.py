@@ -49,7 +49,8 @@ class OrdinalFit(ModelFit):
         self.baselines = [design.baselines() for design in model.designs]
         self.add(self.estimates(parameter_stacks(model, uncertainty.parameters())))
         self._add_shares()
-        if model.specific:  # refuses curves that cross
+        if model.specific:
+            # This raises a FitError if the category-specific curves cross for someone in the sample.
             uncertainty.averages(model.shape, model.columns, model.weight[None])
         if estimands and set(estimands) <= self.keys():
             return
@@ -74,6 +75,14 @@ class OrdinalFit(ModelFit):
         -------
         dict of str to Estimate
             The treatment's effects and the predictions in each arm, or with no treatment just the predictions.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import cumulative_link, ordinal_trial
+        >>> fit = cumulative_link(ordinal_trial(np.random.default_rng(1)).data, "y ~ treated + x", "treated")
+        >>> round(fit.contrast(at={"x": 1})["mean_score_cate"].value, 2)
+        0.4
         """
         found = self.estimates(self.averages(at, target))
         effect, suffix = _name_endings(at)
@@ -93,7 +102,7 @@ class OrdinalFit(ModelFit):
                 raise InputError("at must give covariates their values, as in at={male: 1, pre: 3}.")
             if model.treatment in at:
                 raise InputError(f"at cannot fix the treatment, {model.treatment}: both arms are predicted.")
-            covariates = {name: variables[name] for name in model.predictors if name != model.treatment}
+            covariates = {name: variables[name] for name in model.covariates}
             variables = Variables(covariates, variables.rows).fixed(at)
         stacks = self._stacks(variables, shares[None], model.treatment, *_name_endings(at))
         return {name: stack[:, 0] for name, stack in stacks.items()}
@@ -110,11 +119,20 @@ class OrdinalFit(ModelFit):
         -------
         DataFrame
             A column for each category.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import cumulative_link, ordinal_trial
+        >>> fit = cumulative_link(ordinal_trial(np.random.default_rng(1)).data, "y ~ treated + x", "treated")
+        >>> fit.predict({"treated": [0, 1], "x": [0, 0]}).round(2)
+        y     1     2     3     4     5
+        0  0.30  0.43  0.17  0.08  0.02
+        1  0.18  0.40  0.24  0.15  0.04
         """
-        model = self.model
-        rows, _, values = self._row_by_row(data, model.predictors, None)
-        chances = values[:, -len(model.categories) :, 0]
-        return pd.DataFrame(chances, rows, pd.Index(model.categories, name=model.outcome))
+        rows, _, values = self._row_by_row(data, self.model.predictors, None)
+        chances = values[:, -len(self.model.categories) :, 0]
+        return pd.DataFrame(chances, rows, pd.Index(self.model.categories, name=self.model.outcome))
 
     def people(self, data: Data | None = None) -> pd.DataFrame:
         """For each row of the data, its predictions under both arms and their contrasts, with intervals.
@@ -128,13 +146,23 @@ class OrdinalFit(ModelFit):
         -------
         DataFrame
             The columns ``row``, ``estimand``, ``estimate``, ``se``, ``lower`` and ``upper``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.ordinal import cumulative_link, ordinal_trial
+        >>> fit = cumulative_link(ordinal_trial(np.random.default_rng(1)).data, "y ~ treated + x", "treated")
+        >>> fit.people({"x": [1.0]}).head(2).round(2)
+           row           estimand  estimate    se  lower  upper
+        0    0      latent_effect      0.66  0.20   0.27   1.05
+        1    0  mean_score_effect      0.40  0.12   0.16   0.64
         """
-        treatment = self.model.treatment
-        rows, names, values = self._row_by_row(data, [n for n in self.model.predictors if n != treatment], treatment)
+        rows, names, values = self._row_by_row(data, self.model.covariates, self.model.treatment)
         table = pd.DataFrame({"row": pd.Index(rows).to_flat_index().repeat(len(names)), "estimand": names * len(rows)})
         return table.assign(**dict(zip(("estimate", "se", "lower", "upper"), values.reshape(-1, 4).T, strict=True)))
 
     def _add_shares(self) -> None:
+        """Add each step's share of a monotonic effect, from the largest of the terms that use that predictor."""
         slopes = self.model.slopes
         cuts, q, p, _, _ = self.model.shape
         for number in sorted(set(slopes.simplex)):
@@ -205,7 +233,7 @@ def parameter_stacks(model: OrdinalModel, stack: Floats) -> dict[str, Floats]:
     between = [f"{low}|{high}" for low, high in itertools.pairwise(model.categories)]
     for j, name in enumerate(model.specific, 1):
         found |= {f"{name}[{cut}]": -stack[:, k * q + j] for k, cut in enumerate(between)}
-    found |= {f"log_scale[{name}]": stack[:, cuts * q + p + j] for j, name in enumerate(model.scale)}
+    found |= dict(zip(model.scale_names, stack[:, cuts * q + p :].T, strict=True))
     return found | {f"threshold[{cut}]": stack[:, k * q] for k, cut in enumerate(between)}
 
 
@@ -220,14 +248,13 @@ def population(model: OrdinalModel, target: Target | None = None) -> tuple[Varia
     A target that has all the covariates is predicted directly. With only some, the sample's people in each
     of its cells share that cell's weight.
     """
-    covariates = [name for name in model.predictors if name != model.treatment]
     if target is None:
-        first, numbers = distinct_variables(model.distinct, covariates)
+        first, numbers = distinct_variables(model.distinct, model.covariates)
         return model.distinct.take(first), np.bincount(numbers, model.weight) / model.weight.sum(), []
-    table = _as_table(target, [*covariates, model.target_weight])
-    given = [name for name in covariates if name in table]
+    table = _as_table(target, [*model.covariates, model.target_weight])
+    given = [name for name in model.covariates if name in table]
     if not given:
-        raise InputError(f"target has none of the covariates: {', '.join(covariates)}.")
+        raise InputError(f"target has none of the covariates: {', '.join(model.covariates)}.")
     cells = model.variables.read_alike(table, given)
     weight = np.ones(1)
     if len(cells) > 1:
@@ -239,7 +266,7 @@ def population(model: OrdinalModel, target: Target | None = None) -> tuple[Varia
     notes = [f"Averages are over the target population, by {', '.join(given)}."]
     if unused := [str(name) for name in table if name not in (*given, model.target_weight)]:
         notes.append(f"The target's column(s) {', '.join(unused)} are not covariates of the model, and play no part.")
-    if given == covariates:
+    if given == model.covariates:
         return cells, weight / weight.sum(), notes
     return model.distinct, _within_cells(model, cells, weight / weight.sum()), notes
 
@@ -264,12 +291,10 @@ def _within_cells(model: OrdinalModel, cells: Variables, shares: Floats) -> Floa
     wanted = np.bincount(of_cell, shares, len(first))
     held = np.bincount(of_row, model.weight, len(first))
     if len(empty := np.flatnonzero((shares > 0) & (held[of_cell] == 0))):
-        row = empty[0]
-        values = [
-            f"{name}={column.levels[column.codes[row]] if isinstance(column, Category) else f'{column[row]:g}'}"
-            for name, column in cells.columns.items()
-        ]
-        raise FitError(
-            f"the sample has nobody in the target's cell {', '.join(values)}; give the target every covariate"
-        )
+        cell = ", ".join(f"{name}={_shown(column, empty[0])}" for name, column in cells.columns.items())
+        raise FitError(f"the sample has nobody in the target's cell {cell}; give the target every covariate")
     return np.asarray(model.weight * wanted[of_row] / held[of_row])
+
+
+def _shown(column: Floats | Category, row: int) -> str:
+    return str(column.levels[column.codes[row]]) if isinstance(column, Category) else f"{column[row]:g}"

@@ -15,15 +15,15 @@ from simstudy.methods.numerics.regression import covariance, without_se
 from simstudy.methods.numerics.sandwich import ClusterSandwich
 from simstudy.methods.ordinal.fit import OrdinalFit
 from simstudy.methods.ordinal.likelihood import LOCATION, THRESHOLDS, log_likelihood, maximum
-from simstudy.methods.ordinal.model import Order, OrdinalModel
+from simstudy.methods.ordinal.model import Order, OrdinalModel, Reporting, Specification
 from simstudy.methods.ordinal.uncertainty import ClusteredDeltaMethod, DeltaMethod
 from simstudy.methods.parameters import Counts, Formula, Identifier, Terms
 
 # Weights are scaled to at most this sum, so that rounding in the log-likelihood stays below Newton's tolerance.
 _MOST_WEIGHT = 10_000
 _MOST_MONOTONIC = 6
-_SAMPLE = 20_000
-_ON_EDGE = 1e-6
+_SAMPLE = 20_000  # About so many rows give the starting values of a fit to many more.
+_ON_EDGE = 1e-6  # A monotonic step with a smaller share of the effect counts as 0.
 
 
 def cumulative_link(
@@ -108,24 +108,10 @@ def cumulative_link(
     >>> round(fit["latent_ate"].value, 2), round(fit["mean_score_ate"].value, 2)
     (0.36, 0.33)
     """
-    model = OrdinalModel(
-        data,
-        formula,
-        treatment,
-        link,
-        order=order,
-        scores=scores,
-        category_specific=category_specific,
-        scale=scale,
-        at=at,
-        target=target,
-        target_weight=target_weight,
-        treated=treated,
-        weights=weights,
-        cluster=cluster,
-        level=level,
-        keep_empty=False,
+    specification = Specification(
+        formula, treatment, link, order, scores, category_specific, scale, treated, weights, cluster
     )
+    model = OrdinalModel(data, specification, Reporting(at, target, target_weight, level), keep_empty=False)
     if standard_error != "auto" and (standard_error != "hc0" or not len(model.cluster)):
         raise InputError("For cumulative_link, standard_error must be auto or, with cluster=, hc0.")
     model.refuse_collinear()
@@ -138,7 +124,7 @@ def cumulative_link(
         fit.notes += without_se(names, np.array([fit[name].df for name in names], float), clustered=True)
     else:
         theta, loglik, root = problem.solve()
-        fit = OrdinalFit(model, DeltaMethod(theta, root, None), estimands)
+        fit = OrdinalFit(model, DeltaMethod(theta, root), estimands)
     fit.add({"loglik": Estimate(loglik)})
     if on_edge:
         for column, step in model.designs[1].steps.items():
@@ -166,11 +152,11 @@ class StandardisedModel:
         x = x if self.basis is None else x @ self.basis
         self.shape[LOCATION] = x.shape[1]
         self.columns = np.hstack([w, x, s])
-        self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # in a unit of weight
+        self.people = max(1.0, model.weight.sum() / _MOST_WEIGHT)  # One unit of weight stands for so many.
         self.weight = model.weight / self.people
         shares = model.weight / model.weight.sum()
         self.centre = shares @ self.columns
-        self.centre[0] = self.centre[w.shape[1] + x.shape[1] :] = 0.0  # s = 0 is where σ = 1
+        self.centre[0] = self.centre[w.shape[1] + x.shape[1] :] = 0.0  # Centring s would move where σ = 1.
         self.columns -= self.centre
         self.sd = np.sqrt(np.einsum("i,ij,ij->j", shares, self.columns, self.columns))
         self.columns /= self.sd
@@ -179,7 +165,7 @@ class StandardisedModel:
         self.start = np.concatenate([cuts.ravel(), np.zeros(x.shape[1] + s.shape[1])])
 
     def in_own_units(self, thetas: Floats) -> Floats:
-        """A linear map of each row."""
+        """Turn each row from parameters of the standardised columns into those of the model's own."""
         cuts, q, p, _, _ = self.shape
         c = thetas[:, : cuts * q].reshape(len(thetas), cuts, q) / self.sd[:q]
         rest = thetas[:, cuts * q :] / self.sd[q:]
@@ -227,7 +213,7 @@ class StandardisedModel:
         raise self._failure(theta)
 
     def _failure(self, theta: Floats) -> FitError:
-        """Names what was on its way to infinity."""
+        """The error for a search that did not converge, which names the parameter that was growing without bound."""
         model = self.model
         for name, column in zip(model.specific, model.columns.T[1:], strict=False):
             if len(np.unique(column)) == 2:
@@ -237,12 +223,10 @@ class StandardisedModel:
                             f"category {model.categories[next(iter(empty))]} is empty where '{name}' is {value:g}, "
                             "so the category-specific curves cross or have no finite estimate"
                         )
-        names = [*["the thresholds", *model.specific] * model.shape[THRESHOLDS], *model.location]
-        names += [f"log_scale[{name}]" for name in model.scale]
+        cuts, q, *_ = model.shape
+        names = [*["the thresholds", *model.specific] * cuts, *model.location, *model.scale_names]
         spreads = model.columns.std(axis=0)
-        spreads = np.append(
-            np.tile(spreads[: 1 + len(model.specific)], model.shape[THRESHOLDS]), spreads[1 + len(model.specific) :]
-        )
+        spreads = np.append(np.tile(spreads[:q], cuts), spreads[q:])
         sizes = np.abs(self.in_own_units(np.nan_to_num(theta)[None])[0]) * spreads
         for name, column in zip(model.scale, model.parts(model.columns)[2].T, strict=True):
             if not column.min() <= 0 <= column.max():
@@ -284,7 +268,7 @@ def _monotonic_basis(model: OrdinalModel) -> tuple[Floats, bool]:
 
     def loss(point: Floats) -> tuple[float, Floats]:
         coefficients, shares = split(point)
-        by_coefficient, by_share = slopes.tangent(coefficients, shares)
+        by_coefficient, by_share = slopes.by_coefficient(shares), slopes.by_share(coefficients)
         theta = np.concatenate([point[: cuts * q], by_coefficient @ coefficients * sd, point[cuts * q : size]])
         loglik, slope = log_likelihood(problem.shape, problem.columns, model.category, problem.weight, theta)
         by_b = slope[cuts * q : cuts * q + p] * sd
@@ -304,11 +288,10 @@ def _monotonic_basis(model: OrdinalModel) -> tuple[Floats, bool]:
         found.append(minimize(loss, start, jac=True, bounds=bounds, method="SLSQP", options=options))
     coefficients, shares = split(min(found, key=lambda result: result.fun).x)
     active = shares > _ON_EDGE * np.bincount(slopes.simplex, shares)[slopes.simplex]
-    by_coefficient, by_share = slopes.tangent(coefficients, shares * active)
     # Scaling all of a predictor's shares is what its coefficients do already, so its largest share is held.
     free = active.copy()
     free[[np.where(slopes.simplex == number, shares, -1).argmax() for number in set(slopes.simplex)]] = False
-    basis = np.hstack([by_coefficient, by_share[:, free]])
+    basis = np.hstack([slopes.by_coefficient(shares * active), slopes.by_share(coefficients)[:, free]])
     return basis[:, basis.any(axis=0)], not active.all()
 
 

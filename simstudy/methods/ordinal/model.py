@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -32,44 +32,50 @@ class Slopes:
     shares: list[tuple[Factor, Hashable]]  # the predictor, and the level that the step reaches
     simplex: Integers  # for each share, the number of its predictor
 
-    def tangent(self, coefficients: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """The derivatives of b by the coefficients, and by the shares."""
-        by_coefficient = (self.source[:, None] == np.arange(len(self.names))) * np.append(shares, 1)[self.share, None]
-        return by_coefficient, (self.share[:, None] == np.arange(len(shares))) * coefficients[self.source, None]
+    def by_coefficient(self, shares: Floats) -> Floats:
+        """The derivatives of b by the coefficients, at these shares."""
+        return (self.source[:, None] == np.arange(len(self.names))) * np.append(shares, 1)[self.share, None]
 
-    def even_shares(self) -> Floats:
-        return 1 / np.bincount(self.simplex)[self.simplex]
+    def by_share(self, coefficients: Floats) -> Floats:
+        """The derivatives of b by the shares, at these coefficients."""
+        return (self.share[:, None] == np.arange(len(self.shares))) * coefficients[self.source, None]
+
+
+class Specification(NamedTuple):
+    """The options of ``cumulative_link`` that say which model is fitted."""
+
+    formula: str
+    treatment: str | None
+    link: str
+    order: Order
+    scores: Sequence[float]
+    category_specific: Sequence[str]
+    scale: Sequence[str]
+    treated: Sequence[str]
+    weights: str | None
+    cluster: str | None
+
+
+class Reporting(NamedTuple):
+    """The options of ``cumulative_link`` that say whom its effects are for, and the level of its intervals."""
+
+    at: Mapping[str, object] | None
+    target: Target | None
+    target_weight: str | None
+    level: float
 
 
 class OrdinalModel:
-    """The options are those of ``cumulative_link``. With ``keep_empty``, categories that no one is in stay."""
+    """The distinct rows of the data, with their designs. With ``keep_empty``, categories that no one is in stay."""
 
-    def __init__(
-        self,
-        data: Data,
-        formula: str,
-        treatment: str | None,
-        link: str,
-        *,
-        order: Order,
-        scores: Sequence[float],
-        category_specific: Sequence[str],
-        scale: Sequence[str],
-        at: Mapping[str, object] | None,
-        target: Target | None,
-        target_weight: str | None,
-        treated: Sequence[str],
-        weights: str | None,
-        cluster: str | None,
-        level: float,
-        keep_empty: bool,
-    ) -> None:
+    def __init__(self, data: Data, specification: Specification, reporting: Reporting, keep_empty: bool) -> None:
+        formula, treatment, link, order, scores, category_specific, scale, treated, weights, cluster = specification
+        self.at, self.target, target_weight, self.level = reporting
         if link not in ("logit", "probit"):
             raise InputError(f"link must be logit or probit, not {link}.")
-        if (treated and not treatment) or (target_weight and target is None):
+        if (treated and not treatment) or (target_weight and self.target is None):
             raise InputError("treated= needs treatment=, and target_weight= needs target=.")
-        self.link, self.level, self.at = link, level, at
-        self.target = target
+        self.link = link
         self.target_weight = target_weight or "weight"
         parsed = read_formula(formula, data, (weights, cluster))
         orders = Orders(order)
@@ -78,6 +84,7 @@ class OrdinalModel:
         self.predictors = variables_of(*location, *specific, *spread)
         self.outcome = parsed.outcome.text
         self.treatment = treatment and _among(self.predictors, treatment)
+        self.covariates = [name for name in self.predictors if name != self.treatment]
         self.treatment_shifts = self.treatment not in variables_of(*specific)
         roles = dict.fromkeys([*parsed.outcome.variables, *self.predictors], Role.FORMULA)
         if self.treatment:
@@ -90,13 +97,14 @@ class OrdinalModel:
         self.notes = list(self.variables.notes)
         factors = Factors(self.variables, orders)
         category = self._read_outcome(orders.apply(factors[parsed.outcome], self.outcome), listed(scores), keep_empty)
-        if listed(scores) and not (treatment or at or target is not None):
+        if listed(scores) and not (treatment or self.at or self.target is not None):
             self.notes.append("scores change no estimate here: mean scores need treatment=, target= or at=.")
         self.designs = [DesignMatrix(factors, ((), *terms), keep_empty) for terms in (specific, location, spread)]
         if self.designs[0].steps or self.designs[2].steps:
             raise InputError("mo() serves only in the formula, not in category_specific or scale.")
         orders.refuse_unused()
         self.specific, self.location, self.scale = (design.names[1:] for design in self.designs)
+        self.scale_names = [f"log_scale[{name}]" for name in self.scale]
         sizes = len(self.categories) - 1, 1 + len(self.specific), len(self.location), len(self.scale)
         self.shape = np.array([*sizes, link == "probit"], np.int64)
 
@@ -124,9 +132,8 @@ class OrdinalModel:
         self.empty = [level for level in levels if level not in fitted.levels]
         self.scores = np.array([score_of[level] for level in self.categories], float)
         if not numeric:
-            self.notes.append(
-                f"Categories, with their scores: {' < '.join(f'{k} ({v:g})' for k, v in score_of.items())}."
-            )
+            listing = " < ".join(f"{level} ({score:g})" for level, score in score_of.items())
+            self.notes.append(f"Categories, with their scores: {listing}.")
         return np.asarray(fitted.codes)
 
     def columns_at(self, variables: Variables) -> Floats:
@@ -148,21 +155,20 @@ class OrdinalModel:
         )
 
     def parts(self, columns: Floats) -> list[Floats]:
-        """w, x and s."""
-        q = 1 + len(self.specific)
-        p = len(self.location)
+        """The columns of the thresholds (w), of the location (x) and of the scale (s)."""
+        _, q, p, _, _ = self.shape.tolist()
         return [columns[:, :q], columns[:, q : q + p], columns[:, q + p :]]
 
     def refuse_collinear(self) -> None:
         w, x, s = self.parts(self.columns)
         if self.slopes.shares:
-            x = x @ self.slopes.tangent(np.zeros(len(self.slopes.names)), self.slopes.even_shares())[0]
+            x = x @ self.slopes.by_coefficient(1 / np.bincount(self.slopes.simplex)[self.slopes.simplex])
         full_rank_gram(standardised(np.hstack([w[:, 1:], x]).T), None, ["1", *self.specific, *self.slopes.names])
         if self.scale:
             full_rank_gram(standardised(s.T), None, ["1", *self.scale], ", in the scale")
 
     def quantiles(self, shares: Floats) -> Floats:
-        """F⁻¹."""
+        """The inverse of the link's distribution function."""
         from statistics import NormalDist
 
         if self.link == "logit":

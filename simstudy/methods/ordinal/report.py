@@ -18,6 +18,7 @@ from simstudy.methods.wording import arm_names
 from simstudy.tables import Category
 
 _ARMS = {"control": {"color": style.COLOURS[0], "marker": "o"}, "treated": {"color": style.COLOURS[1], "marker": "s"}}
+_SCALES = {"latent": "Latent", "mean_score": "Mean score"}
 _CONTRAST = {"color": "black", "marker": "o"}
 _REPLICATES, _MOST_ROWS, _MOST_PANELS = 1000, 2000, 12
 _LONGEST_LINE = 30  # An upright label with more characters would not fit beside its panel.
@@ -61,15 +62,11 @@ def categories(fit: OrdinalFit) -> style.Figure:
     left, right = figure.subplots(1, 2)
     stacks = fit.averages(target=model.target)
     places = np.arange(len(model.categories))
-
-    def summary(name: str) -> tuple[Floats, Floats, Floats]:
-        stack = np.column_stack([stacks[f"{name}[{level}]"] for level in model.categories])
-        value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
-        return value, lower, upper
-
-    for shift, (arm, look) in zip((-0.12, 0.12), _ARMS.items(), strict=True):
-        _intervals(left, places + shift, *summary(f"probability_{arm}"), label=_legend(fit, arm), **look)
-    _intervals(right, places, *summary("category_ate"), **_CONTRAST)
+    for shift, (arm, look), label in zip((-0.12, 0.12), _ARMS.items(), _arm_names(fit), strict=True):
+        chances = [stacks[f"probability_{arm}[{level}]"] for level in model.categories]
+        _intervals(left, places + shift, *_limits(fit, chances), label=label, **look)
+    effects = [stacks[f"category_ate[{level}]"] for level in model.categories]
+    _intervals(right, places, *_limits(fit, effects), **_CONTRAST)
     right.axhline(0, **style.TARGET)
     figure.legend(loc="outside upper center", ncols=2)
     for ax, label in ((left, "Probability"), (right, _difference(fit))):
@@ -81,15 +78,11 @@ def categories(fit: OrdinalFit) -> style.Figure:
 def people(fit: OrdinalFit, count: int = 50) -> style.Figure:
     """Random people's predictions under both arms, and the contrasts, ranked."""
     table = _some_people(fit, count)
-    scales = (
-        {"latent": "Latent", "mean_score": "Mean score"} if fit.model.treatment_shifts else {"mean_score": "Mean score"}
-    )
+    scales = ["latent", "mean_score"] if fit.model.treatment_shifts else ["mean_score"]
     figure = style.new_figure(6.4, 2.3 * len(scales))
-    for (left, right), (scale, label) in zip(
-        figure.subplots(len(scales), 2, squeeze=False), scales.items(), strict=True
-    ):
-        _ranked(left, right, table, f"{scale}_{{}}", f"{scale}_effect")
-        left.set_ylabel(label)
+    for (left, right), scale in zip(figure.subplots(len(scales), 2, squeeze=False), scales, strict=True):
+        _ranked(left, right, table, [f"{scale}_{arm}" for arm in _ARMS], f"{scale}_effect")
+        left.set_ylabel(_SCALES[scale])
         right.set_ylabel(textwrap.fill(_difference(fit), _LONGEST_LINE))
     return _about_people(figure, fit, table)
 
@@ -103,13 +96,7 @@ def people_by_category(fit: OrdinalFit, count: int = 20) -> style.Figure:
     figure = style.new_figure(max(6.4, 1.1 * len(levels)), 3.8)
     axes = figure.subplots(2, len(levels), sharey="row")
     for (above, below), level in zip(axes.T, levels, strict=True):
-        _ranked(
-            above,
-            below,
-            table,
-            f"probability_{{}}[{str(level).replace('{', '{{').replace('}', '}}')}]",
-            f"category_effect[{level}]",
-        )
+        _ranked(above, below, table, [f"probability_{arm}[{level}]" for arm in _ARMS], f"category_effect[{level}]")
         above.set_title(str(level))
     axes[0, 0].set_ylabel(f"Probability of {fit.model.outcome}")
     axes[1, 0].set_ylabel(textwrap.fill(_difference(fit), 24))
@@ -120,7 +107,7 @@ def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None)
     """Predictions under both arms along one covariate, with a panel for each level of another."""
     _need_treatment(fit)
     model = fit.model
-    values = {name: _grid(model.distinct[name]) for name in model.predictors if name != model.treatment}
+    values = {name: _grid(model.distinct[name]) for name in model.covariates}
     if not values:
         raise FitError("the model has no covariates")
     x = x or max(values, key=lambda name: len(values[name]))
@@ -131,13 +118,12 @@ def covariate_grid(fit: OrdinalFit, x: str | None = None, by: str | None = None)
     for ax, panel in zip(np.atleast_1d(figure.subplots(1, len(panels), sharey=True)), panels, strict=True):
         found = [fit.averages(at=panel | {x: value}) for value in values[x]]
         places = list(map(str, values[x])) if isinstance(model.distinct[x], Category) else values[x]
-        for arm, look in _ARMS.items():
-            stack = np.column_stack([stacks[f"{scale}_{arm}_at"] for stacks in found])
-            value, _, lower, upper = fit.uncertainty.summary(stack, model.level)
+        for (arm, look), label in zip(_ARMS.items(), _arm_names(fit), strict=True):
+            value, lower, upper = _limits(fit, [stacks[f"{scale}_{arm}_at"] for stacks in found])
             ax.fill_between(places, lower, upper, color=look["color"], alpha=0.2, linewidth=0)
-            ax.plot(places, value, label=_legend(fit, arm), **look)
+            ax.plot(places, value, label=label, **look)
         ax.set(xlabel=x, title=", ".join(f"{name} = {level}" for name, level in panel.items()))
-    figure.axes[0].set_ylabel(f"{scale.replace('_', ' ').capitalize()}, with {_percent(fit)} bands")
+    figure.axes[0].set_ylabel(f"{_SCALES[scale]}, with {_percent(fit)} bands")
     figure.axes[0].legend()
     return figure
 
@@ -180,18 +166,8 @@ def dirichlet(fit: OrdinalFit, concentration: Sequence[float] | None = None) -> 
     return figure
 
 
-FIGURES = {
-    figure.__name__: figure
-    for figure in (
-        predictive_check,
-        categories,
-        people,
-        people_by_category,
-        covariate_grid,
-        cumulative_log_odds,
-        dirichlet,
-    )
-}
+_FIGURES = predictive_check, categories, people, people_by_category, covariate_grid, cumulative_log_odds, dirichlet
+FIGURES = {figure.__name__: figure for figure in _FIGURES}
 
 
 def sections(fit: OrdinalFit, level: float) -> list[Section]:
@@ -224,8 +200,10 @@ def _arm_names(fit: OrdinalFit, unlabelled: tuple[str, str] = ("control", "treat
     return arm_names(column, fit.model.variables.arms[column], unlabelled)
 
 
-def _legend(fit: OrdinalFit, arm: str) -> str:
-    return _arm_names(fit)[arm == "treated"]
+def _limits(fit: OrdinalFit, stacks: list[Floats]) -> tuple[Floats, Floats, Floats]:
+    """The values of some quantities, and their lower and upper limits."""
+    value, _, lower, upper = fit.uncertainty.summary(np.column_stack(stacks), fit.model.level)
+    return value, lower, upper
 
 
 def _difference(fit: OrdinalFit) -> str:
@@ -242,24 +220,25 @@ def _some_people(fit: OrdinalFit, count: int) -> pd.DataFrame:
     return table.set_index(["estimand", "row"]).sort_index()
 
 
-def _ranked(arms_ax: Axes, contrast_ax: Axes, table: pd.DataFrame, name: str, contrast: str) -> None:
+def _ranked(arms_ax: Axes, contrast_ax: Axes, table: pd.DataFrame, by_arm: list[str], contrast: str) -> None:
+    """Draw the predictions that ``by_arm`` names in the order of the controls', and their contrast in its own."""
+
     def draw(ax: Axes, estimand: str, by: str, shift: float, **look: Any) -> None:
         rows = table.loc[estimand].iloc[table.loc[by]["estimate"].argsort().to_numpy()]
         ends = rows["estimate"], rows["lower"], rows["upper"]
         _intervals(ax, np.arange(len(rows)) + shift, *ends, markersize=2, elinewidth=0.6, **look)
         ax.set_xticks([])
 
-    for shift, (arm, look) in zip((-0.2, 0.2), _ARMS.items(), strict=True):
-        draw(arms_ax, name.format(arm), name.format("control"), shift, label=arm, **look)
+    for shift, (arm, look), estimand in zip((-0.2, 0.2), _ARMS.items(), by_arm, strict=True):
+        draw(arms_ax, estimand, by_arm[0], shift, label=arm, **look)
     draw(contrast_ax, contrast, contrast, 0, **_CONTRAST)
     contrast_ax.axhline(0, **style.TARGET)
 
 
 def _about_people(figure: style.Figure, fit: OrdinalFit, table: pd.DataFrame) -> style.Figure:
     figure.legend(figure.axes[0].get_legend_handles_labels()[0], _arm_names(fit), loc="outside upper center", ncols=2)
-    figure.supxlabel(
-        f"{len(table.index.levels[1])} random people, ranked in each panel, with {_percent(fit)} intervals"
-    )
+    count = len(table.index.levels[1])
+    figure.supxlabel(f"{count} random people, ranked in each panel, with {_percent(fit)} intervals")
     return figure
 
 

@@ -38,16 +38,14 @@ class DeltaMethod:
 
     theta: Floats
     root: Floats
-    df: float | None
 
     def parameters(self) -> Floats:
         return np.vstack([self.theta, self.root])
 
     def averages(self, shape: Integers, columns: Floats, weight: Floats) -> Floats:
         found = category_averages(shape, columns, weight, self.theta[None], True)
-        return np.concatenate(
-            [found[:1], (self.root @ found[1:].reshape(len(self.theta), -1)).reshape(-1, *found.shape[1:])]
-        )
+        slopes = self.root @ found[1:].reshape(len(self.theta), -1)
+        return np.concatenate([found[:1], slopes.reshape(-1, *found.shape[1:])])
 
     def draws(self, rng: np.random.Generator, count: int) -> Floats:
         return np.asarray(self.theta + rng.standard_normal((count, len(self.root))) @ self.root)
@@ -56,13 +54,16 @@ class DeltaMethod:
         """The value, SE and limits."""
         from scipy import special
 
-        se = np.sqrt((stack[1:] ** 2).sum(axis=0))
-        reach = special.stdtrit(self.df or math.inf, (1 + level) / 2) * se
+        se, df = self.errors(stack)
+        reach = special.stdtrit(df, (1 + level) / 2) * se
         return stack[0], se, stack[0] - reach, stack[0] + reach
 
+    def errors(self, stack: Floats) -> tuple[Floats, Floats | float]:
+        """The SEs and their degrees of freedom."""
+        return np.sqrt((stack[1:] ** 2).sum(axis=0)), math.inf
+
     def estimates(self, stack: Floats, level: float) -> list[Estimate]:
-        errors = np.sqrt((stack[1:] ** 2).sum(axis=0))
-        return [Estimate(value, se, self.df) for value, se in zip(stack[0].tolist(), errors.tolist(), strict=True)]
+        return list(map(Estimate, stack[0].tolist(), self.errors(stack)[0].tolist()))
 
     def ratios(self, stack: Floats, total: Floats, level: float) -> list[Estimate]:
         """Monotonic shares are often on their edge, so they get no SE."""
@@ -77,25 +78,19 @@ class ClusteredDeltaMethod(DeltaMethod):
     ``df``, if given, replaces Bell and McCaffrey's. A quantity that rests on one cluster has no SE.
     """
 
+    df: float | None
     sandwich: ClusterSandwich
     spread: Floats
 
     def draws(self, rng: np.random.Generator, count: int) -> Floats:
         return np.asarray(self.theta + rng.standard_normal((count, len(self.spread))) @ self.spread @ self.root)
 
-    def summary(self, stack: Floats, level: float) -> tuple[Floats, Floats, Floats, Floats]:
-        from scipy import special
-
-        se, df = (part.reshape(stack.shape[1:]) for part in self._errors(stack[1:].reshape(len(self.root), -1)))
-        reach = special.stdtrit(df, (1 + level) / 2) * se
-        return stack[0], se, stack[0] - reach, stack[0] + reach
-
     def estimates(self, stack: Floats, level: float) -> list[Estimate]:
-        rows = np.column_stack([stack[0], *self._errors(stack[1:])]).tolist()
+        rows = np.column_stack([stack[0], *self.errors(stack)]).tolist()
         return [Estimate(value) if math.isnan(se) else Estimate(value, se, df) for value, se, df in rows]
 
-    def _errors(self, slopes: Floats) -> tuple[Floats, Floats]:
-        """The SE and the degrees of freedom for each column."""
+    def errors(self, stack: Floats) -> tuple[Floats, Floats | float]:
+        slopes = stack[1:].reshape(len(self.root), -1)
         if slopes.shape[1] <= _MOST_QUANTITIES + self.root.shape[1]:
             df = self.sandwich.degrees_of_freedom(slopes.T)
         else:
@@ -103,7 +98,8 @@ class ClusteredDeltaMethod(DeltaMethod):
             df = np.full(slopes.shape[1], self.sandwich.degrees_of_freedom(self.root.T[self.root.any(axis=0)]).min())
         df[~slopes.any(axis=0)] = np.inf  # a constant is known exactly
         se = np.where(np.isnan(df), np.nan, np.sqrt(((self.spread @ slopes) ** 2).sum(axis=0)))
-        return se, df if self.df is None else np.full(len(df), self.df)
+        df = df if self.df is None else np.full(len(df), self.df)
+        return se.reshape(stack.shape[1:]), df.reshape(stack.shape[1:])
 
 
 @dataclass(frozen=True)
