@@ -1,16 +1,13 @@
 """What the fitted models of the packs have in common."""
 
 import importlib
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from simstudy.contract import Estimate, Fit, InputError, Section, nearest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from simstudy.methods.numerics.compiled import Floats
 
 
 class ModelFit(Fit):
@@ -30,13 +27,6 @@ class ModelFit(Fit):
             raise InputError(f"A term is called '{name}', which is also the name of a result. Rename that column.")
         self.update(estimates)
 
-    def add_coefficients(
-        self, names: Iterable[str], values: "Floats", errors: "Floats", df: float | None = None
-    ) -> None:
-        """Add an estimate for each name. An SE that is NaN is left out."""
-        rows = zip(names, values.tolist(), errors.tolist(), strict=True)
-        self.add({name: Estimate(value, None if math.isnan(se) else se, df) for name, value, se in rows})
-
     def plot(self, kind: str, **options: object) -> "Figure":
         """Draw one of the fit's figures.
 
@@ -51,6 +41,13 @@ class ModelFit(Fit):
         -------
         matplotlib.figure.Figure
             The figure, which ``savefig`` writes to a file.
+
+        Examples
+        --------
+        >>> from simstudy.methods.regression import ols
+        >>> fit = ols({"y": [1.0, 3.0, 2.0, 5.0], "x": [1, 2, 3, 4]}, "y ~ x")
+        >>> fit.plot("residuals").axes[0].get_ylabel()
+        'Residual'
         """
         from simstudy import style
 

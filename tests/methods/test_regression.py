@@ -272,3 +272,11 @@ def test_nearly_collinear_columns_are_not_separation(estimator, name):
     data = draw(r.grouped).assign(y=lambda f: 1 * (f.y > 0), year=np.arange(200) % 7)
     near, far = (estimator(data.assign(year=data["year"] + start), "y ~ year * x") for start in (0, 2015))
     assert pair(far[name]) == pytest.approx(pair(near[name]), rel=1e-5)
+
+
+def test_new_rows_get_the_effect_of_their_own_group():
+    fit = r.random_intercept(draw(r.grouped), "y ~ x", "group")
+    new = {"x": [0.0, 0.0, 0.0], "group": [7, 3, 99]}
+    effects = fit.group_effects()["effect"].tolist()
+    shifts = fit.predict(new) - fit.predict(new, group_effects=False)
+    assert shifts.tolist() == pytest.approx([effects[7], effects[3], 0])

@@ -71,13 +71,12 @@ def ridge(data: Data, formula: Formula, train: str | None = None, penalty: Posit
 
     model = RegressionModel(data, formula, train=train)
     fit = LogitFit(model, model.classes())
-    found = LogisticRegression(C=1 / penalty, solver="newton-cholesky").fit(
-        model.design.matrix()[1:].T, fit.classes.codes
-    )
+    predictors = model.design.matrix()[1:].T
+    found = LogisticRegression(C=1 / penalty, solver="newton-cholesky").fit(predictors, fit.classes.codes)
     each = np.column_stack([found.intercept_, found.coef_])
     fit.coefficients = each[1:] - each[0] if len(each) > 1 else each
     names = [f"{level}:{term}" for level in fit.classes.levels[1:] for term in model.design.names]
-    fit.add_coefficients(names, fit.coefficients.ravel(), np.full(len(names), np.nan))
+    fit.add(dict(zip(names, map(Estimate, fit.coefficients.ravel().tolist()), strict=True)))
     fit.add_accuracy(None)
     return fit
 

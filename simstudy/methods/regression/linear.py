@@ -107,22 +107,19 @@ def ols(
     standardised[0] += centre
     unexplained = residuals @ residuals
     total = (y - centre) @ (y - centre)
-    df = regression.residual_df
     if unexplained <= 1e-24 * total:
         raise FitError("the predictors fit the outcome exactly, so there are no SEs")
-    kind, clusters, description = sandwich_options(model, standard_error, cluster, "hc2")
+    kind, clusters, description = sandwich_options(model, standard_error, "hc2")
     errors = Errors(regression, kind, clusters)
     names = model.design.names
     fit.coefficients, ses = scaling.in_own_units(standardised, errors.covariance(residuals, residuals))
     dfs = errors.degrees_of_freedom(scaling.contrasts())
-    description += without_se(names, dfs, clusters is not None)
+    fit.notes += description + without_se(names, dfs, clusters is not None)
     fit.add(coefficient_estimates(names, fit.coefficients, ses, dfs))
-    fit.add(
-        {"residual_sd": Estimate(math.sqrt(unexplained / df)), "r_squared": Estimate(float(1 - unexplained / total))}
-    )
+    fit.add({"residual_sd": Estimate(math.sqrt(unexplained / regression.residual_df))})
+    fit.add({"r_squared": Estimate(float(1 - unexplained / total))})
     fit.add_test_error()
     fit.baselines = model.design.baselines()
-    fit.notes += description
     return fit
 
 
@@ -134,10 +131,8 @@ def coefficient_estimates(names: Sequence[str], values: Floats, ses: Floats, dfs
     }
 
 
-def sandwich_options(
-    model: RegressionModel, kind: str, cluster: str | None, robust: str
-) -> tuple[str, Integers | None, list[str]]:
-    """The kind of SE, each row's cluster or None, and notes."""
+def sandwich_options(model: RegressionModel, kind: str, robust: str) -> tuple[str, Integers | None, list[str]]:
+    """The kind of SE, each row's cluster or None, and notes. ``robust`` is the kind that this word stands for."""
     adjusted = ", with Bell and McCaffrey's degrees of freedom."
     if model.groups is None:
         kind = robust if kind == "robust" else kind
@@ -145,4 +140,4 @@ def sandwich_options(
         return kind, None, [f"{name} SEs{adjusted if kind == 'hc2' else '.'}"]
     kind = "hc2" if kind in ("classical", "robust") else kind
     note = f"Cluster-robust SEs (CR2){adjusted}" if kind == "hc2" else f"Cluster-robust SEs ({kind.upper()})."
-    return kind, model.groups.codes, [note, *check_clusters(model.groups.codes, str(cluster))]
+    return kind, model.groups.codes, [note, *check_clusters(model.groups.codes, model.group_name)]

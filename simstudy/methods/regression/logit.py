@@ -47,7 +47,6 @@ class LogitFit(ClassFit):
     """
 
     coefficients: Floats
-    by_class = False  # whether a coefficient's name starts with its class
 
     def __init__(self, model: RegressionModel, classes: Category) -> None:
         super().__init__(model)
@@ -61,7 +60,7 @@ class LogitFit(ClassFit):
         return _softmax(self.coefficients @ self.model.design.matrix())
 
     def refuse_inestimable(self) -> None:
-        """Collinear columns, and a class that one level of a predictor never has."""
+        """Refuse collinear columns, and a class that one level of a predictor never has."""
         model, classes = self.model, self.classes
         if not model.scaling.has_constant:
             raise InputError("A logit needs its intercept, so leave '0 +' or '- 1' out of the formula.")
@@ -85,22 +84,21 @@ class LogitFit(ClassFit):
     def separation(self, standardised: Floats) -> NotConverged:
         sizes = np.abs(np.nan_to_num(standardised[:, 1:])).max(axis=0, initial=0)
         who = f"'{self.model.design.names[1 + sizes.argmax()]}'" if sizes.any() else "the model"
-        return NotConverged(
-            f"{who} has no finite estimate: the predictors separate the classes of '{self.model.outcome_name}'"
-        )
+        reason = f"the predictors separate the classes of '{self.model.outcome_name}'"
+        return NotConverged(f"{who} has no finite estimate: {reason}")
 
-    def add_estimates(
-        self, standardised: Floats, inverse: Floats, kind: str, cluster: str | None, level: float
-    ) -> None:
-        """From the standardised design's coefficients and inverse information, class by class."""
+    def add_estimates(self, standardised: Floats, inverse: Floats, kind: str, level: float, by_class: bool) -> None:
+        """Add the coefficients, from those of the standardised design and their inverse information.
+
+        With ``by_class``, each name starts with its class.
+        """
         if kind not in ("classical", "robust", "hc0"):
             raise InputError(f"standard_error must be classical, robust or hc0, not {kind}.")
         model = self.model
         codes = self.classes.codes
         others, width = standardised.shape
         design = model.scaling.design
-        kind, clusters, notes = sandwich_options(model, kind, cluster, "hc0")
-        chances = self.fitted
+        kind, clusters, notes = sandwich_options(model, kind, "hc0")
         spread = inverse
         dfs = np.full(len(inverse), np.inf)
         if clusters is not None:
@@ -112,27 +110,22 @@ class LogitFit(ClassFit):
             else:
                 dfs[~np.isnan(dfs)] = clusters.max()
         if kind == "hc0":
-            residuals = (codes == np.arange(1, others + 1)[:, None]) - chances[1:]
+            residuals = (codes == np.arange(1, others + 1)[:, None]) - self.fitted[1:]
             spread = inverse @ covariance((residuals[:, None] * design).reshape(len(inverse), -1), clusters) @ inverse
         blocks = (spread[k * width : (k + 1) * width, k * width : (k + 1) * width] for k in range(others))
         self.coefficients, errors = np.stack(list(map(model.scaling.in_own_units, standardised, blocks)), axis=1)
-        prefixes = [f"{name}:" for name in self.classes.levels[1:]] if self.by_class else [""]
+        prefixes = [f"{name}:" for name in self.classes.levels[1:]] if by_class else [""]
         names = [prefix + term for prefix in prefixes for term in model.design.names]
         logs, errors = self.coefficients.ravel(), errors.ravel()
-        notes += without_se(names, dfs, clustered=True)
+        self.notes += notes + without_se(names, dfs, clustered=True)
         self.add(coefficient_estimates(names, logs, errors, dfs))
         ratios = odds_ratios(logs, errors, wald_inference(logs, errors, level, dfs))
-        self.add(
-            {
-                f"odds_ratio[{name}]": Estimate(ratio.value)
-                if self[name].se is None
-                else replace(ratio, df=self[name].df)
-                for j, (name, ratio) in enumerate(zip(names, ratios, strict=True))
-                if j % width  # An intercept has no odds ratio.
-            }
-        )
-        self.add({"loglik": Estimate(float(np.log(chances.take(codes * len(codes) + np.arange(len(codes)))).sum()))})
-        self.notes += notes
+        for j, (name, ratio) in enumerate(zip(names, ratios, strict=True)):
+            if j % width:  # An intercept has no odds ratio.
+                ratio = Estimate(ratio.value) if self[name].se is None else replace(ratio, df=self[name].df)
+                self.add({f"odds_ratio[{name}]": ratio})
+        of_own_class = self.fitted.take(codes * len(codes) + np.arange(len(codes)))
+        self.add({"loglik": Estimate(float(np.log(of_own_class).sum()))})
         self.baselines = [spelling(self.classes.levels[0]), *model.design.baselines()]
 
     def _working_rows(self) -> tuple[Floats, Floats]:
@@ -231,9 +224,8 @@ def logistic(
         raise fit.separation(beta[None])
     fit.fitted = _softmax(beta[None] @ design)
     fit.notes.append(f"The odds are of {fit.model.outcome_name} = {second} against {first}.")
-    fit.add_estimates(
-        beta[None], np.linalg.inv((design * fit.fitted.prod(axis=0)) @ design.T), standard_error, cluster, level
-    )
+    information = (design * fit.fitted.prod(axis=0)) @ design.T
+    fit.add_estimates(beta[None], np.linalg.inv(information), standard_error, level, by_class=False)
     fit.add_accuracy(estimands)
     return fit
 
@@ -314,9 +306,7 @@ def multinomial(
         model = MNLogit(fit.classes.codes, (mixing @ design).T, check_rank=False, hasconst=True)
         steps = [start.ravel()]
         try:
-            found = model.fit(
-                start.ravel(), method="newton", disp=False, callback=lambda step: steps.append(step.copy())
-            )
+            found = model.fit(steps[0], method="newton", disp=False, callback=lambda step: steps.append(step.copy()))
             inverse = found.normalized_cov_params
             converged = found.mle_retvals["converged"]
         except np.linalg.LinAlgError:
@@ -324,21 +314,19 @@ def multinomial(
     standardised = next(step for step in reversed(steps) if np.isfinite(step).all()).reshape(start.shape) @ mixing
     if not converged or inverse is None or not ((np.diag(inverse) > 0) & (np.diag(inverse) < _LARGEST_SE**2)).all():
         raise fit.separation(standardised)
-    fit.by_class = True
     fit.fitted = _softmax(standardised @ design)
     fit.notes.append(f"The baseline class is {fit.classes.levels[0]}.")
     blocks = np.kron(np.eye(len(start)), mixing)
-    fit.add_estimates(standardised, blocks.T @ inverse @ blocks, standard_error, cluster, level)
+    fit.add_estimates(standardised, blocks.T @ inverse @ blocks, standard_error, level, by_class=True)
     fit.add_accuracy(estimands)
     return fit
 
 
 def _checked(model: RegressionModel, baseline: str | None, binary: bool) -> LogitFit:
     classes = model.classes()
+    name = model.outcome_name
     if binary and len(classes.levels) > 2:
-        raise InputError(
-            f"'{model.outcome_name}' has {len(classes.levels)} values. For more than two, use multinomial."
-        )
-    fit = LogitFit(model, classes if baseline is None else classes.starting_at(baseline, model.outcome_name))
+        raise InputError(f"'{name}' has {len(classes.levels)} values. For more than two, use multinomial.")
+    fit = LogitFit(model, classes if baseline is None else classes.starting_at(baseline, name))
     fit.refuse_inestimable()
     return fit

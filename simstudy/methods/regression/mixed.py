@@ -46,7 +46,6 @@ class RandomInterceptFit(LinearFit):
 
     report = "simstudy.methods.regression.mixed_report"
     not_resampled = "its SEs allow for the groups already, and resampling would break them up"
-    group: str
     groups: Category
     effects: Floats
     effect_sds: Floats
@@ -58,10 +57,20 @@ class RandomInterceptFit(LinearFit):
         -------
         DataFrame
             A row for each group, with ``rows``, ``effect`` and ``sd``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import grouped, random_intercept
+        >>> fit = random_intercept(grouped(np.random.default_rng(1)).data, "y ~ x", "group")
+        >>> fit.group_effects().head(2).round(2)
+               rows  effect   sd
+        group
+        0        10   -0.08  0.2
+        1        10    0.55  0.2
         """
-        groups = self.groups
-        table = {"rows": groups.counts(), "effect": self.effects, "sd": self.effect_sds}
-        return pd.DataFrame(table, pd.Index(groups.levels, name=self.group))
+        table = {"rows": self.groups.counts(), "effect": self.effects, "sd": self.effect_sds}
+        return pd.DataFrame(table, pd.Index(self.groups.levels, name=self.model.group_name))
 
     def predict(self, data: Data | None = None, group_effects: bool = True) -> pd.Series:
         """The predicted mean of each row.
@@ -77,18 +86,27 @@ class RandomInterceptFit(LinearFit):
         -------
         Series
             On the scale of the formula's left side.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import grouped, random_intercept
+        >>> fit = random_intercept(grouped(np.random.default_rng(1)).data, "y ~ x", "group")
+        >>> fit.predict({"x": [0, 0], "group": [1, 99]}).round(2).tolist()
+        [0.73, 0.18]
         """
         fixed = super().predict(data)
-        groups = self.groups
         if not group_effects:
             return fixed
-        codes = groups.codes
-        if data is not None:
-            groups = as_groups(np.atleast_1d(column_of(data, self.group)), self.group)
-            codes, labels = groups.codes, groups.levels
-            known = {label: place for place, level in enumerate(groups.levels) for label in (spelling(level), level)}
-            codes = np.array([*(known.get(label, known.get(spelling(label), -1)) for label in labels), -1])[codes]
-        return fixed + np.append(self.effects, 0)[codes]
+        return fixed + np.append(self.effects, 0)[self.groups.codes if data is None else self._fitted_group_of(data)]
+
+    def _fitted_group_of(self, data: Data) -> Integers:
+        """Each row's place among the fitted groups, or −1 if its group is new or missing."""
+        given = as_groups(np.atleast_1d(column_of(data, self.model.group_name)), self.model.group_name)
+        known = {label: place for place, level in enumerate(self.groups.levels) for label in (spelling(level), level)}
+        return np.array([*(known.get(label, known.get(spelling(label), -1)) for label in given.levels), -1])[
+            given.codes
+        ]
 
 
 class _Profile:
@@ -195,30 +213,25 @@ def random_intercept(
     fit.groups = groups = model.groups
     full_rank_gram(scaling.design, None, names)
     centre = y.mean() * scaling.has_constant
-    count = len(groups.levels)
     profile = _Profile(np.vstack([scaling.design, y - centre]), groups, method == "reml")
     df = _degrees_of_freedom(profile, len(y), group)
     weight, inverse, b, squares = profile.solve(ratio := profile.best_ratio())
     variance = squares / profile.df
-    fit.group = group
     fit.effects = ratio * weight * (profile.means[-1] - b @ profile.means[:-1])
     fit.effect_sds = np.sqrt(variance * ratio * weight / profile.sizes)
     b[0] += centre
     fit.coefficients, errors = scaling.in_own_units(b, variance * inverse)
-    fit.add(
-        coefficient_estimates(names, fit.coefficients, errors, df if intervals == "t" else np.full(len(df), np.inf))
-    )
+    df = df if intervals == "t" else np.full(len(df), np.inf)
+    fit.add(coefficient_estimates(names, fit.coefficients, errors, df))
     found = {"group_sd": math.sqrt(ratio * variance), "residual_sd": math.sqrt(variance)}
     found |= {"group_variance": ratio * variance, "icc": ratio / (1 + ratio), "zero_variance": float(ratio == 0)}
-    criterion = profile.criterion(ratio)
-    # The restricted likelihood depends on the design's units.
-    found |= (
-        {"reml_criterion": criterion + 2 * np.log(scaling.scale).sum()}
-        if method == "reml"
-        else {"loglik": -criterion / 2}
-    )
+    if method == "reml":
+        # The restricted likelihood depends on the design's units.
+        found["reml_criterion"] = profile.criterion(ratio) + 2 * np.log(scaling.scale).sum()
+    else:
+        found["loglik"] = -profile.criterion(ratio) / 2
     fit.add({name: Estimate(float(value)) for name, value in found.items()})
-    fit.notes.append(f"{method.upper()}, with {intervals} intervals; {len(y):,} rows in {count:,} groups.")
+    fit.notes.append(f"{method.upper()}, with {intervals} intervals; {len(y):,} rows in {len(groups.levels):,} groups.")
     if ratio == 0:
         fit.notes.append("The group variance is estimated as 0: groups differ no more than chance would make them.")
     fit.check = functools.partial(varying_slopes, scaling.design, names, y, groups.codes, group)
@@ -266,9 +279,8 @@ def varying_slopes(design: Floats, names: Sequence[str], outcome: Floats, codes:
         One warning, or none.
     """
     tested = slope_p_values(design, outcome, codes)
-    found = [
-        f"{names[j]} ({p_value_text(p * len(tested))})" for j, p in tested.items() if p * len(tested) < _SIGNIFICANCE
-    ]
+    adjusted = {names[j]: p * len(tested) for j, p in tested.items()}
+    found = [f"{name} ({p_value_text(p)})" for name, p in adjusted.items() if p < _SIGNIFICANCE]
     if not found:
         return []
     return [
@@ -310,7 +322,7 @@ def slope_p_values(design: Floats, outcome: Floats, codes: Integers) -> dict[int
     found = {}
     for place, term in enumerate(terms):
         products = np.array([np.bincount(codes, columns[place] * column) for column in columns])
-        products = products[:, products[place] > _NEGLIGIBLE / len(sizes)]  # Only where it varies has it a slope.
+        products = products[:, products[place] > _NEGLIGIBLE / len(sizes)]  # It has a slope only where it varies.
         separate, rank = _unexplained(within - (products / products[place]) @ products.T)
         rank += products.shape[1]
         added = rank - common_rank

@@ -25,7 +25,7 @@ def growth(fit: RandomInterceptFit, x: str | None = None, count: int = 9) -> sty
     for ax, (label, rows) in zip(axes, groups.items(), strict=False):
         ax.plot(along[rows], y[rows], "o", markersize=2.5)
         ax.plot(along[rows], fitted[rows], color=style.COLOURS[1])
-        ax.set_title(f"{fit.group} = {label}")
+        ax.set_title(f"{fit.model.group_name} = {label}")
     for ax in axes[len(groups) :]:
         ax.set_visible(False)
     figure.supxlabel(f"{x}; lines are fitted")
@@ -75,10 +75,8 @@ def sections(fit: RandomInterceptFit, level: float) -> list[Section]:
 
 def _time(fit: RandomInterceptFit, x: str | None) -> tuple[str, Floats]:
     """By default, the numeric predictor that varies most within groups."""
-    model = fit.model
-    numeric = {
-        name: model.variables[name] for name in model.predictors if not isinstance(model.variables[name], Category)
-    }
+    columns = {name: fit.model.variables[name] for name in fit.model.predictors}
+    numeric = {name: column for name, column in columns.items() if not isinstance(column, Category)}
     if not numeric:
         raise FitError("growth is drawn along a numeric predictor, and the model has none")
 

@@ -6,13 +6,12 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import INTERCEPT, DesignMatrix
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import Data, read_formula, variables_of
-from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.compiled import Booleans, Floats
 from simstudy.methods.numerics.regression import Scaling
 from simstudy.tables import Category, Variables, as_category, read_columns
 
@@ -49,6 +48,7 @@ class RegressionModel:
             self.notes.append(f"Fitted to {len(variables):,} rows, and tested on the other {len(self.held_out):,}.")
         self.variables = variables
         self.factors = Factors(variables)
+        self.group_name = groups or ""
         self.groups = None if groups is None else variables.groups[groups].observed()
 
     @cached_property
@@ -65,24 +65,24 @@ class RegressionModel:
         factor = self.formula.outcome
         return self.factors[factor] if variables is None else self.factors.at(factor, variables)
 
-    def numbers(self, outcome: Floats | Category) -> Floats:
+    def numbers(self, variables: Variables | None = None) -> Floats:
+        """The outcome as numbers, in the fitted rows or in others."""
+        outcome = self.outcome(variables)
         return outcome.as_numbers(self.outcome_name) if isinstance(outcome, Category) else outcome
 
     def numeric_outcome(self) -> Floats:
-        if (outcome := self.numbers(self.outcome())).ndim > 1:
+        if (outcome := self.numbers()).ndim > 1:
             raise InputError(f"The outcome '{self.outcome_name}' must be one column of numbers.")
         if outcome.min() == outcome.max():
             raise FitError(f"the outcome '{self.outcome_name}' is constant")
-        return np.asarray(outcome)
+        return outcome
 
     def classes(self) -> Category:
         classes = as_category(self.outcome()).observed()
-        if len(classes.levels) < 2:
+        if (count := len(classes.levels)) < 2:
             raise FitError(f"the outcome '{self.outcome_name}' is constant")
-        if len(classes.levels) > _MOST_CLASSES:
-            raise InputError(
-                f"'{self.outcome_name}' has {len(classes.levels):,} classes, and the limit is {_MOST_CLASSES}."
-            )
+        if count > _MOST_CLASSES:
+            raise InputError(f"'{self.outcome_name}' has {count:,} classes, and the limit is {_MOST_CLASSES}.")
         return classes
 
     def rows_of(self, data: Data | None) -> tuple[Variables, pd.Index]:
@@ -91,7 +91,7 @@ class RegressionModel:
         return variables, variables.labels()
 
 
-def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> NDArray[np.bool_]:
+def _drawn(rows: int, share: float, rng: np.random.Generator | None) -> Booleans:
     if not 0 < share < 1:
         raise InputError(f"train must be a column, or a share between 0 and 1, not {share:g}.")
     return (rng or np.random.default_rng(1)).permutation(rows) < math.floor(share * rows + 1e-9)

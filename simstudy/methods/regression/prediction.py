@@ -52,12 +52,20 @@ class NumberFit(PredictiveFit):
         -------
         Series
             On the scale of the formula's left side.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import confounded, ols
+        >>> fit = ols(confounded(np.random.default_rng(1)).data, "y ~ treated + x1")
+        >>> fit.predict({"treated": [0, 1], "x1": [0, 0]}).round(2).tolist()
+        [-0.06, 1.45]
         """
         return pd.Series(*self._predicted_for(data), name=self.model.outcome_name)
 
     def add_test_error(self) -> None:
         if self.model.held_out is not None:
-            errors = self._held_out() - self.model.numbers(self.model.outcome(self.model.held_out))
+            errors = self._held_out() - self.model.numbers(self.model.held_out)
             mse = float(errors @ errors) / len(errors)
             self.add({"test_rmse": Estimate(mse**0.5), "test_mse": Estimate(mse)})
 
@@ -79,11 +87,18 @@ class ClassFit(PredictiveFit):
         -------
         Series
             A class for each row. Of equally probable ones, the first.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import multinomial, rare_class
+        >>> fit = multinomial(rare_class(np.random.default_rng(1)).data, "y ~ x + d", train="train")
+        >>> fit.predict({"x": [-2, 2], "d": [1, 1]}).tolist()
+        ['A', 'B']
         """
         chances, index = self._predicted_for(data)
-        return pd.Series(
-            Category(_likeliest(chances), self.classes.levels).to_pandas(), index, name=self.model.outcome_name
-        )
+        likeliest = Category(_likeliest(chances), self.classes.levels)
+        return pd.Series(likeliest.to_pandas(), index, name=self.model.outcome_name)
 
     def probabilities(self, data: Data | None = None) -> pd.DataFrame:
         """Each row's probability of each class.
@@ -97,6 +112,16 @@ class ClassFit(PredictiveFit):
         -------
         DataFrame
             A column for each class.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import multinomial, rare_class
+        >>> fit = multinomial(rare_class(np.random.default_rng(1)).data, "y ~ x + d", train="train")
+        >>> fit.probabilities({"x": [-2, 2], "d": [1, 1]}).round(2)
+              A     B     C
+        0  0.62  0.37  0.01
+        1  0.05  0.74  0.21
         """
         chances, index = self._predicted_for(data)
         return pd.DataFrame(chances.T, index, list(self.classes.levels))
@@ -123,6 +148,18 @@ class ClassFit(PredictiveFit):
         -------
         DataFrame
             The observed classes are its rows, and the predicted ones its columns.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import multinomial, rare_class
+        >>> fit = multinomial(rare_class(np.random.default_rng(1)).data, "y ~ x + d", train="train")
+        >>> fit.confusion(held_out=True)
+        predicted    A    B  C
+        observed
+        A          238  190  0
+        B          164  331  0
+        C           29   47  1
         """
         observed, chances = self.scored(held_out)
         axes = (pd.Index(observed.levels, name=name) for name in ("observed", "predicted"))
@@ -137,10 +174,8 @@ class ClassFit(PredictiveFit):
             found = accuracy(table, observed.levels) | areas_under_roc(observed, chances)
             prefix = "test_" if held_out else ""
             self.add({prefix + name: Estimate(float(value)) for name, value in found.items()})
-            rows = "; ".join(
-                f"{level}: {', '.join(map(str, row))}"
-                for level, row in zip(observed.levels, table.tolist(), strict=True)
-            )
+            counts = (", ".join(map(str, row)) for row in table.tolist())
+            rows = "; ".join(f"{level}: {text}" for level, text in zip(observed.levels, counts, strict=True))
             self.notes.append(f"{'Held-out' if held_out else 'Fitted'} rows of each class, by predicted class. {rows}.")
 
 

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from simstudy.contract import MAY_BE_MISSING, Estimate, FitError, InputError, Role, listed
 from simstudy.methods.formulas.design import DesignMatrix
 from simstudy.methods.formulas.factors import Factors
 from simstudy.methods.formulas.parsing import Data, column_factor
-from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers
 from simstudy.methods.numerics.logistic import logistic_coefficients
 from simstudy.methods.numerics.matching import Neighbours, greedy_pairs
 from simstudy.methods.numerics.regression import Errors, LeastSquares, Logit, Scaling, estimate, full_rank_gram
@@ -56,7 +55,7 @@ class PropensityScores:
             raise FitError(f"there are no {'controls' if self.treated.all() else 'treated rows'}")
         design = DesignMatrix(Factors(variables), ((), *((column_factor(name),) for name in self.covariates)))
         self.logit = self._fit(Scaling(design.matrix(), True).design, design.names)
-        self.score = self.logit.probability.round(10)  # so that scores which are equal in theory tie
+        self.score = self.logit.probability.round(10)  # Scores that are equal in theory then tie.
 
     def _fit(self, design: Floats, names: list[str]) -> Logit:
         """Separation that only rules some controls out does no harm to the effect on the treated."""
@@ -65,14 +64,10 @@ class PropensityScores:
         # Term by term, since a matrix product can give equal rows different last bits.
         logit = Logit(design, np.ones(len(self.y), bool), 1.0 * self.treated, sum(map(np.multiply, beta, design)))
         if not converged:
-            if (
-                logit.probability.max() > 1 - _CERTAIN
-                or np.abs(design @ (self.treated - logit.probability)).max() > 1e-3
-            ):
-                name = names[1 + np.abs(beta[1:]).argmax()]
-                raise FitError(
-                    f"the covariates separate the arms: some treated rows have no comparable control (see '{name}')"
-                )
+            gradient = design @ (self.treated - logit.probability)
+            if logit.probability.max() > 1 - _CERTAIN or np.abs(gradient).max() > 1e-3:
+                reason = f"some treated rows have no comparable control (see '{names[1 + np.abs(beta[1:]).argmax()]}')"
+                raise FitError(f"the covariates separate the arms: {reason}")
             alone = np.count_nonzero(logit.probability < _CERTAIN)
             self.notes.append(f"{alone:,} control(s) are unlike any treated row, and have a score of 0.")
         return logit
@@ -126,12 +121,11 @@ class PropensityFit(ModelFit):
             f"{outside:,} treated row(s) lie outside the controls' range."
         )
         poor = [f"{name} ({after:.2f})" for name, (_, after) in differences.items() if abs(after) > IMBALANCE]
-        self.notes.append(
-            f"Balance is poor, so the effect may be confounded. "
-            f"Standardised differences above {IMBALANCE}: {', '.join(poor)}."
-            if poor
-            else f"Balance is good: no standardised difference is above {IMBALANCE}."
-        )
+        if poor:
+            listing = f"Standardised differences above {IMBALANCE}: {', '.join(poor)}."
+            self.notes.append(f"Balance is poor, so the effect may be confounded. {listing}")
+        else:
+            self.notes.append(f"Balance is good: no standardised difference is above {IMBALANCE}.")
 
     def balance(self) -> pd.DataFrame:
         """Standardised mean differences, treated less controls.
@@ -140,6 +134,18 @@ class PropensityFit(ModelFit):
         -------
         DataFrame
             The columns ``before`` and ``after``, with a row for the score and for each covariate.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import confounded, ps_matching
+        >>> fit = ps_matching(confounded(np.random.default_rng(1)).data, "y", "treated", ["x1", "x2"], "matchit")
+        >>> fit.balance().round(2)
+                   before  after
+        covariate
+        score        0.53   0.01
+        x1           0.34  -0.03
+        x2           0.52   0.03
         """
         return pd.DataFrame(self._differences(), ["before", "after"]).T.rename_axis("covariate")
 
@@ -150,11 +156,19 @@ class PropensityFit(ModelFit):
         -------
         DataFrame
             The columns ``treated``, ``score``, ``weight`` and perhaps ``pair``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import confounded, ps_matching
+        >>> fit = ps_matching(confounded(np.random.default_rng(1)).data, "y", "treated", ["x1", "x2"], "matchit")
+        >>> fit.rows().head(2).round(2)
+           treated  score  weight  pair
+        0     True   0.14     1.0     1
+        1    False   0.22     0.0  <NA>
         """
-        scored = self.scored
-        table = pd.DataFrame(
-            {"treated": scored.treated, "score": scored.score, "weight": self.weight}, scored.variables.labels()
-        )
+        columns = {"treated": self.scored.treated, "score": self.scored.score, "weight": self.weight}
+        table = pd.DataFrame(columns, self.scored.variables.labels())
         return table.assign(pair=pd.arrays.IntegerArray(self.pair, self.pair == 0)) if self.pair.any() else table
 
     def pairs(self) -> pd.DataFrame:
@@ -164,10 +178,22 @@ class PropensityFit(ModelFit):
         -------
         DataFrame
             The row and the score of each pair's treated member and of its control.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import confounded, ps_matching
+        >>> fit = ps_matching(confounded(np.random.default_rng(1)).data, "y", "treated", ["x1", "x2"], "matchit")
+        >>> fit.pairs().head(2).round(2)
+              treated_row  treated_score  control_row  control_score
+        pair
+        1               0           0.14          132           0.14
+        2              27           0.15          467           0.15
         """
         if not self.pair.any():
             raise InputError("These weights make no pairs. For 1:1 matching use rule=matchit or rule=random.")
-        rows = self.rows().pipe(_flat_index).dropna().rename_axis("row").reset_index().set_index("pair").sort_index()
+        rows = self.rows().dropna()
+        rows = rows.set_axis(rows.index.to_flat_index()).reset_index(names="row").set_index("pair").sort_index()
         treated, controls = (rows.loc[rows["treated"] == arm, ["row", "score"]] for arm in (True, False))
         return treated.add_prefix("treated_").join(controls.add_prefix("control_"))
 
@@ -194,10 +220,6 @@ class PropensityFit(ModelFit):
             before = total / len(own) - (column.sum() - total) / (len(column) - len(own))
             found[name] = [before / sd, column @ signed / sd]
         return found
-
-
-def _flat_index(table: pd.DataFrame) -> pd.DataFrame:
-    return table.set_axis(table.index.to_flat_index())
 
 
 def ps_matching(
@@ -276,9 +298,8 @@ def ps_matching(
         notes = [f"Nearest neighbours with replacement, ties averaged; the Abadie-Imbens SE, with {spread}."]
         fit = PropensityFit(scored, *_with_replacement(scored, standard_error == "pooled"), notes, estimands)
     else:
-        fit = _paired(
-            scored, (rng or np.random.default_rng(1)) if rule == "random" else None, standard_error, estimands
-        )
+        tie_breaker = (rng or np.random.default_rng(1)) if rule == "random" else None
+        fit = _paired(scored, tie_breaker, standard_error, estimands)
     fit.not_resampled = "the bootstrap is not valid for matching (Abadie & Imbens 2008); use ps_weighting"
     return fit
 
@@ -316,7 +337,7 @@ def _with_replacement(scored: PropensityScores, pooled: bool) -> tuple[Estimate,
     return Estimate(float(effect), math.sqrt(total) / len(own), df), weight
 
 
-def _local_variances(score: Floats, outcome: Floats, wanted: NDArray[np.bool_]) -> Floats:
+def _local_variances(score: Floats, outcome: Floats, wanted: Booleans) -> Floats:
     """For each wanted control, the outcome's variance over it and the controls nearest to it. The others get 0."""
     if len(score) < 2:
         raise FitError("one control gives no SE")
@@ -339,28 +360,20 @@ def _paired(
     used = (pair > 0) & ~np.isnan(scored.y)
     differences = scored.y[rows] - scored.y[controls]
     differences = differences[~np.isnan(differences)]
-    if len(differences) < 2:
+    if (complete := len(differences)) < 2:
         raise FitError("fewer than two pairs have both outcomes")
     if kind == "ols":
         regression = LeastSquares(np.array([np.ones(used.sum()), scored.treated[used]]), ["1", scored.treatment])
         value, residuals = regression.fit(scored.y[used])
-        att = Estimate(
-            value,
-            math.sqrt(Errors(regression, "classical").covariance(residuals, residuals)[1, 1]),
-            regression.residual_df,
-        )
+        variance = Errors(regression, "classical").covariance(residuals, residuals)[1, 1]
+        att = Estimate(value, math.sqrt(variance), regression.residual_df)
     else:
-        att = Estimate(
-            float(differences.mean()), math.sqrt(differences.var(ddof=1) / len(differences)), len(differences) - 1
-        )
-    notes = [
-        f"{len(rows):,} pairs, without replacement; the {'paired' if kind == 'auto' else 'unpaired least-squares'} SE."
-    ]
+        att = Estimate(float(differences.mean()), math.sqrt(differences.var(ddof=1) / complete), complete - 1)
+    described = "paired" if kind == "auto" else "unpaired least-squares"
+    notes = [f"{len(rows):,} pairs, without replacement; the {described} SE."]
     if missing := np.count_nonzero(np.isnan(scored.y)):
-        notes.append(
-            f"{missing:,} row(s) with no outcome took part in the matching; "
-            f"{len(rows) - len(differences):,} pair(s) lack one."
-        )
+        broken = len(rows) - complete
+        notes.append(f"{missing:,} row(s) with no outcome took part in the matching; {broken:,} pair(s) lack one.")
     if unmatched := scored.treated.sum() - len(rows):
         notes.append(
             f"The controls ran out: {unmatched:,} treated row(s) are unmatched, "
@@ -433,7 +446,8 @@ def ps_weighting(
     totals = np.bincount(arm, weight)
     means = np.bincount(arm, weight * scored.y) / totals
     influence = (scored.y - means.take(arm)) * weight * ([-1, 1] / totals).take(arm)
-    if not known_weights:  # a control's weight is the exponential of its log odds, so it is its own slope
+    if not known_weights:
+        # A control's weight is the exponential of its log odds, so it is its own derivative.
         influence += scored.logit.influence(influence * ~scored.treated)
     notes = [f"Controls are weighed by their odds; the {'HC0' if known_weights else 'stacked sandwich'} SE."]
     return PropensityFit(scored, estimate(means[1] - means[0], influence, None), weight, notes, estimands)

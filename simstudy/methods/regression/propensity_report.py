@@ -41,10 +41,8 @@ def sections(fit: PropensityFit, level: float) -> list[Section]:
         "The outcome": lambda: [fit.plot("outcome")],
     }
     if 0 < fit.pair.max() <= _MOST_PAIRS:
-        parts["Pairs"] = lambda: [
-            "A row is named by its line in the file, or its label in the data frame.",
-            _pairs(fit),
-        ]
+        remark = "A row is named by its line in the file, or its label in the data frame."
+        parts["Pairs"] = lambda: [remark, _pairs(fit)]
     return [Section(title, build, adds=True) for title, build in parts.items()]
 
 
@@ -65,15 +63,14 @@ def _by_arm(fit: PropensityFit, values: Floats, label: str) -> style.Figure:
     known = ~np.isnan(values)
     edges = np.histogram_bin_edges(values[known], 25)
     control, treated = _arms(fit)
-    for ax, title, weight in zip(
-        figure.subplots(1, 2, sharey=True), ("Before", "After"), (1.0, fit.weight), strict=True
-    ):
+    axes = figure.subplots(1, 2, sharey=True)
+    for ax, title, weight in zip(axes, ("Before", "After"), (1.0, fit.weight), strict=True):
         for sign, arm, rows in ((1, treated, fit.scored.treated), (-1, control, ~fit.scored.treated)):
             shares = np.histogram(values[known], edges, weights=(weight * rows)[known])[0]
             ax.stairs(sign * shares / shares.sum(), edges, fill=True, label=arm, color=style.COLOURS[sign > 0])
         ax.yaxis.set_major_formatter(lambda share, _: f"{abs(share):.2g}")
         ax.locator_params(axis="x", nbins=5)  # An outcome in dollars has wide labels.
         ax.set(xlabel=label, title=title)
-    figure.axes[0].set_ylabel("Share of the arm")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    axes[0].set_ylabel("Share of the arm")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure

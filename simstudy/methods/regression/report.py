@@ -17,14 +17,8 @@ def confusion(fit: PredictiveFit, held_out: bool = False) -> style.Figure:
     ax, counts = figure.subplots(), table.to_numpy()
     ax.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
     for (row, column), count in np.ndenumerate(counts):
-        ax.text(
-            column,
-            row,
-            f"{count:,}",
-            ha="center",
-            va="center",
-            color="white" if count > 0.6 * counts.max() else "black",
-        )
+        colour = "white" if count > 0.6 * counts.max() else "black"
+        ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
     labels = [str(level) for level in table.index]
     style.label_levels(ax, labels)
     ax.set_yticks(range(len(labels)), labels)
@@ -39,7 +33,8 @@ def roc(fit: PredictiveFit, held_out: bool = False) -> style.Figure:
     observed, chances = _classifier(fit).scored(held_out)
     figure = style.new_figure(5.4, 3.4)
     ax = figure.subplots()
-    for k, level in list(enumerate(observed.levels))[len(observed.levels) == 2 :]:
+    first = 1 if len(observed.levels) == 2 else 0  # Two classes have the same curve, mirrored.
+    for k, level in enumerate(observed.levels[first:], first):
         if 0 < np.count_nonzero(observed.codes == k) < len(observed):
             false, true, _ = roc_curve(observed.codes == k, chances[k].round(12))
             ax.plot(false, true, linestyle=style.LINES[k // 8 % 4], label=f"{level} (AUC {auc(false, true):.3f})")
@@ -70,14 +65,11 @@ def sections(fit: PredictiveFit, level: float) -> list[Section]:
     if not isinstance(fit, ClassFit):
         return [Section("Residuals", lambda: [fit.plot("residuals")], adds=True)]
     parts = [False] if fit.model.held_out is None else [False, True]
-    return [
-        Section(
-            "Observed and predicted classes",
-            lambda: [fit.plot("confusion", held_out=part) for part in parts],
-            adds=True,
-        ),
-        Section("ROC curves", lambda: [fit.plot("roc", held_out=part) for part in parts], adds=True),
-    ]
+
+    def section(title: str, kind: str) -> Section:
+        return Section(title, lambda: [fit.plot(kind, held_out=part) for part in parts], adds=True)
+
+    return [section("Observed and predicted classes", "confusion"), section("ROC curves", "roc")]
 
 
 def _classifier(fit: PredictiveFit) -> ClassFit:

@@ -1,5 +1,6 @@
 """rpart's regression and classification trees (Breiman et al. 1984), grown by scikit-learn and pruned here."""
 
+import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,23 +9,22 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
-from numpy.typing import NDArray
 
 from simstudy.contract import Estimate, InputError
 from simstudy.methods.formulas.parsing import Data, Factor
-from simstudy.methods.numerics.compiled import Floats, Integers
+from simstudy.methods.numerics.compiled import Booleans, Floats, Integers
 from simstudy.methods.parameters import Formula
 from simstudy.methods.regression.model import RegressionModel, Train
 from simstudy.methods.regression.prediction import ClassFit, NumberFit, PredictiveFit
 from simstudy.methods.wording import significant
-from simstudy.tables import Category, Variables
+from simstudy.tables import Category, Variable, Variables
 
 Column = Floats | Integers  # A category is held as its codes.
 _COMPLEXITIES = 25
 _MOST_LISTED = 63
 MOST_LEVELS = 12
 _MOST_VALUES = 1_000_000_000
-_EXACT_RANKS = 2**24  # scikit-learn splits on single-precision numbers
+_EXACT_RANKS = 2**24  # scikit-learn splits on single-precision numbers, which hold no larger ranks.
 
 
 @dataclass
@@ -33,21 +33,19 @@ class Node:
     value: Floats  # the mean, or each class's share
     risk: float  # the sum of squares, or the number misclassified
     # The rest describes its split. For each complexity that it was pruned at, whether the split is kept:
-    kept: NDArray[np.bool_] | bool = False
+    kept: Booleans | bool = False
     predictor: int = -1
     cut: float = np.nan
     sides: Integers | None = None  # for each level of a category: 0 for left, 1 for right, or −1 if the node has none
     left_is_below: bool = True
     children: tuple["Node", ...] = ()
 
-    def goes_right(self, values: Column) -> NDArray[np.bool_]:
+    def goes_right(self, values: Column) -> Booleans:
         """A level that the node never saw goes with the majority, as in rpart."""
         if self.sides is None:
             return (values < self.cut) != self.left_is_below
-        return (
-            np.where(self.sides < 0, self.children[1].rows > self.children[0].rows, self.sides)[np.asarray(values, int)]
-            == 1
-        )
+        left, right = self.children
+        return np.where(self.sides < 0, right.rows > left.rows, self.sides == 1)[np.asarray(values, int)]
 
     def route(self, columns: list[Column], rows: Integers) -> Iterator[tuple["Node", Integers]]:
         right = self.goes_right(columns[self.predictor][rows])
@@ -66,9 +64,8 @@ class Node:
         own = ((y - self.value[0]) ** 2).sum() if len(self.value) == 1 else (y != self.value.argmax()).sum()
         if not self.children:
             return own
-        return np.where(
-            self.kept, sum(child.losses(columns, outcome, part) for child, part in self.route(columns, rows)), own
-        )
+        if_split = sum(child.losses(columns, outcome, part) for child, part in self.route(columns, rows))
+        return np.where(self.kept, if_split, own)
 
     def numbered(self, number: int = 1) -> Iterator[tuple[int, "Node"]]:
         """The children of node k are 2k and 2k + 1."""
@@ -81,12 +78,7 @@ class TreeBuilder:
     """Each number becomes its ranks, and each category a 0/1 column for every way of splitting its levels in two."""
 
     def __init__(
-        self,
-        predictors: dict[str, Floats | Category],
-        outcome: Floats | Category,
-        min_split: int,
-        min_leaf: int,
-        max_depth: int,
+        self, predictors: dict[str, Variable], outcome: Variable, min_split: int, min_leaf: int, max_depth: int
     ) -> None:
         self.predictors, self.classes = list(predictors.values()), len(getattr(outcome, "levels", ()))
         self.columns = [_column(values) for values in self.predictors]
@@ -114,15 +106,13 @@ class TreeBuilder:
 
         coded, y = (self.coded, self.outcome) if rows is None else (self.coded[:, rows], self.outcome[rows])
         smallest = max(self.limits["min_samples_split"], self._fewest_worth_splitting(y, complexities[-1]))
-        estimator = (DecisionTreeClassifier if self.classes else DecisionTreeRegressor)(
-            random_state=0, **self.limits | {"min_samples_split": smallest}
-        )
+        kind = DecisionTreeClassifier if self.classes else DecisionTreeRegressor
+        estimator = kind(random_state=0, **self.limits | {"min_samples_split": smallest})
+        response = y if self.classes else (y - y.mean()) / (y.std() or 1)
         with sklearn.config_context(skip_parameter_validation=True):
-            grown = estimator.fit(
-                coded.T, y if self.classes else (y - y.mean()) / (y.std() or 1), check_input=False
-            ).tree_
+            grown = estimator.fit(coded.T, response, check_input=False).tree_
         risks = grown.n_node_samples * (1 - grown.value[:, 0].max(axis=1) if self.classes else grown.impurity)
-        kept: dict[int, NDArray[np.bool_]] = {}
+        kept: dict[int, Booleans] = {}
         _prune(grown.children_left, grown.children_right, risks, complexities * risks[0] * (1 + 1e-9), 0, kept)
         return self._node(grown, kept, 0, np.arange(len(y)) if rows is None else rows)
 
@@ -133,7 +123,7 @@ class TreeBuilder:
         risks = np.sort((y - y.mean()) ** 2)[::-1].cumsum()
         return int(np.searchsorted(risks, complexity * risks[-1]))
 
-    def _node(self, grown: Any, kept: dict[int, NDArray[np.bool_]], place: int, rows: Integers) -> Node:
+    def _node(self, grown: Any, kept: dict[int, Booleans], place: int, rows: Integers) -> Node:
         y = self.outcome[rows]
         if self.classes:
             counts = np.bincount(y, minlength=self.classes)
@@ -155,7 +145,7 @@ class TreeBuilder:
         predictor = self.predictors[node.predictor]
         low, high = (self.columns[node.predictor][part] for part in parts)
         if isinstance(predictor, Category) and not predictor.ordered:
-            node.sides = np.full(len(predictor.levels) + 1, -1)  # the last is for levels that are new
+            node.sides = np.full(len(predictor.levels) + 1, -1)  # The last is for levels that are new.
             node.sides[low] = not node.left_is_below
             node.sides[high] = node.left_is_below
         else:
@@ -164,7 +154,7 @@ class TreeBuilder:
 
 
 def _prune(
-    left: Integers, right: Integers, risks: Floats, prices: Floats, place: int, kept: dict[int, NDArray[np.bool_]]
+    left: Integers, right: Integers, risks: Floats, prices: Floats, place: int, kept: dict[int, Booleans]
 ) -> Floats:
     """The least risk plus price × splits below a node. So a weak split can survive above a strong one."""
     risk = risks[place]
@@ -180,7 +170,7 @@ def _column(values: Column | Category) -> Column:
     return values.codes if isinstance(values, Category) else values
 
 
-def _width(name: str, values: Floats | Category) -> int:
+def _width(name: str, values: Variable) -> int:
     if not isinstance(values, Category) or values.ordered:
         return 1
     if len(values.levels) > MOST_LEVELS:
@@ -208,24 +198,25 @@ class TreeFit(PredictiveFit):
 
     report = "simstudy.methods.regression.tree_report"
     root: Node
-    predictors: dict[Factor, Floats | Category]  # each factor's values in the fitted rows
+    predictors: dict[Factor, Variable]  # each factor's values in the fitted rows
     levels: tuple[Hashable, ...] = ()  # the classes
 
     def predicted(self, variables: Variables | None) -> Floats:
-        columns = []
-        for factor, fitted in self.predictors.items():
-            if variables is None:
-                columns.append(_column(fitted))
-                continue
-            values = self.model.factors.at(factor, variables)
-            if isinstance(fitted, Category):
-                values = (
-                    values.recoded(fitted.levels, factor.text) if fitted.ordered else _with_new_levels(values, fitted)
-                )
-            columns.append(_column(values))
+        columns = [self._column_at(factor, variables) for factor in self.predictors]
         out = np.empty((len(self.root.value), len(columns[0])))
         self.root.predict(columns, np.arange(out.shape[1]), out)
         return out if self.levels else out[0]
+
+    def _column_at(self, factor: Factor, variables: Variables | None) -> Column:
+        """A predictor's numbers or fitted codes. A new level has the code −1, unless the levels are ordered."""
+        fitted = self.predictors[factor]
+        values = fitted if variables is None else self.model.factors.at(factor, variables)
+        if not isinstance(values, Category) or not isinstance(fitted, Category):
+            return _column(values)
+        if fitted.ordered or variables is None:
+            return values.recoded(fitted.levels, factor.text).codes
+        places = [fitted.levels.index(level) if level in fitted.levels else -1 for level in values.levels]
+        return np.array(places)[values.codes]
 
     def rules(self, node: Node) -> list[str]:
         """What sends a row to each child."""
@@ -234,10 +225,8 @@ class TreeFit(PredictiveFit):
             signs = ("<", ">=") if node.left_is_below else (">=", "<")
             return [f"{factor.text} {sign} {node.cut:.11g}" for sign in signs]
         sides = node.goes_right(np.arange(len(values.levels))) if node.sides is None else node.sides
-        members = (
-            [str(level) for level, at in zip(values.levels, sides, strict=False) if at == side] for side in (0, 1)
-        )
-        return [f"{factor.text} = {', '.join(levels)}" for levels in members]
+        members = (itertools.compress(values.levels, sides == side) for side in (0, 1))
+        return [f"{factor.text} = {', '.join(map(str, levels))}" for levels in members]
 
     def prediction(self, node: Node) -> Hashable:
         return self.levels[node.value.argmax()] if self.levels else float(node.value[0])
@@ -258,19 +247,24 @@ class TreeFit(PredictiveFit):
         DataFrame
             The columns ``node``, ``split``, ``rows``, ``risk``, ``prediction``, ``leaf`` and each class's share.
             The risk is the sum of squares, or the number misclassified.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import surface, tree
+        >>> fit = tree(surface(np.random.default_rng(1)).data, "y ~ x1 + x2", train="train")
+        >>> fit.nodes()[["node", "rows", "leaf"]]
+           node  rows   leaf
+        0     1  1000  False
+        1     2   544   True
+        2     3   456  False
+        3     6   231   True
+        4     7   225   True
         """
-        rows = [
-            (
-                number,
-                rule,
-                node.rows,
-                node.risk,
-                self.prediction(node),
-                not node.children,
-                *node.value[: len(self.levels)],
-            )
-            for number, rule, node in self._described()
-        ]
+        rows = []
+        for number, rule, node in self._described():
+            by_class = node.value if self.levels else ()
+            rows.append((number, rule, node.rows, node.risk, self.prediction(node), not node.children, *by_class))
         shares = [f"share[{level}]" for level in self.levels]
         return pd.DataFrame(rows, columns=["node", "split", "rows", "risk", "prediction", "leaf", *shares])
 
@@ -281,6 +275,19 @@ class TreeFit(PredictiveFit):
         -------
         str
             A line for each node, indented by its depth.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from simstudy.methods.regression import surface, tree
+        >>> fit = tree(surface(np.random.default_rng(1)).data, "y ~ x1 + x2", train="train")
+        >>> print(fit.listing())
+        node) split; rows; sum of squares; mean; * is a leaf
+        1) root; 1000; 1761; 0.4415
+          2) x2 < 0.51487790264; 544; 561.9; -0.03823 *
+          3) x2 >= 0.51487790264; 456; 924.2; 1.014
+            6) x1 < 0.50139470125; 231; 206.5; -0.009013 *
+            7) x1 >= 0.50139470125; 225; 228.1; 2.064 *
         """
         summary = "misclassified; class (shares)" if self.levels else "sum of squares; mean"
         lines = [f"node) split; rows; {summary}; * is a leaf"]
@@ -300,12 +307,6 @@ class RegressionTree(TreeFit, NumberFit):
 
 class ClassificationTree(TreeFit, ClassFit):
     """Predicts a leaf's class shares."""
-
-
-def _with_new_levels(values: Category, fitted: Category) -> Integers:
-    return np.array([fitted.levels.index(level) if level in fitted.levels else -1 for level in values.levels])[
-        values.codes
-    ]
 
 
 def tree(
@@ -405,17 +406,16 @@ def tree(
     return fit
 
 
-def _predictors(model: RegressionModel) -> dict[Factor, Floats | Category]:
+def _predictors(model: RegressionModel) -> dict[Factor, Variable]:
     terms = [term for term in model.formula.terms if term]
     if not terms or any(len(term) > 1 or getattr(model.factors[term[0]], "ndim", 1) > 1 for term in terms):
         raise InputError("A tree finds interactions and curves itself. List its predictors with +.")
     found = {factor: model.factors[factor] for (factor,) in terms}
     for factor, values in found.items():
-        if isinstance(values, Category):  # only an ordered categorical is split by its order
-            values = replace(
-                values, ordered=values.ordered and not factor.is_code and factor.text not in model.categorical
-            )
-            found[factor] = values if values.ordered else values.observed()
+        if isinstance(values, Category):
+            # Only an ordered categorical column is split by its order. Numbers that were made categories are not.
+            keeps_order = values.ordered and not factor.is_code and factor.text not in model.categorical
+            found[factor] = values if keeps_order else replace(values, ordered=False).observed()
     return found
 
 
