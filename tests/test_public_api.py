@@ -17,6 +17,19 @@ PUBLIC = {
     for name in module.__all__
 }
 EXAMPLES = {name: item for name, item in PUBLIC.items() if callable(item)}
+# The methods of the packs' results that the manual shows.
+METHODS = {
+    ordinal.fit.OrdinalFit: ["contrast", "predict", "people", "plot"],
+    ordinal.association.AssociationFit: ["predict", "local_odds_ratios", "coefficients"],
+    regression.linear.LinearFit: ["predict"],
+    regression.logit.LogitFit: ["predict", "probabilities", "confusion"],
+    regression.mixed.RandomInterceptFit: ["predict", "group_effects"],
+    regression.propensity.PropensityFit: ["balance", "rows", "pairs"],
+    regression.trees.TreeFit: ["nodes", "listing"],
+}
+for result, methods in METHODS.items():
+    EXAMPLES[result.__name__] = result
+    EXAMPLES |= {f"{result.__name__}.{method}": getattr(result, method) for method in methods}
 
 
 @pytest.mark.parametrize("name", [name for name, item in PUBLIC.items() if inspect.isfunction(item)])
