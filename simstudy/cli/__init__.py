@@ -1,25 +1,13 @@
-"""The command line: words in, text out. Each command's file loads its work only when it is called."""
+"""The command line: words in, text out."""
 
 import io
 import sys
 import warnings
-from typing import Any
 
 import click
 
-from simstudy import __version__
-from simstudy.cli import check, clean, fit, listing, merge, new, plot, replay, report, run, solve, summarize, table
+from simstudy.cli.commands import simstudy
 from simstudy.startup import tune_own_process
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__)
-def simstudy() -> None:
-    """Monte Carlo simulation studies: how does an estimator behave when its assumptions fail?"""
-
-
-for module in (check, clean, fit, listing, merge, new, plot, replay, report, run, solve, summarize, table):
-    simstudy.add_command(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def main() -> None:
@@ -49,5 +37,5 @@ def _fail(message: str, status: int) -> None:
     sys.exit(status)
 
 
-def _one_line(message: Warning | str, *where: Any, **more: Any) -> str:
+def _one_line(message: Warning | str, *where: object, **more: object) -> str:
     return f"Warning: {message}\n"

@@ -10,7 +10,7 @@ from simstudy.cli.values import Kind, read_by_label, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
-from simstudy.report.factors import measure_columns
+from simstudy.report.factors import measure_columns, select
 from simstudy.report.layout import write_summary
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.imported import FILE_OPTIONS
@@ -24,18 +24,12 @@ _FLAGS = ("drop_outliers", "two_rays")
 _LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing")
 _NUMBERS = ("level", "study_level", "null", "digits", "width", "height", "dpi", "outlier_limits", "truth", "df")
 _COLUMNS = ("estimate", "se", "variance", "lower", "upper", "p_value", "estimator", "estimand", "by")
-_KINDS = (
-    dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES)
-    | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
-    | dict.fromkeys(_FLAGS, Kind.VALUE)
-)
+_KINDS = dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES) | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
 _SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
 _FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
 
 def summarize_command(source: str, words: Iterable[str], form: str) -> str:
-    from simstudy.report.factors import select
-
     analysis, options = _open(source, words, ())
     where = options.pop("where", {})
     summary = select(analysis.summary(**options), where)
@@ -87,11 +81,11 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
 def _value(key: str, text: str) -> Any:
     if key == "truth" and text.startswith("{"):
         return read_by_label(text)
+    if key in _FLAGS:
+        return read_flags(read_value(text, Kind.VALUE), bool)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))
     if key == "measures":
         return [Importer(None).function(name) if "." in name else name for name in value]
-    if key in _FLAGS:
-        return read_flags(value, bool)
     if isinstance(value, list) and len(value) == 1 and key not in _LISTS:
         return value[0]
     return value

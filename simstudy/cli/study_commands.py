@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.engine.processes import output_to_stderr
@@ -81,8 +83,10 @@ def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bo
         f"Projected{', at the most' if study.design.precision else ''}: {_duration(found.seconds)} of computing on "
         f"{_count(found.workers, 'worker')}, and {max(found.bytes / 1e6, 0.1):,.1f} MB of disk."
     )
-    for line in [*found.problems, *([projection] if form in ("csv", "json") else [])]:
+    for line in found.problems:
         progress.say(line)
+    if form in ("csv", "json"):  # These formats leave out a table's notes.
+        progress.say(projection)
     notes = [projection, f"{_count(len(found.problems), 'problem')} found."]
     return write_table(found.trials, form, notes=notes), not found.problems
 
@@ -117,9 +121,7 @@ def solve_command(source: str, words: Iterable[str], form: str) -> str:
     if form not in ("csv", "json"):
         decimals = supported_decimals(table["value"], (table["upper"] - table["lower"]) / 4)
         table = table.round(dict.fromkeys(("value", "lower", "upper"), decimals))
-    note = (
-        f"{arguments['measure']} reaches {arguments['target']:g} at value; lower and upper bound its Monte Carlo error."
-    )
+    note = "{measure} reaches {target:g} at value; lower and upper bound its Monte Carlo error.".format(**arguments)
     return write_table(table, form, notes=[note])
 
 
@@ -133,8 +135,6 @@ def merge_command(words: Iterable[str], form: str) -> str:
 
 
 def list_command(form: str, name: str | None = None) -> str:
-    import pandas as pd
-
     from simstudy.simulating.bundled import entries
 
     found = entries(name)
@@ -155,12 +155,9 @@ def list_command(form: str, name: str | None = None) -> str:
     lines = []
     for kind, rows in table.groupby("kind", sort=False):
         lines.append(_LIST_HEADINGS[str(kind)])
-        for row in rows.itertuples():
-            texts = (
-                textwrap.fill(str(text), 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-                for text in (row.description, row.parameters)
-            )
-            lines += [f"  {row.name}", *texts]
+        for entry_name, *texts in rows[["name", "description", "parameters"]].to_numpy():
+            lines.append(f"  {entry_name}")
+            lines += [textwrap.fill(text, 100, initial_indent=" " * 6, subsequent_indent=" " * 6) for text in texts]
         lines.append("")
     return "\n".join(lines)
 
@@ -184,7 +181,7 @@ def incident_lines(results: Results, folder: str) -> list[str]:
 def _announce(study: Study) -> Progress:
     """Each axis as it was expanded, since range() leaves out its end."""
     design = study.design
-    progress = Progress(study.design.name)
+    progress = Progress(design.name)
     for name, values in study.axes.items():
         shown = [label(value) for value in values]
         if len(shown) > _VALUES_SHOWN:
@@ -198,12 +195,10 @@ def _announce(study: Study) -> Progress:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(
-        pair
-        for pair in (("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 1))
-        if seconds > 2 * pair[1] or pair[1] == 1
-    )
-    return f"{seconds / size:,.1f} {unit}"
+    for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds > 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:,.1f} s"
 
 
 def _count(number: int, noun: str) -> str:
