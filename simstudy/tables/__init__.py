@@ -1,44 +1,30 @@
 """The one reader of users' tables, and the one writer."""
 
-from simstudy.tables.categories import Category, Variable, as_category, place_of
-from simstudy.tables.columns import alike, cell_key, column_of, find_column, flags, match_columns, numbers
-from simstudy.tables.files import Table, read_file, read_table, without_row_names
-from simstudy.tables.missing_codes import MissingOption
-from simstudy.tables.orders import Orders
-from simstudy.tables.reader import ColumnReader, read_columns, whole_counts
-from simstudy.tables.spellings import spelling
-from simstudy.tables.values import as_groups, as_numbers, read_column, refuse_doubtful_text
-from simstudy.tables.variables import Variables
-from simstudy.tables.writer import FORMATS, cell_text, write_table
-
-__all__ = [
-    "FORMATS",
-    "Category",
-    "ColumnReader",
-    "MissingOption",
-    "Orders",
-    "Table",
-    "Variable",
-    "Variables",
-    "alike",
-    "as_category",
-    "as_groups",
-    "as_numbers",
-    "cell_key",
-    "cell_text",
-    "column_of",
-    "find_column",
-    "flags",
-    "match_columns",
-    "numbers",
-    "place_of",
-    "read_column",
-    "read_columns",
-    "read_file",
-    "read_table",
-    "refuse_doubtful_text",
-    "spelling",
-    "whole_counts",
-    "without_row_names",
-    "write_table",
-]
+from simstudy.tables.categories import Category as Category
+from simstudy.tables.categories import Variable as Variable
+from simstudy.tables.categories import as_category as as_category
+from simstudy.tables.categories import place_of as place_of
+from simstudy.tables.columns import alike as alike
+from simstudy.tables.columns import cell_key as cell_key
+from simstudy.tables.columns import column_of as column_of
+from simstudy.tables.columns import find_column as find_column
+from simstudy.tables.columns import flags as flags
+from simstudy.tables.columns import match_columns as match_columns
+from simstudy.tables.columns import numbers as numbers
+from simstudy.tables.files import Table as Table
+from simstudy.tables.files import read_file as read_file
+from simstudy.tables.files import read_table as read_table
+from simstudy.tables.files import without_row_names as without_row_names
+from simstudy.tables.missing_codes import MissingOption as MissingOption
+from simstudy.tables.orders import Orders as Orders
+from simstudy.tables.reader import ColumnReader as ColumnReader
+from simstudy.tables.reader import read_columns as read_columns
+from simstudy.tables.reader import whole_counts as whole_counts
+from simstudy.tables.spellings import spelling as spelling
+from simstudy.tables.values import as_groups as as_groups
+from simstudy.tables.values import as_numbers as as_numbers
+from simstudy.tables.values import read_column as read_column
+from simstudy.tables.values import refuse_doubtful_text as refuse_doubtful_text
+from simstudy.tables.variables import Variables as Variables
+from simstudy.tables.writer import cell_text as cell_text
+from simstudy.tables.writer import write_table as write_table

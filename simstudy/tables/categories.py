@@ -81,8 +81,8 @@ class Category:
 
         If both are in ``treated``, the one at ``position`` counts.
         """
-        found = (find_level(label, self.levels) for label in treated) if len(self.levels) <= 2 else ()
-        if named := [place for place in found if place is not None]:
+        found = (find_level(label, self.levels) for label in treated)
+        if len(self.levels) <= 2 and (named := [place for place in found if place is not None]):
             return [place == named[min(position, len(named) - 1)] for place in range(len(self.levels))]
         spelt = [spelling(level) for level in self.levels[:20]]
         return [level in TRUE for level in spelt] if set(spelt) <= TRUE | FALSE else None

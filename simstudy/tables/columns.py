@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contract import InputError, nearest
 
@@ -48,18 +49,16 @@ def match_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     return table.set_axis(spelt, axis="columns")
 
 
-def numbers(table: pd.DataFrame, name: object) -> Any:
+def numbers(table: pd.DataFrame, name: object) -> NDArray[np.float64]:
     """A column of one of our own kinds of table as floats, with NaN where it is empty."""
     column = table[find_column(table.columns, name)]
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(float, na_value=np.nan)
-    values, fault = parse_numbers(column, None)
+    values, fault = (column, "") if pd.api.types.is_numeric_dtype(column) else parse_numbers(column, None)
     if fault:
         raise InputError(f"Column '{name}', row {fault}")
     return values.to_numpy(float, na_value=np.nan)
 
 
-def flags(table: pd.DataFrame, name: object) -> Any:
+def flags(table: pd.DataFrame, name: object) -> NDArray[np.bool_]:
     """A column of true and false, however they are spelt. Empty is false."""
     text = table[find_column(table.columns, name)].astype("str").str.strip().str.lower()
     wrong = text.notna() & ~text.isin(TRUE | FALSE)
@@ -71,18 +70,15 @@ def flags(table: pd.DataFrame, name: object) -> Any:
 def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, str]:
     """Text as numbers, and what is wrong if it is not. ``decimal`` is the file's mark, if it shows one."""
     written = column.astype("str").str.strip()
-    written = written[written.notna() & ~written.isin(MISSING)]
+    present = written.notna() & ~written.isin(MISSING)
+    written = written[present]
     text = written if written.str.isascii().all() else written.str.normalize("NFKC")
     text = text.str.replace("[−–]", "-", regex=True).str.replace(r"^(-?)∞$", r"\1inf", regex=True)
     text = text.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
     mark = decimal_mark(text) or decimal
     if mark is None and (unclear := may_group_thousands(text, ",")).any():
-        value = written[unclear].iloc[0]
-        return (
-            column,
-            f"{unclear.idxmax()}: the comma in '{value}' may mark decimals or thousands. "
-            "Use a point, or name the decimal mark with decimal=.",
-        )
+        fault = f"{unclear.idxmax()}: the comma in '{written[unclear].iloc[0]}' may mark decimals or thousands."
+        return column, f"{fault} Use a point, or name the decimal mark with decimal=."
     mark, thousands = (",", ".") if mark == "," else (".", ",")
     grouped = text.str.fullmatch(rf"{_GROUPED[thousands]}(?:\{mark}\d*)?")
     text = text.where(~grouped, text.str.replace(thousands, ""))
@@ -91,11 +87,8 @@ def parse_numbers(column: pd.Series, decimal: str | None) -> tuple[pd.Series, st
     wrong = mixed | pd.to_numeric(text, errors="coerce").isna()
     if wrong.any():
         return column, f"{wrong.idxmax()}: '{written[wrong].iloc[0]}' is not a number."
-    # astype rounds correctly, which to_numeric does not.
     values = pd.Series(np.nan, column.index)
-    values[(column.notna() & ~column.astype("str").str.strip().isin(MISSING)).to_numpy()] = text.astype(
-        float
-    ).to_numpy()
+    values[present.to_numpy()] = text.astype(float).to_numpy()  # astype rounds correctly, which to_numeric does not.
     return values, ""
 
 
@@ -108,7 +101,7 @@ def decimal_mark(text: pd.Series) -> str | None:
     votes = {}
     for mark, other in (",.", ".,"):
         fraction = text.str.fullmatch(rf"[-+]?[\d\{other}]*\{mark}\d+(?:[eE][-+]?\d+)?")
-        votes[mark] = int((fraction & ~text.str.fullmatch(_GROUPED[mark])).sum())
+        votes[mark] = int((fraction & ~may_group_thousands(text, mark)).sum())
     return max(".,", key=votes.__getitem__) if any(votes.values()) else None
 
 

@@ -11,7 +11,7 @@ import os
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,15 +20,17 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
-from simstudy.tables.columns import MISSING, alike, decimal_mark, may_group_thousands, parse_numbers
+from simstudy.tables.columns import MISSING, alike, decimal_mark, find_column, may_group_thousands, parse_numbers
 from simstudy.tables.spellings import LARGEST_EXACT_FLOAT, LONG_INTEGER, spell_a_number_twice
-from simstudy.tables.statistical_files import ValueLabels, read_r, read_stata_or_spss
+from simstudy.tables.statistical_files import ValueLabels, choose_table, read_r, read_stata_or_spss
 
 MAX_FILE_BYTES = 8 << 30
 _SAMPLE_ROWS = 200
 _SEPARATORS = ("\t", ";", "|", ",")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _R_FILES = (".rds", ".rdata", ".rda")
+_PARQUET = (".parquet", ".pq")
+_TYPED_FILES = (*_R_FILES, *_PARQUET, ".dta", ".sav", ".zsav")  # which record each column's type
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 # What pandas, readr and others call a first column that has no heading.
 _ROW_NAMES = re.compile(r"column 1|Unnamed: 0(\.\d+)*|\.\.\.1|row\.?names", re.IGNORECASE)
@@ -43,6 +45,10 @@ class Table:
     decimal: str | None = None  # the file's mark, if it shows one
     notes: tuple[str, ...] = ()
 
+    def labels_of(self, name: str) -> dict[float, str]:
+        """Stata's or SPSS's value labels of one column, by code."""
+        return self.value_labels.get(find_column(self.frame.keys(), name), {}) if self.value_labels else {}
+
 
 def read_table(source: str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:
     """A file's values alone."""
@@ -55,8 +61,8 @@ def read_file(
     encoding: str | None = None,
     sep: str | None = None,
     decimal: str | None = None,
-    identifiers: Collection[str] = (),
-    categories: Collection[str] = (),
+    identifiers: Sequence[str] = (),
+    categories: Sequence[str] = (),
 ) -> Table:
     """The columns named in ``identifiers`` stay text, and so do ``categories`` whose labels numbers would merge.
 
@@ -70,9 +76,21 @@ def read_file(
         raise InputError(f"{path.name} is larger than the limit of {MAX_FILE_BYTES >> 30} GB.")
     if decimal not in (None, ".", ","):
         raise InputError(f"decimal must be . or , and not {decimal}.")
+    suffix = path.suffix.lower()
+    sep = _NAMED_SEPARATORS.get(sep or "", sep)
+    if sheet is not None and suffix not in (*_WORKBOOKS, *_R_FILES):
+        raise InputError(f"{path.name}: it is not a workbook, so it has no sheets.")
+    if sep is not None and (suffix in (*_WORKBOOKS, *_TYPED_FILES) or len(sep) != 1):
+        raise InputError(f"{path.name}: sep is for text files, and must be one character, tab or space.")
     try:
-        sep = _NAMED_SEPARATORS.get(sep or "", sep)
-        table = _read_by_kind(path, sheet, encoding, sep, decimal, identifiers, categories)
+        if suffix in _TYPED_FILES:
+            table = Table(*_read_typed(path, sheet, encoding), decimal)
+        elif suffix in _WORKBOOKS:
+            table = Table(_tidy(*_read_workbook(path, sheet), decimal, identifiers, categories), {}, decimal)
+        else:
+            text, notes = _decode(path, encoding)
+            frame, header, decimal = _read_text(text, sep, decimal, [*identifiers, *categories])
+            table = Table(_tidy(frame, header, decimal, identifiers, categories), {}, decimal, notes)
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
     except (ValueError, OSError, EOFError, csv.Error, zipfile.BadZipFile) as error:
@@ -98,34 +116,21 @@ def _could_name_rows(column: pd.Series) -> bool:
     return column.dtype.kind != "f" and not column.hasnans and column.nunique() > min(len(column) / 4, 10)
 
 
-def _read_by_kind(
-    path: Path,
-    sheet: str | None,
-    encoding: str | None,
-    sep: str | None,
-    decimal: str | None,
-    identifiers: Collection[str],
-    categories: Collection[str],
-) -> Table:
-    suffix = path.suffix.lower()
-    is_text = suffix not in (*_WORKBOOKS, *_R_FILES, ".parquet", ".pq", ".dta", ".sav", ".zsav")
-    if sheet is not None and suffix not in (*_WORKBOOKS, *_R_FILES):
-        raise InputError("it is not a workbook, so it has no sheets.")
-    if sep is not None and (not is_text or len(sep) != 1):
-        raise InputError("sep is for text files, and must be one character, tab or space.")
-    if is_text:
-        text, notes = _decode(path, encoding)
-        frame, header, decimal = _read_text(text, sep, decimal, [*identifiers, *categories])
-        return Table(_tidy(frame, header, decimal, identifiers, categories), {}, decimal, notes)
-    if suffix in _WORKBOOKS:
-        return Table(_tidy(*_read_workbook(path, sheet), decimal, identifiers, categories), {}, decimal)
+def _read_typed(path: Path, sheet: str | None, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
     labels: ValueLabels = {}
-    if suffix in (".parquet", ".pq"):
-        frame = _read_parquet(path)
+    if path.suffix.lower() in _PARQUET:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        # Otherwise integers with a gap would become floats, and long identifiers would be rounded.
+        nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+        frame = pq.read_table(path).to_pandas(types_mapper=nullable.get)
+    elif path.suffix.lower() in _R_FILES:
+        frame, labels = read_r(path, sheet, encoding)
     else:
-        frame, labels = read_r(path, sheet, encoding) if suffix in _R_FILES else read_stata_or_spss(path, encoding)
+        frame, labels = read_stata_or_spss(path, encoding)
     frame = frame.reset_index(drop=not any(frame.index.names))
-    return Table(_with_plain_types(frame).set_axis(pd.RangeIndex(1, len(frame) + 1)), labels, decimal)
+    return _with_plain_types(frame).set_axis(pd.RangeIndex(1, len(frame) + 1)), labels
 
 
 def _decode(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
@@ -147,17 +152,6 @@ def _decode(path: Path, encoding: str | None) -> tuple[str, tuple[str, ...]]:
     if decoded.original_encoding in ("utf-8", "ascii", None):
         return text, ()
     return text, (f"{path.name} is not UTF-8, and was read as {decoded.original_encoding}. encoding= names another.",)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    # Or integers with a gap would become floats, and long identifiers would be rounded.
-    frame: pd.DataFrame = pq.read_table(path).to_pandas(
-        types_mapper={pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get
-    )
-    return frame
 
 
 def _with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
@@ -212,13 +206,12 @@ def _read_text(
         )
 
     # A row may also just end in a separator, so a column of labels may be in either place.
-    named = [position for position, name in enumerate(header) if alike(list(labels), name)]
+    named = [position for position, name in enumerate(header) if alike(labels, name)]
     textual = {*range(width + 1)} if as_text else {*named, *(position + has_row_names for position in named)}
     table = read(textual)
     floats = table.select_dtypes(float)
-    if rounded := set(
-        floats.columns[floats.abs().max() >= LARGEST_EXACT_FLOAT]
-    ):  # perhaps long identifiers, with a gap
+    # Such large numbers may be long identifiers, which pandas has rounded because their column has a gap.
+    if rounded := set(floats.columns[floats.abs().max() >= LARGEST_EXACT_FLOAT]):
         table = read(textual | rounded)
     table.index += top + 2
     if (overlong := table.iloc[:, len(header) :].notna().any(axis="columns")).any():
@@ -240,11 +233,7 @@ def _read_workbook(path: Path, sheet: str | None) -> tuple[pd.DataFrame, list[st
     except CalamineError as error:
         raise ValueError(error) from None
     filled = [name for name, cells in sheets.items() if cells.notna().sum(axis="columns").gt(1).sum() > 1]
-    if sheet is None and len(filled) > 1:
-        raise InputError(f"it has several sheets ({', '.join(filled)}). Choose one with sheet=NAME.")
-    if sheet is not None and sheet not in sheets:
-        raise InputError(f"there is no sheet '{sheet}'. {nearest(sheet, sheets)}")
-    cells = sheets[sheet or next(iter(filled or sheets))]
+    cells = choose_table(sheets, sheet, "sheet", filled)
     sample = [["" if pd.isna(cell) else str(cell) for cell in row] for row in cells.head(_SAMPLE_ROWS).to_numpy()]
     top = _header_row(sample)
     return cells.iloc[top + 1 :].set_axis(cells.index[top + 1 :] + 1).infer_objects(), sample[top]
@@ -297,29 +286,24 @@ def _is_number(cell: str) -> bool:
 
 
 def _tidy(
-    table: pd.DataFrame,
-    header: list[str],
-    decimal: str | None,
-    identifiers: Collection[str],
-    categories: Collection[str],
+    table: pd.DataFrame, header: list[str], decimal: str | None, identifiers: Sequence[str], categories: Sequence[str]
 ) -> pd.DataFrame:
     """Name the columns, drop what is empty, and read as numbers the text that is all numbers."""
     names = [" ".join(str(name).split()) for name in header]
     textual = [position for position, kind in enumerate(table.dtypes) if kind in ("str", "object")]
     table = table.set_axis(range(len(names)), axis="columns")
+    repeats_header = pd.Series(len(textual) == len(names), table.index)  # in files that were joined end to end
     for position in textual:
         if table[position].dtype == "str":
             stripped = table[position].str.strip()
             table[position] = stripped.mask(stripped.isin(MISSING))
-    repeats_header = pd.Series(len(textual) == len(names), table.index)  # in files that were joined end to end
-    for position in textual:
         repeats_header &= table[position].fillna("") == names[position]
     table = table[~repeats_header].dropna(how="all")
     for position in textual:
         first = table[position].dropna().head(1).astype("str")
         may_be_numbers = first.empty or _is_number(first.iloc[0]) or not parse_numbers(first, decimal)[1]
-        if may_be_numbers and not alike(list(identifiers), names[position]):
-            convert = _category_as_numbers if alike(list(categories), names[position]) else _text_as_numbers
+        if may_be_numbers and not alike(identifiers, names[position]):
+            convert = _category_as_numbers if alike(categories, names[position]) else _text_as_numbers
             table[position] = convert(table[position], decimal)
     for position in table.columns:
         column = table[position]

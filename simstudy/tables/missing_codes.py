@@ -9,12 +9,8 @@ from simstudy.tables.categories import Floats
 from simstudy.tables.columns import Level, alike
 from simstudy.tables.spellings import NUMBER, spelling
 
-_ALL_NINES = [
-    sign * float("9" * digits + decimals)
-    for sign in (1, -1)
-    for digits in range(1, 13)
-    for decimals in ("", ".9", ".99", ".999")
-]
+_NINES = [float("9" * digits + decimals) for digits in range(1, 13) for decimals in ("", ".9", ".99", ".999")]
+_ALL_NINES = [*_NINES, *(-code for code in _NINES)]
 _COMPANIONS = 3  # 97 and 98 often go with 99
 
 
@@ -31,14 +27,14 @@ class MissingCodes:
 
     def spellings(self, name: str, value_labels: Mapping[float, str], named_only: bool = False) -> set[str]:
         """Of the column's missing values: each code with its label, and each label with its code."""
-        own = [code for key in alike(list(self.by_column), name) for code in self.by_column[key]]
+        own = [code for key in alike(self.by_column, name) for code in self.by_column[key]]
         spelt = set(map(spelling, own if named_only else [*own, *self.everywhere]))
         pairs = [{spelling(code), spelling(label)} for code, label in value_labels.items()]
         return spelt.union(*(pair for pair in pairs if pair & spelt))
 
     def is_settled(self, name: str) -> bool:
         """Whether the user has said all that there is to say of this column."""
-        return self.keeps_all or bool(alike(list(self.by_column), name))
+        return self.keeps_all or bool(alike(self.by_column, name))
 
 
 def without_codes(values: Floats, spellings: set[str]) -> Floats:
@@ -56,11 +52,7 @@ def question_codes(values: Floats, name: str, value_labels: Mapping[float, str])
         held = ", ".join(f"{code:g} ('{value_labels[code]}')" for code in codes[:6])
         raise _question(name, f"the labelled code{'s' if len(codes) > 1 else ''} {held} among plain numbers", codes[:6])
     if (code := _far_nines(present)) is not None:
-        raise _question(
-            name,
-            f"{code:.15g} in {np.count_nonzero(np.isclose(present, code, 1e-7, 0)):,} rows, far from its other values",
-            [code],
-        )
+        raise _question(name, f"{code:.15g} in {_occurrences(present, code):,} rows, far from its other values", [code])
 
 
 def _far_nines(values: Floats) -> float | None:
@@ -71,18 +63,14 @@ def _far_nines(values: Floats) -> float | None:
     if values.size == 0:
         return None
     low, high = values.min(), values.max()
-    candidates = [code for code in _ALL_NINES if low - 0.01 <= code <= high + 0.01 and _is_near_an_end(code, low, high)]
-    repeated = [code for code in candidates if np.count_nonzero(np.isclose(values, code, 1e-7, 0)) > 1]
+    in_range = [code for code in _ALL_NINES if low - 0.01 <= code <= high + 0.01]
+    repeated = [code for code in in_range if min(code - low, high - code) < 0.01 and _occurrences(values, code) > 1]
     if not repeated:
         return None
     ordinary = np.ones(len(values), bool)
-    for code in _ALL_NINES:
+    for code in in_range:
         # Other codes must not hide this one.
-        if (
-            low - 0.01 <= code <= high + 0.01
-            and (abs(code) >= 99 or code in repeated)
-            and np.isclose(values, code, 1e-7, 0).any()
-        ):
+        if (abs(code) >= 99 or code in repeated) and _occurrences(values, code):
             ordinary &= np.abs(values - code) > (_COMPANIONS if abs(code) >= 99 else 1e-3)
     others = values[ordinary]
     if others.size == 0 or others.min() == others.max():
@@ -94,8 +82,9 @@ def _far_nines(values: Floats) -> float | None:
     return None
 
 
-def _is_near_an_end(code: float, low: float, high: float) -> bool:
-    return min(code - low, high - code) < 0.01
+def _occurrences(values: Floats, code: float) -> int:
+    """A file may hold the code in single precision."""
+    return int(np.count_nonzero(np.isclose(values, code, 1e-7, 0)))
 
 
 def _question(name: str, finding: str, codes: list[float]) -> InputError:

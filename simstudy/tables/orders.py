@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from simstudy.contract import InputError, listed
-from simstudy.tables.categories import Category, Variable, as_category, find_level
+from simstudy.tables.categories import Category, Variable, as_category, find_level, plain_level
 from simstudy.tables.columns import Level
 from simstudy.tables.spellings import spelling
 
@@ -36,16 +36,14 @@ class Orders:
         category = as_category(variable)
         seen = category.observed().levels
         matched = [_in_the_columns_spelling(levels, seen) for levels in lists]
-        fitting = sorted(
-            (k for k, levels in enumerate(matched) if set(seen) <= set(levels)), key=lambda k: len(lists[k])
-        )
+        fitting = [k for k, levels in enumerate(matched) if set(seen) <= set(levels)]
         if len({tuple(level for level in matched[k] if level in seen) for k in fitting}) > 1:
             raise InputError(f"Two orders fit '{name}'. Name the columns, as in order={{{name}: [...]}}.")
         if fitting:
-            levels = matched[fitting[0]]
+            levels, stated = min(((matched[k], lists[k]) for k in fitting), key=lambda pair: len(pair[1]))
             if len(set(levels)) < len(levels):
-                raise InputError(f"order lists a level twice: {_text(lists[fitting[0]])}.")
-            self.unused = [other for other in self.unused if other != lists[fitting[0]]]
+                raise InputError(f"order lists a level twice: {_text(stated)}.")
+            self.unused = [other for other in self.unused if other != stated]
             self.arranged.add(name)
             return replace(category.recoded(levels, name), ordered=True)
         left_out = min(([level for level in seen if level not in levels] for levels in matched), key=len)
@@ -76,9 +74,8 @@ class Orders:
     def refuse_unused(self) -> None:
         if self.unused:
             hint = "To order numbers, name their column: order={COLUMN: [...]}."
-            raise InputError(
-                self.near_miss or f"No category that is used has the levels {_text(self.unused[0])}. {hint}"
-            )
+            message = f"No category that is used has the levels {_text(self.unused[0])}. {hint}"
+            raise InputError(self.near_miss or message)
 
 
 def _in_the_columns_spelling(stated: list[Level], seen: Sequence[Level]) -> list[Level]:
@@ -86,19 +83,18 @@ def _in_the_columns_spelling(stated: list[Level], seen: Sequence[Level]) -> list
     places = [find_level(level, seen) for level in stated]
     # aa is no spelling of Aa if the list has both.
     exact = {place for level, place in zip(stated, places, strict=True) if level in seen}
-    return [
-        seen[place]
-        if place is not None and (level in seen or place not in exact)
-        else _number(level)
-        if numeric
-        else level
-        for level, place in zip(stated, places, strict=True)
-    ]
+    spelt = []
+    for level, place in zip(stated, places, strict=True):
+        if place is not None and (level in seen or place not in exact):
+            spelt.append(seen[place])
+        else:
+            spelt.append(_number(level) if numeric else level)
+    return spelt
 
 
 def _number(level: Any) -> Any:
     try:
-        return int(value) if (value := float(level)).is_integer() else value
+        return plain_level(float(level))
     except ValueError:
         return level
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,9 @@ def read_r(path: Path, name: str | None, encoding: str | None) -> tuple[pd.DataF
             # A workspace also holds functions and models, which are left as they are.
             objects = _named_items(parsed.object) or {path.stem: parsed.object}
             frames = {key: value for key, value in objects.items() if "data.frame" in _classes(value)}
-            return _convert(dataclasses.replace(parsed, object=_chosen(frames, name)), encoding)
+            return _convert(
+                dataclasses.replace(parsed, object=choose_table(frames, name, "data frame", frames)), encoding
+            )
     except InputError:
         raise
     except Exception as error:  # the library has no class of its own for a file that it cannot parse
@@ -65,14 +68,15 @@ def _classes(value: Any) -> list[str]:
     return [] if classes is None else list(rdata.conversion.convert(classes))
 
 
-def _chosen(frames: dict[str, Any], name: str | None) -> Any:
-    if not frames:
-        raise InputError("it holds no data frame.")
-    if name is None and len(frames) > 1:
-        raise InputError(f"it has several data frames ({', '.join(frames)}). Choose one with sheet=NAME.")
-    if name is not None and name not in frames:
-        raise InputError(f"there is no data frame '{name}'. {nearest(name, frames)}")
-    return frames[name or next(iter(frames))]
+def choose_table(tables: dict[str, Any], name: str | None, kind: str, likely: Collection[str]) -> Any:
+    """The sheet or data frame of that name, or else the only likely one. If none is likely, the first."""
+    if not tables:
+        raise InputError(f"it holds no {kind}.")
+    if name is None and len(likely) > 1:
+        raise InputError(f"it has several {kind}s ({', '.join(likely)}). Choose one with sheet=NAME.")
+    if name is not None and name not in tables:
+        raise InputError(f"there is no {kind} '{name}'. {nearest(name, tables)}")
+    return tables[name or next(iter(likely or tables))]
 
 
 def _convert(parsed: Any, encoding: str | None) -> tuple[pd.DataFrame, ValueLabels]:
@@ -93,11 +97,10 @@ def _convert(parsed: Any, encoding: str | None) -> tuple[pd.DataFrame, ValueLabe
         names = pd.Series(attributes["names"])
         if names.duplicated().any():
             raise InputError(f"several of its columns are named '{names.mode()[0]}'. Rename all but one.")
-        value_labels.update(
-            {str(key): labelled[id(values)] for key, values in columns.items() if id(values) in labelled}
-        )
         flat: dict[str, Any] = {}
         for key, values in columns.items():
+            if id(values) in labelled:
+                value_labels[str(key)] = labelled[id(values)]
             if getattr(values, "ndim", 1) == 2:  # a matrix, as scale() and poly() give
                 parts = np.asarray(values).T
                 flat |= {str(key) if len(parts) == 1 else f"{key}.{j + 1}": part for j, part in enumerate(parts)}

@@ -13,9 +13,8 @@ from simstudy.tables.columns import parse_numbers
 from simstudy.tables.spellings import LARGEST_EXACT_FLOAT, LONG_INTEGER, NUMBER, spell_a_number_twice, spelling
 
 _DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b")
-_NEARLY_NUMBER = re.compile(  # (0.5), 0.5-, 12% and $1,200
-    r"\s*[(\-−]?[$€£]?\s*\d+(?:[.,]\d{3})*(?:[.,]\d+)?\s*[)%€\-]?\s*"
-)
+# Such as (0.5), 0.5-, 12% and $1,200.
+_NEARLY_NUMBER = re.compile(r"\s*[(\-−]?[$€£]?\s*\d+(?:[.,]\d{3})*(?:[.,]\d+)?\s*[)%€\-]?\s*")
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)(\.0)?", re.ASCII)
 
 
@@ -30,7 +29,8 @@ def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
     if values.ndim != 1 and not (matrix and is_numeric and values.ndim == 2):
         raise InputError(f"Column '{name}' must hold one value for each row.")
     if is_numeric:
-        numbers = np.asarray(values, float) if isinstance(values, np.ndarray) else _as_floats(values)
+        # pandas' own arrays have a missing value that NumPy cannot convert.
+        numbers = np.asarray(values.to_numpy(float, na_value=np.nan) if hasattr(values, "isna") else values, float)
         if values.dtype.kind in "fb" or not (np.abs(numbers) > LARGEST_EXACT_FLOAT).any():
             return numbers
         return as_groups(values, name)  # no measurement has that many digits
@@ -87,7 +87,7 @@ def as_numbers(column: Any, name: str, decimal: str | None = None) -> Floats:
             f"Column '{name}' is a category. Make it numeric, or name the one of two labels that is 1 with treated=. "
             f"If it has value labels, codes={name} gives the numbers behind them."
         )
-    numbers, fault = parse_numbers(column if isinstance(column, pd.Series) else pd.Series(column), decimal)
+    numbers, fault = parse_numbers(pd.Series(column), decimal)
     if not fault:
         return np.asarray(numbers.to_numpy(float, na_value=np.nan))
     hint = ""
@@ -107,9 +107,8 @@ def as_groups(column: Any, name: str) -> Category:
                 "digits, so different ones may have become equal. Store them as text."
             )
         labels = list(map(plain_level, labels))
-    if not is_categorical(column) and all(
-        isinstance(label, str) and _WHOLE_NUMBER.fullmatch(label) for label in labels
-    ):
+    whole_numbers = (isinstance(label, str) and _WHOLE_NUMBER.fullmatch(label) for label in labels)
+    if not is_categorical(column) and all(whole_numbers):
         numbers = [int(label.removesuffix(".0")) for label in labels]
         labels = sorted(set(numbers))
         places = {number: place for place, number in enumerate(labels)}
@@ -123,8 +122,3 @@ def is_categorical(column: object) -> bool:
 
 def _is_number(text: str) -> bool:
     return bool(NUMBER.fullmatch(spelling(text))) and not LONG_INTEGER.fullmatch(text)
-
-
-def _as_floats(values: Any) -> Floats:
-    """From one of pandas' arrays, which has a missing value of its own."""
-    return np.asarray(values.to_numpy(float, na_value=np.nan) if hasattr(values, "isna") else values, float)

@@ -51,7 +51,7 @@ class Variables:
         """With every row given these values."""
         columns = dict(self.columns)
         for given, value in values.items():
-            if not (names := [given] if given in columns else alike(list(columns), given)):
+            if not (names := [given] if given in columns else alike(columns, given)):
                 raise InputError(f"'{given}' is not a covariate of the model. {nearest(given, columns)}")
             if np.ndim(value):
                 raise InputError(f"Give '{given}' one value at a time.")

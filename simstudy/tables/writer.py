@@ -22,57 +22,11 @@ _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "†": r"\dag{}"},
-    **{
-        "−": "$-$",
-        "≤": r"$\le$",
-        "≥": r"$\ge$",
-        "≠": r"$\ne$",
-        "∞": r"$\infty$",
-        "×": r"$\times$",
-        "√": r"$\surd$",
-    },
-    **{
-        letter: f"$\\{name}$"
-        for letter, name in zip(
-            "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ",
-            [
-                "alpha",
-                "beta",
-                "gamma",
-                "delta",
-                "varepsilon",
-                "zeta",
-                "eta",
-                "theta",
-                "iota",
-                "kappa",
-                "lambda",
-                "mu",
-                "nu",
-                "xi",
-                "pi",
-                "rho",
-                "sigma",
-                "tau",
-                "upsilon",
-                "phi",
-                "chi",
-                "psi",
-                "omega",
-                "Gamma",
-                "Delta",
-                "Theta",
-                "Lambda",
-                "Xi",
-                "Pi",
-                "Sigma",
-                "Phi",
-                "Psi",
-                "Omega",
-            ],
-            strict=True,
-        )
-    },
+    **{"−": "$-$", "≤": r"$\le$", "≥": r"$\ge$", "≠": r"$\ne$", "∞": r"$\infty$", "×": r"$\times$", "√": r"$\surd$"},
+    # LaTeX calls the Greek letters by their Unicode names, except for the three in the last line.
+    **{letter: rf"$\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδζηθικμνξπρστυφχψω"},
+    **{letter: rf"$\{unicodedata.name(letter).split()[-1].title()}$" for letter in "ΓΔΘΞΠΣΦΨΩ"},
+    **{"ε": r"$\varepsilon$", "λ": r"$\lambda$", "Λ": r"$\Lambda$"},
 }
 
 
@@ -108,7 +62,7 @@ def cell_text(value: object) -> str:
     return " ".join(str(value).splitlines())
 
 
-def spans(headers: list[list[str]], level: int) -> list[tuple[str, int, int]]:
+def _spans(headers: list[list[str]], level: int) -> list[tuple[str, int, int]]:
     """The (heading, first column, width) of each run of columns that share this and the higher levels."""
     paths = list(zip(*headers[: level + 1], strict=True))
     runs = [list(run) for _, run in itertools.groupby(range(len(paths)), key=paths.__getitem__)]
@@ -117,7 +71,7 @@ def spans(headers: list[list[str]], level: int) -> list[tuple[str, int, int]]:
 
 def _text(headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
     widths = [max(map(len, column)) for column in zip(headers[-1], *rows, strict=True)]
-    upper = [spans(headers, level) for level in range(len(headers) - 1)]
+    upper = [_spans(headers, level) for level in range(len(headers) - 1)]
     for heading, first, count in itertools.chain(*reversed(upper)):
         widths[first] += max(0, len(heading) - sum(widths[first : first + count]) - 2 * (count - 1))
     lines = [title, ""] if title else []
@@ -153,7 +107,7 @@ def _latex(headers: list[list[str]], rows: list[list[str]], right: list[bool], t
 
     lines = [rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in right)}}}", r"\toprule"]
     for level in range(len(headers) - 1):
-        runs = spans(headers, level)
+        runs = _spans(headers, level)
         lines.append(" & ".join(rf"\multicolumn{{{n}}}{{c}}{{{escape(text)}}}" for text, _, n in runs) + r" \\")
         lines.append(" ".join(rf"\cmidrule(lr){{{first + 1}-{first + n}}}" for text, first, n in runs if text))
     header, *body = (" & ".join(map(escape, row)) + r" \\" for row in (headers[-1], *rows))
