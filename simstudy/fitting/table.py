@@ -2,38 +2,27 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from simstudy.contract import InputError, Role, nearest
 from simstudy.fitting.columns import Use, categories_in, columns_used, uses_of
 from simstudy.fitting.request import Method
-from simstudy.tables import (
-    Category,
-    ColumnReader,
-    Table,
-    Variables,
-    alike,
-    as_numbers,
-    column_of,
-    find_column,
-    read_file,
-    refuse_doubtful_text,
-    spelling,
-    without_row_names,
-)
+from simstudy.tables.categories import Category, distinct_values
+from simstudy.tables.columns import alike, column_of, find_column
+from simstudy.tables.files import Table, read_file, without_row_names
+from simstudy.tables.reader import ColumnReader
 from simstudy.tables.spellings import LARGEST_EXACT_FLOAT
+from simstudy.tables.values import as_numbers, is_categorical, refuse_doubtful_text
+from simstudy.tables.variables import Variables
 
 _MOST_LABELS_OF_AN_OUTCOME = 4  # with more, text is a measurement with a typing error
 _NUMERIC_ROLES = (Role.NUMBER, Role.ARM, Role.COUNTS)
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     table: pd.DataFrame
     options: dict[str, object]  # that follow from how the table was read
 
@@ -46,11 +35,12 @@ def prepare_tables(
     if weights and any(value == weights for value in option_sets[0].values() if isinstance(value, str)):
         raise InputError(f"'{weights}' is given as weights and in another option too, which would count it twice.")
     uses = {method.name: list(uses_of(method, option_sets)) for method in methods}
-    groups = [use.text for listed in uses.values() for use in listed if use.role is Role.IDENTIFIER]
+    all_uses = [use for listed in uses.values() for use in listed]
+    groups = [use.text for use in all_uses if use.role is Role.IDENTIFIER]
     groups = list(dict.fromkeys([*filter(None, [cluster]), *groups]))
-    categories = [name for listed in uses.values() for use in listed for name in categories_in(use)]
+    categories = [name for use in all_uses for name in categories_in(use)]
     if own.get("treated"):  # The arms are then labels.
-        categories += [use.text for listed in uses.values() for use in listed if use.role is Role.ARM]
+        categories += [use.text for use in all_uses if use.role is Role.ARM]
     table = _open(data, own, groups, [*own.get("categorical", ()), *categories])
     reading = _Reading(table, {name: columns_used(listed, table.frame) for name, listed in uses.items()}, groups, own)
     if not any(method.role("order") is Role.ORDER for method in methods):
@@ -95,16 +85,19 @@ class _Reading:
         for name in own.get("categorical", ()):
             if not alike(names, name):
                 raise InputError(f"categorical names '{name}', which no fit uses. {nearest(name, names)}")
-        answers = {
-            key: own[key] for key in ("treated", "categorical", "codes", "order", "case", "missing") if key in own
-        }
-        self.reader = ColumnReader(table, asks=True, **answers)
-        self.reader.refuse_unknown_columns([*names, *groups, *filter(None, [self.weights])])
+        given = {key: own[key] for key in own.keys() & {"treated", "categorical", "codes", "order", "case", "missing"}}
+        self.reader = ColumnReader(table, asks=True, **given)
+        if self.reader.missing:
+            self.reader.missing.refuse_unknown_columns([*names, *groups, self.weights])
         self.columns = {name: self.reader.column(name, Role.ANY) for name in names}
         self.groups = {name: self.reader.identifiers(name) for name in groups}
-        self.notes: list[str] = []
-        self.coded: dict[str, tuple[NDArray[np.float64], tuple[object, ...]]] = {}  # as 0 and 1, with the two labels
-        self._code_two_valued()
+        roles = [{name: use.role for name, use in used.items()} for used in uses.values()]
+        self.coded = self.reader.treated.code_all(self.columns, roles, self.reader.orders)
+        self.notes = [
+            f"In {name}, {one} is {'1' if isinstance(self.columns[name], Category) else 'the treated code'}."
+            for name, (_, (_, one)) in self.coded.items()
+            if one is not None
+        ]
 
     def complete(self, incomplete: set[str], as_people: bool) -> Variables:
         if as_people or not self.weights:
@@ -144,9 +137,9 @@ class _Reading:
             if None in labels or (wants_numbers and not (role is Role.ARM and method.codes_arms_itself)):
                 return values
             return Category(np.nan_to_num(values, nan=-1).astype(np.int64), labels, ordered=True).to_pandas()
-        if isinstance(variable, Category) and role in _NUMERIC_ROLES:
-            return self.reader.column(name, Role.NUMBER)
         if isinstance(variable, Category):
+            if role in _NUMERIC_ROLES:
+                return self.reader.column(name, Role.NUMBER)
             is_outcome = use is not None and use.option == "outcome" and role is None
             if is_outcome and column.dtype == "str" and len(variable.levels) > _MOST_LABELS_OF_AN_OUTCOME:
                 as_numbers(column, name, self.reader.table.decimal)  # names the row at fault
@@ -160,7 +153,7 @@ class _Reading:
         reader = self.reader
         column = column_of(self.frame, name)
         has_order = name in reader.orders.arranged or bool(getattr(column.dtype, "ordered", False))
-        is_text = column.dtype.kind in "OMm" and not isinstance(column.dtype, pd.CategoricalDtype)
+        is_text = column.dtype.kind in "OMm" and not is_categorical(column)
         if is_text and not has_order and not alike(reader.categorical, name):
             if role is Role.PREDICTOR:
                 refuse_doubtful_text(category, name)
@@ -169,61 +162,16 @@ class _Reading:
             elif role is not Role.CATEGORY:
                 return _as_text(category)
         # A labelled column's codes set its baseline. They are a ranking only for an estimator that asks for one.
-        has_order |= bool(reader.value_labels(name)) and method.role("order") is Role.ORDER
+        has_order |= bool(reader.table.labels_of(name)) and method.role("order") is Role.ORDER
         return Category(category.codes, category.levels, has_order).to_pandas()
-
-    def _code_two_valued(self) -> None:
-        """Yes and no, and any two labels of which ``treated`` names one, with a note for each."""
-        reader = self.reader
-        positions: dict[str, int] = {}  # of each arm, among its method's
-        for used in self.uses.values():
-            for place, name in enumerate(name for name, use in used.items() if use.role is Role.ARM):
-                positions.setdefault(name, place)
-        unused = {spelling(label): label for label in reader.treated}
-        reordered = []  # yes and no, which an unnamed order has put the other way round
-        for name in sorted(self.columns, key=lambda name: positions.get(name, len(positions))):
-            variable = self.columns[name]
-            coded = reader.two_valued(variable, name, name in positions, positions.get(name, 0))
-            if coded is None:
-                continue
-            values, (_, one) = coded
-            codes = [code for code, label in reader.value_labels(name).items() if label == one]
-            named = [unused.pop(spelling(label), None) for label in (one, *codes)]
-            is_labels = isinstance(variable, Category)
-            keeps_its_order = name in reader.orders.arranged and name not in positions and not any(named)
-            has_yes_first = isinstance(variable, Category) and variable.ones() == [True, False]
-            if keeps_its_order and has_yes_first and not alike(reader.orders.named, name):
-                reordered.append(name)
-            is_recoded = isinstance(variable, Category) or not np.array_equal(values, variable, equal_nan=True)
-            if is_recoded and not keeps_its_order:
-                self.coded[name] = coded
-                if one is not None:
-                    self.notes.append(f"In {name}, {one} is {'1' if is_labels else 'the treated code'}.")
-        if len(reordered) > 1:
-            raise InputError(
-                f"order would reverse both '{reordered[0]}' and '{reordered[1]}'. Name the columns that you mean, "
-                f"as in order={{{reordered[1]}: [yes, no]}}."
-            )
-        if unused:
-            held = ", ".join(sorted({str(value) for name in positions for value in self._some_values(name)}))
-            hint = f"The arms hold: {held}." if held else "In a formula, C(column, baseline) chooses a baseline."
-            raise InputError(
-                f"treated={next(iter(unused.values()))} is not one of the two values of any column. {hint}"
-            )
-
-    def _some_values(self, name: str) -> Any:
-        variable = self.columns[name]
-        return variable.levels[:4] if isinstance(variable, Category) else column_of(self.frame, name).unique()[:4]
 
     def _treated_label(self, name: str) -> str:
         """A dose has none."""
         variable = self.columns[name]
-        if name in self.coded and None not in self.coded[name][1]:
-            return str(self.coded[name][1][1])
-        is_indicator = name in self.coded or (
-            not isinstance(variable, Category) and set(pd.unique(variable[~np.isnan(variable)])) <= {0, 1}
-        )
-        return "1" if is_indicator else ""
+        if name in self.coded:
+            labels = self.coded[name][1]
+            return "1" if None in labels else str(labels[1])
+        return "1" if not isinstance(variable, Category) and distinct_values(variable) <= {0, 1} else ""
 
 
 def _as_identifiers(groups: Category) -> Any:

@@ -1,6 +1,5 @@
 """A column of labels, as codes and levels."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -140,17 +139,9 @@ def as_category(variable: Variable) -> Category:
     return Category(codes, tuple(map(plain_level, levels.tolist())), ordered=True)
 
 
-def has_missing(variable: Variable) -> bool:
-    if isinstance(variable, Category):
-        return bool(variable.codes.min(initial=0) < 0)
-    return math.isnan(variable.min(initial=0))  # NaN if any value is, and no array is made
-
-
-def is_missing(variable: Variable) -> NDArray[np.bool_]:
-    if isinstance(variable, Category):
-        return variable.codes < 0
-    gaps: NDArray[np.bool_] = np.isnan(variable)
-    return gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
+def distinct_values(values: Floats) -> set[float]:
+    """Other than NaN."""
+    return set(pd.unique(values[~np.isnan(values)]).tolist())
 
 
 def plain_level(level: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from simstudy.contract import InputError, listed
+from simstudy.contract import InputError, listed, nearest
 from simstudy.tables.categories import Floats
 from simstudy.tables.columns import Level, alike
 from simstudy.tables.spellings import NUMBER, spelling
@@ -31,6 +31,13 @@ class MissingCodes:
         spelt = set(map(spelling, own if named_only else [*own, *self.everywhere]))
         pairs = [{spelling(code), spelling(label)} for code, label in value_labels.items()]
         return spelt.union(*(pair for pair in pairs if pair & spelt))
+
+    def refuse_unknown_columns(self, used: Sequence[str | None]) -> None:
+        """A misspelt name would leave that column's codes among its values."""
+        known = [name for name in used if name is not None]
+        for name in self.by_column:
+            if not alike(known, name):
+                raise InputError(f"missing names '{name}', which is not a column that is used. {nearest(name, known)}")
 
     def is_settled(self, name: str) -> bool:
         """Whether the user has said all that there is to say of this column."""

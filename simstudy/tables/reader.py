@@ -1,42 +1,24 @@
 """The one reader: a file or a frame becomes typed columns, on the rows where none is missing."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from simstudy.contract import FitError, InputError, Role, listed, nearest
-from simstudy.tables.categories import (
-    Category,
-    Floats,
-    Integers,
-    Variable,
-    as_category,
-    find_level,
-    has_missing,
-    is_missing,
-    plain_level,
-)
-from simstudy.tables.columns import Level, alike, column_of, find_column
+from simstudy.contract import FitError, InputError, Role, listed
+from simstudy.tables.categories import Category, Floats, Integers, Variable, as_category, distinct_values, plain_level
+from simstudy.tables.columns import Level, alike, column_of
 from simstudy.tables.files import Table, read_file
 from simstudy.tables.missing_codes import MissingCodes, MissingOption, question_codes, without_codes
 from simstudy.tables.orders import OrderOption, Orders
-from simstudy.tables.spellings import Case, quoted, spell_a_number_twice, spelling
+from simstudy.tables.spellings import Case, spell_a_number_twice, spelling
+from simstudy.tables.treated import Treated, arms_first
 from simstudy.tables.values import as_groups, as_numbers, as_written, is_categorical, refuse_doubtful_text
-from simstudy.tables.variables import Variables, common_length
+from simstudy.tables.variables import Variables, common_length, complete_rows
 
 MAX_PEOPLE = 50_000_000
-
-
-class Claim(NamedTuple):
-    """A label of ``treated`` that a two-valued column holds."""
-
-    label: str
-    column: str
-    is_arm: bool
-    reverses: bool  # it makes no or 0 the one that means 1
 
 
 def read_columns(
@@ -102,17 +84,19 @@ def read_columns(
     >>> read["arm"].tolist(), read.notes
     ([1.0, 0.0], ('Dropped 1 of 3 rows for missing values (y: 1).',))
     """
-    identifiers = list(filter(None, groups))
+    identifiers = [*filter(None, groups), *(name for name, role in roles.items() if role is Role.IDENTIFIER)]
     is_file = isinstance(source, str | os.PathLike)
     if is_file:
-        as_text = [*identifiers, *(name for name, role in roles.items() if role is Role.IDENTIFIER)]
         categories = [*listed(categorical), *(name for name, role in roles.items() if role is Role.CATEGORY)]
-        source = read_file(source, sheet, encoding, sep, decimal, as_text, categories)
+        source = read_file(source, sheet, encoding, sep, decimal, identifiers, categories)
     reader = ColumnReader(source, is_file, treated, categorical, order, case, missing, codes)
-    variables = reader.read(roles, identifiers, weights, incomplete)
-    if missing:
-        reader.refuse_unknown_columns([*roles, *identifiers, *filter(None, [weights])])
-    if not isinstance(order, Orders):  # or the caller has more columns to order
+    names = [name for name, role in roles.items() if role is not Role.IDENTIFIER]
+    read = {name: reader.column(name, roles[name], position) for name, position in arms_first(names, [roles]).items()}
+    columns = {name: read[name] for name in names}
+    variables = reader.complete(columns, {name: reader.identifiers(name) for name in identifiers}, weights, incomplete)
+    if reader.missing:
+        reader.missing.refuse_unknown_columns([*roles, *identifiers, weights])
+    if not isinstance(order, Orders):  # A caller that passes its own Orders has more columns to order.
         reader.orders.refuse_unused()
     return variables
 
@@ -137,11 +121,11 @@ class ColumnReader:
         self.table = source if isinstance(source, Table) else Table(source)
         self.asks = asks
         self.asks_about_codes = asks and asks_about_codes
-        self.treated, self.categorical, self.codes = listed(treated), listed(categorical), listed(codes)
+        self.treated = Treated(treated, self.table)
+        self.categorical, self.codes = listed(categorical), listed(codes)
         for name in self.codes:
-            if not self.value_labels(name):
+            if not self.table.labels_of(name):
                 raise InputError(f"codes names '{name}', which has no value labels.")
-        self.claims: list[Claim] = []
         self.orders = order if isinstance(order, Orders) else Orders(order)
         self.case: Case = case or ("ask" if asks else "keep")
         self.missing = None if missing is None and not asks else MissingCodes(missing)
@@ -149,32 +133,14 @@ class ColumnReader:
         self.arms: dict[str, tuple[Level, Level]] = {}
         self.logical: set[str] = set()
 
-    def read(
-        self, roles: Mapping[str, Role], groups: Sequence[str], weights: str | None, incomplete: Collection[str]
-    ) -> Variables:
-        arms = [name for name, role in roles.items() if role is Role.ARM]
-        # The arms come first, since ``treated`` speaks of them before any other column.
-        coded = {name: self.column(name, Role.ARM, position) for position, name in enumerate(arms)}
-        columns = {}
-        for name, role in roles.items():
-            if role is Role.IDENTIFIER:
-                groups = [*groups, name]
-            else:
-                columns[name] = coded[name] if name in coded else self.column(name, role)
-        return self.complete(columns, {name: self.identifiers(name) for name in groups}, weights, incomplete)
-
     def complete(
-        self,
-        columns: dict[str, Variable],
-        groups: dict[str, Category],
-        weights: str | None,
-        incomplete: Collection[str],
+        self, columns: dict[str, Variable], groups: dict[str, Category], weights: str | None, incomplete: Container[str]
     ) -> Variables:
         """These columns on the rows where none is missing, each repeated as ``weights`` says."""
         counts = {} if weights is None else {weights: self.column(weights, Role.COUNTS)}
         everything = groups | counts | columns
         rows = np.arange(common_length(everything.values()))
-        kept, dropped = _complete_rows({name: column for name, column in everything.items() if name not in incomplete})
+        kept, dropped = complete_rows({name: column for name, column in everything.items() if name not in incomplete})
         for name, people in counts.items():
             kept = rows if kept is None else kept
             kept = np.repeat(kept, _people(np.asarray(people)[kept], name))
@@ -185,27 +151,17 @@ class ColumnReader:
         variables = Variables(columns, rows, notes, index, self.arms, frozenset(self.logical), groups)
         return variables if kept is None else variables.take(kept)
 
-    def refuse_unknown_columns(self, used: Sequence[Level]) -> None:
-        """Those that ``missing`` names, in case one is misspelt."""
-        if self.missing:
-            for name in self.missing.by_column:
-                if not alike(list(used), name):
-                    raise InputError(
-                        f"missing names '{name}', which is not a column that is used. {nearest(name, used)}"
-                    )
-
-    def column(self, name: str, role: Role, position: int = 0) -> Variable:
-        """All the rows of one column. ``position`` is an arm's among the arms."""
+    def column(self, name: str, role: Role, arm_position: int | None = None) -> Variable:
+        """All the rows of one column. An arm comes with its position among the arms."""
         column = column_of(self.table.frame, name)
-        value_labels = self.value_labels(name)
+        value_labels = self.table.labels_of(name)
         codes = self.missing.spellings(name, value_labels, named_only=role is Role.COUNTS) if self.missing else None
         column = _without_labels(column, codes) if codes else column
         variable = as_written(column, name, matrix=role is Role.PREDICTOR)
-        if isinstance(variable, Category):
-            is_text = not is_categorical(column)
-        else:
-            is_text = False
-            variable = self._with_codes_settled(variable, name, role, codes, value_labels)
+        is_text = isinstance(variable, Category) and not is_categorical(column)
+        if not isinstance(variable, Category):
+            variable = without_codes(variable, codes) if codes else variable
+            variable = self._with_codes_settled(variable, name, role, value_labels)
             if _is_logical(column):
                 self.logical.add(name)
         if isinstance(variable, Category):
@@ -216,7 +172,7 @@ class ColumnReader:
                 if not isinstance(numbers, Category):
                     variable = variable.with_values(numbers.tolist())
         if role in (Role.NUMBER, Role.COUNTS, Role.ARM):
-            return self._as_numbers(variable, column, name, role, position)
+            return self._as_numbers(variable, column, name, arm_position)
         if role is Role.CATEGORY or (self.categorical and alike(self.categorical, name)):
             variable = as_category(variable)
             is_text = False
@@ -227,7 +183,7 @@ class ColumnReader:
 
     def identifiers(self, name: str) -> Category:
         column = column_of(self.table.frame, name)
-        codes = self.missing and self.missing.spellings(name, self.value_labels(name), named_only=True)
+        codes = self.missing and self.missing.spellings(name, self.table.labels_of(name), named_only=True)
         groups = as_groups(column, name)
         if codes:
             kept = [-1 if spelling(label) in codes else place for place, label in enumerate(groups.levels)]
@@ -236,71 +192,14 @@ class ColumnReader:
             groups = self._with_spellings_merged(groups, name, Role.IDENTIFIER)
         return groups
 
-    def two_valued(
-        self, variable: Variable, name: str, is_arm: bool, position: int = 0
-    ) -> tuple[Floats, tuple[Level, ...]] | None:
-        """The column as 0 and 1, with their labels. None unless it is yes and no, or ``treated`` names one of two.
-
-        Among numbers, ``treated`` speaks only of the arms: an outcome coded 1 and 2 must keep its direction.
-        """
-        treated = self.treated
-        if not isinstance(variable, Category):
-            if not (is_arm and treated) or len(pd.unique(variable[~np.isnan(variable)])) > 2:
-                return None
-        elif is_arm:  # a labelled column's code serves as well as its label
-            labels = {spelling(code): label for code, label in self.value_labels(name).items()}
-            treated = [
-                labels.get(spelling(code), code) if find_level(code, variable.levels) is None else code
-                for code in treated
-            ]
-        category = as_category(variable).observed()
-        if (ones := category.ones(treated, position)) is None:
-            return None
-        natural = category.ones()
-        if any(ones) and any(find_level(label, category.levels) is not None for label in treated):
-            label = spelling(category.levels[ones.index(True)])
-            claim = Claim(label, name, is_arm, reverses=natural not in (None, ones))
-            if (is_arm or natural) and not self._grant(claim, treated):
-                ones = natural or ones
-        counts = category.counts().tolist()
-        commonest = {
-            one: level
-            for _, one, level in sorted(zip(counts, ones, category.levels, strict=True), key=lambda row: row[0])
-        }
-        return category.with_values(ones), tuple(commonest.get(one) for one in (False, True))
-
-    def _grant(self, claim: "Claim", treated: Sequence[Level]) -> bool:
-        """Whether a label of ``treated`` is meant for this column. One label must not reverse several unasked."""
-        rivals = [other for other in self.claims if other.label == claim.label and other.column != claim.column]
-        if not claim.is_arm and any(other.is_arm for other in rivals):
-            return False
-        if claim not in self.claims:
-            self.claims.append(claim)
-        given = sum(spelling(label) == claim.label for label in treated)
-        if len(rivals) >= given and any(other.reverses for other in (claim, *rivals)):
-            names = quoted([other.column for other in (*rivals, claim)])
-            advice = "Give a label for each, in that order, as in treated=0,1."
-            if not claim.is_arm:
-                advice = "To set one column's baseline, name it, as in order={COLUMN: [yes, no]}."
-            raise InputError(f"treated={claim.label} fits {names}, and would reverse what 0 and 1 mean. {advice}")
-        return True
-
-    def value_labels(self, name: str) -> Mapping[float, str]:
-        """Stata's or SPSS's, by code."""
-        known = self.table.value_labels
-        return known.get(find_column(self.table.frame.keys(), name), {}) if known else {}
-
-    def _with_codes_settled(
-        self, values: Floats, name: str, role: Role, codes: set[str] | None, value_labels: Mapping[float, str]
-    ) -> Variable:
+    def _with_codes_settled(self, values: Floats, name: str, role: Role, value_labels: Mapping[float, str]) -> Variable:
         """A column whose values all have labels becomes those, unless it is 0 and 1 and ``treated`` names neither."""
-        values = without_codes(values, codes) if codes else values
         if self.asks_about_codes and self.missing and not self.missing.is_settled(name) and role is not Role.COUNTS:
             question_codes(values, name, value_labels)
         if not value_labels or role is Role.COUNTS or alike(self.codes, name):
             return values
-        present = set(pd.unique(values[~np.isnan(values)]).tolist())
-        named = set(map(spelling, self.treated)) & set(map(spelling, value_labels.values()))
+        present = distinct_values(values)
+        named = set(map(spelling, self.treated.labels)) & set(map(spelling, value_labels.values()))
         if not present <= value_labels.keys():
             return values
         if present <= {0, 1} and not named:
@@ -325,17 +224,17 @@ class ColumnReader:
         self.notes += [note for note in notes if note not in self.notes]
         return category
 
-    def _as_numbers(self, variable: Variable, column: Any, name: str, role: Role, position: int) -> Floats:
-        if coded := self.two_valued(variable, name, role is Role.ARM, position):
+    def _as_numbers(self, variable: Variable, column: Any, name: str, arm_position: int | None) -> Floats:
+        if coded := self.treated.two_valued(variable, name, arm_position):
             values, labels = coded
         elif isinstance(variable, Category):
-            column = variable.to_pandas() if self.value_labels(name) else column
+            column = variable.to_pandas() if self.table.labels_of(name) else column
             values = as_numbers(column, name, self.table.decimal)
             labels = (0, 1)
         else:
             values = variable
             labels = (False, True) if name in self.logical else (0, 1)
-        if role is Role.ARM:
+        if arm_position is not None:
             self.arms[name] = plain_level(labels[0]), plain_level(labels[1])
         return values
 
@@ -350,20 +249,6 @@ def whole_counts(counts: Floats, option: str, name: str) -> Floats:
     if not (np.isfinite(counts) & (counts >= 0)).all():
         raise InputError(f"{option}={name} must hold counts of people, none of them negative or infinite.")
     return counts
-
-
-def _complete_rows(columns: Mapping[str, Variable]) -> tuple[Integers | None, list[str]]:
-    """Their positions, or None if that is all; and a note that counts the others."""
-    missing = {name: is_missing(column) for name, column in columns.items() if has_missing(column)}
-    if not missing:
-        return None, []
-    dropped = np.any(list(missing.values()), axis=0)
-    where = ", ".join(f"{name}: {gaps.sum():,}" for name, gaps in missing.items())
-    if dropped.all():
-        raise InputError(f"Every row has a missing value ({where}).")
-    return np.flatnonzero(~dropped), [
-        f"Dropped {dropped.sum():,} of {len(dropped):,} rows for missing values ({where})."
-    ]
 
 
 def _people(counts: Floats, name: str) -> Integers:

@@ -1,11 +1,13 @@
 """Typed columns of one length, as the reader gives them."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contract import InputError, nearest
 from simstudy.tables.categories import Category, Integers, Variable, as_category, place_of
@@ -89,3 +91,25 @@ def common_length(columns: Iterable[Variable]) -> int:
     if len(lengths := set(map(len, columns))) > 1:
         raise InputError("The columns differ in length.")
     return lengths.pop()
+
+
+def complete_rows(columns: Mapping[str, Variable]) -> tuple[Integers | None, list[str]]:
+    """Their positions, or None if that is all; and a note that counts the others."""
+    missing = {name: gaps for name, column in columns.items() if (gaps := _gaps(column)) is not None}
+    if not missing:
+        return None, []
+    dropped = np.any(list(missing.values()), axis=0)
+    where = ", ".join(f"{name}: {gaps.sum():,}" for name, gaps in missing.items())
+    if dropped.all():
+        raise InputError(f"Every row has a missing value ({where}).")
+    note = f"Dropped {dropped.sum():,} of {len(dropped):,} rows for missing values ({where})."
+    return np.flatnonzero(~dropped), [note]
+
+
+def _gaps(variable: Variable) -> NDArray[np.bool_] | None:
+    """Which rows lack a value, or None if none does. The minimum tells that without making an array."""
+    if isinstance(variable, Category):
+        return variable.codes < 0 if variable.codes.min(initial=0) < 0 else None
+    if not math.isnan(variable.min(initial=0)):
+        return None
+    return np.asarray(np.isnan(variable) if variable.ndim == 1 else np.isnan(variable).any(axis=1))
