@@ -21,7 +21,7 @@ def _kind(key: str, text: str, methods: list[Method]) -> Kind:
         return Kind.NAMES if key in ("order", "missing", "codes") else Kind.TEXT
     if key in ("treated", "categorical"):
         return Kind.NAMES
-    takers = [method for method in methods if method.takes(key)]
+    takers = [method for method in methods if method.signature.takes(key)]
     if any(method.wants_list(key) for method in takers):
         is_numeric = any("float" in str(method.signature.annotations.get(key)) for method in takers)
         return Kind.NUMBERS if is_numeric else Kind.NAMES

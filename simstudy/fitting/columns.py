@@ -51,9 +51,8 @@ def columns_used(uses: list[Use], frame: pd.DataFrame) -> dict[str, Use]:
         elif use.role is None:
             named.setdefault(use.text, use)
         elif use.is_default and use.text not in columns:
-            raise InputError(
-                f"Say which column is {use.option}=. The columns are: {', '.join(map(str, columns[:30]))}."
-            )
+            listing = ", ".join(map(str, columns[:30]))
+            raise InputError(f"Say which column is {use.option}=. The columns are: {listing}.")
         else:
             find_column(columns, use.text)
             named[use.text] = use

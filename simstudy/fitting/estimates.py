@@ -23,9 +23,10 @@ _MOST_LACKING = 0.2  # of the resamples; those that are left would be a selected
 
 
 def fit_one(
-    table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any], level: float
+    table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, object, list[str]]:
     """Its rows, what it returned, and its notes."""
+    level = own["level"]
     cluster = own.get("cluster")
     asked = own.get("bootstrap")
     fewest = math.ceil(2 / (1 - level) - 1e-6)
@@ -39,7 +40,7 @@ def fit_one(
         raise InputError(f"{method.name} has no cluster-robust SE of its own, so cluster= cannot go with bootstrap=0.")
 
     def call(rows: pd.DataFrame, **more: str) -> object:
-        supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own.get("seed", 1))}
+        supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own["seed"])}
         return method.function(rows, **options | {name: supplies[name] for name in method.signature.supplied} | more)
 
     result = call(table.copy(deep=False), **({"cluster": own["cluster"]} if clusters_itself else {}))
@@ -59,18 +60,17 @@ def fit_one(
     else:
         notes.append(f"The bootstrap is used because {need}. bootstrap=0 turns it off.")
     resamples = asked or max(_DEFAULT_RESAMPLES, 5 * fewest)
-    resampled, remark = _bootstrap(found, table, method, options, result, own, level, resamples)
+    function = _named(method.function, getattr(result, "baselines", None))
+    estimator = {method.name: {"_target_": function, **options, **getattr(result, "settled", {})}}
+    resampled, remark = _bootstrap(found, table, estimator, own, resamples)
     if clusters_itself:
         floor = found
-        name = "its own cluster-robust limits"
     elif cluster:
         floor = _cluster_limits(resampled, table, cluster, call, level)
-        name = "t limits"
     else:
         df = [(getattr(result, "bootstrap_df", None) or {}).get(estimand, np.nan) for estimand in found["estimand"]]
         floor = _t_limits(resampled, resampled["se"], np.array(df, float), level)
-        name = "t limits"
-    resampled, remarks = _widened(resampled, floor, name)
+    resampled, remarks = _widened(resampled, floor, "its own cluster-robust limits" if clusters_itself else "t limits")
     return resampled, result, [*notes, " ".join([remark, *remarks])]
 
 
@@ -131,7 +131,9 @@ def _small_groups(table: pd.DataFrame, clusters: NDArray[np.intp]) -> Iterator[t
             codes, values = pd.factorize(column)
         except TypeError:  # a column of lists holds no arms
             continue
-        for code in range(len(values) if 1 < len(values) <= _MOST_GROUPS else 0):
+        if not 1 < len(values) <= _MOST_GROUPS:
+            continue
+        for code in range(len(values)):
             rows = codes == code
             holding, others = (int(np.count_nonzero(np.bincount(clusters[side]))) for side in (rows, ~rows))
             if holding <= min(others, _ENOUGH_DF):
@@ -172,32 +174,19 @@ def _widened(found: pd.DataFrame, floor: pd.DataFrame, name: str) -> tuple[pd.Da
 
 
 def _bootstrap(
-    found: pd.DataFrame,
-    table: pd.DataFrame,
-    method: Method,
-    options: dict[str, object],
-    result: object,
-    own: Mapping[str, Any],
-    level: float,
-    resamples: int,
+    found: pd.DataFrame, table: pd.DataFrame, estimator: dict[str, Any], own: Mapping[str, Any], resamples: int
 ) -> tuple[pd.DataFrame, str]:
     """A study whose scenario resamples the people, or the clusters. So every step is refitted, on all cores."""
     from simstudy.simulating.running import run
 
     cluster = own.get("cluster")
-    settled = getattr(result, "settled", {})
-    settings = {"replications": resamples, "seed": own.get("seed", 1), "workers": own.get("workers"), "level": level}
-    draws = run(
-        _resampler(table, cluster),
-        {method.name: {"_target_": _named(method.function, getattr(result, "baselines", None)), **options | settled}},
-        name="bootstrap",
-        progress=bool(own.get("bootstrap")),  # a bootstrap that was not asked for speaks only through its note
-        **settings,
-    )
+    level = own["level"]
+    settings = {"replications": resamples, "seed": own["seed"], "workers": own.get("workers"), "level": level}
+    # A bootstrap that was not asked for shows no progress, and is mentioned only in its note.
+    draws = run(_resampler(table, cluster), estimator, name="bootstrap", progress="bootstrap" in own, **settings)
     assert draws
-    values = draws.estimates.pivot(index="replication", columns="estimand", values="estimate").reindex(
-        columns=found["estimand"]
-    )
+    values = draws.estimates.pivot(index="replication", columns="estimand", values="estimate")
+    values = values.reindex(columns=found["estimand"])
     se = values.std().to_numpy()
     # An assumed value has no SE, nor does a statistic to which the estimator gave none beside others.
     varies = (se > 1e-12 * found["estimate"].abs()) & (found["se"].notna() | found["se"].isna().all())
@@ -208,16 +197,12 @@ def _bootstrap(
     units = "clusters" if cluster else "people"
     remark = f"SEs, percentile limits and p-values are from {resamples:,} resamples of {units}, not its own."
     if failed := int(values.loc[:, varies.to_numpy()].isna().any(axis="columns").sum()):
-        remark += (
-            f" {failed:,} lacked an estimate and are left out"
-            + "".join(f"; most often, {text}" for text in draws.failures["message"][:1])
-            + "."
-        )
+        cause = "".join(f"; most often, {text}" for text in draws.failures["message"][:1])
+        remark += f" {failed:,} lacked an estimate and are left out{cause}."
     if (varies & lacking).any():
         remark += f" Too many did for {', '.join(found['estimand'][varies & lacking])} to have any."
-    return found.assign(
-        **{name: np.where(varies & ~lacking, column, np.nan) for name, column in spread.items()}
-    ), remark
+    columns = {name: np.where(varies & ~lacking, column, np.nan) for name, column in spread.items()}
+    return found.assign(**columns), remark
 
 
 def _resampler(table: pd.DataFrame, cluster: str | None) -> Callable[[np.random.Generator], Sample]:

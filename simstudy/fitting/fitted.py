@@ -5,42 +5,16 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import pandas as pd
-from annotated_types import Ge, Gt, Le, Lt
 
-from simstudy.contract import Estimators, Fit, FitError, InputError, Role, listed
+from simstudy.contract import Estimators, Fit, FitError, InputError, listed
 from simstudy.fitting.estimates import fit_one
-from simstudy.fitting.request import (
-    OWN_OPTIONS,
-    READING_OPTIONS,
-    Method,
-    is_for_the_reader,
-    options_for,
-    read_methods,
-    refuse_lacking,
-    refuse_unknown,
-)
+from simstudy.fitting.request import Method, options_for, read_methods, split_options
 from simstudy.fitting.table import prepare_tables
 from simstudy.report.fit_page import COLUMNS, fit_table, render_fits
-from simstudy.study.signature import conform
 from simstudy.tables import write_table
-
-_OWN_TYPES: dict[str, object] = {
-    "level": Annotated[float, Gt(0), Lt(1)],
-    "bootstrap": Annotated[int, Ge(0), Le(1_000_000)],
-    "seed": Annotated[int, Ge(0)],
-    "treated": list[str],
-    "categorical": list[str],
-    "codes": list[str],
-    "weights": str,
-    "cluster": str,
-    "case": Literal["merge", "keep"],
-    "encoding": str,
-    "sep": str,
-    "decimal": str,
-}
 
 
 @dataclass(frozen=True)
@@ -61,16 +35,10 @@ class Fitted:
         """Write one self-contained page: the estimates, and the sections that the fits offer."""
         from simstudy.report.html import save
 
-        offered = [fit.sections(self.level) for fit in self.fits.values() if getattr(fit, "sections", None)]
+        offering = [fit for fit in self.fits.values() if getattr(fit, "sections", None)]
+        sections = [section for fit in offering for section in fit.sections(self.level)]
         scope = "The sections below use the last set." if "covariates" in self.estimates else ""
-        page = render_fits(
-            self.title,
-            self.estimates,
-            [*self.failures, *self.notes],
-            list(itertools.chain(*offered)),
-            self.level,
-            scope,
-        )
+        page = render_fits(self.title, self.estimates, [*self.failures, *self.notes], sections, self.level, scope)
         return save(page, Path(output))
 
     def __repr__(self) -> str:
@@ -154,32 +122,22 @@ def fit(
 
 
 def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) -> Fitted:
-    given = {key: options.pop(key) for key in OWN_OPTIONS if key in options}
-    for key in READING_OPTIONS:
-        if key in options and is_for_the_reader(key, methods):
-            # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.
-            is_wanted = any(method.role(key) is Role.ORDER for method in methods)
-            given[key] = options[key] if is_wanted else options.pop(key)
-    own = {key: conform(value, _OWN_TYPES.get(key), key) for key, value in given.items() if value is not None}
-    refuse_unknown(methods, options)
-    for method in methods:
-        refuse_lacking(method, [*options, *own.keys() & {"weights", "cluster"}])
+    own, options = split_options(methods, options)
     sets = options.get("covariates")
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))
     option_sets = [options | {"covariates": list(names)} for names in sets or ()] if swept else [options]
     title = Path(data).name if isinstance(data, str | os.PathLike) else "Estimates"
     prepared, notes = prepare_tables(data, methods, option_sets, own)
     warnings: list[str] = []  # against a fit's assumptions, which are said first
-    level = own.get("level", 0.95)
     parts = []
     fits = {}
     failures = []
     for options, method in itertools.product(option_sets, methods):
         covariates = ", ".join(options["covariates"]) or "none" if swept else ""
         who = f"{method.name} ({covariates})" if swept else method.name
+        table, implied = prepared[method.name]
         try:
-            table, implied = prepared[method.name].table, prepared[method.name].options
-            rows, result, remarks = fit_one(table, method, options_for(method, options) | implied, own, level)
+            rows, result, remarks = fit_one(table, method, options_for(method, options) | implied, own)
         except FitError as error:
             failures.append(f"{who} failed: {error}.")
             continue
@@ -195,5 +153,5 @@ def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) ->
         notes.append(
             "Where lower is above upper, the confidence set is two rays: everything from lower up, and from upper down."
         )
-    notes[0] += f" Limits are at level {level:g}."
-    return Fitted(estimates, fits, [*warnings, *notes], failures, level, title)
+    notes[0] += f" Limits are at level {own['level']:g}."
+    return Fitted(estimates, fits, [*warnings, *notes], failures, own["level"], title)

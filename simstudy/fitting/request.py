@@ -1,26 +1,34 @@
 """Estimators and their options, checked against each other before anything is fitted."""
 
 import typing
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import MAY_BE_MISSING, Estimators, InputError, Role, nearest
 from simstudy.study.config import load_group
-from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, read_signature
+from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, conform, read_signature
 from simstudy.study.targets import Importer
 
 # fit applies these to the table itself, so that they serve every estimator.
 OWN_OPTIONS = ("weights", "cluster", "treated", "categorical", "bootstrap", "level", "seed", "workers", "sheet")
 # And these, unless an estimator has an option of that name for a purpose of its own.
 READING_OPTIONS = ("order", "codes", "case", "missing", "encoding", "sep", "decimal")
+# The types that are checked here. The other options are checked by the code that uses them.
+_OWN_TYPES: dict[str, object] = {
+    "level": Annotated[float, Gt(0), Lt(1)],
+    "bootstrap": Annotated[int, Ge(0), Le(1_000_000)],
+    "seed": Annotated[int, Ge(0)],
+    "case": Literal["merge", "keep"],
+    **dict.fromkeys(("treated", "categorical", "codes"), list[str]),
+    **dict.fromkeys(("weights", "cluster", "encoding", "sep", "decimal"), str),
+}
 # What an option without an annotated role is taken for, by its name.
 _USUAL_ROLES = {
-    "outcome": Role.ANY,
-    "assigned": Role.ARM,
-    "received": Role.ARM,
-    "treatment": Role.ARM,
-    "covariates": Role.ANY,
+    **dict.fromkeys(("outcome", "covariates"), Role.ANY),
+    **dict.fromkeys(("assigned", "received", "treatment"), Role.ARM),
 }
 
 
@@ -30,9 +38,6 @@ class Method:
     function: Callable[..., object]
     signature: Signature
     options: dict[str, object]  # those that make it a variant
-
-    def takes(self, option: str) -> bool:
-        return self.signature.takes(option)
 
     def role(self, option: str) -> Role | None:
         return self._annotated_role(option) or _USUAL_ROLES.get(option)
@@ -55,7 +60,7 @@ class Method:
         return "weights" in self.signature.defaults and self.role("weights") is not Role.COUNTS
 
     def has_choices(self, option: str) -> bool:
-        return typing.get_origin(self._type(option)) is typing.Literal
+        return typing.get_origin(self._type(option)) is Literal
 
     def is_textual(self, option: str) -> bool:
         return self._type(option) in (str, str | None) or type(self.signature.defaults.get(option)) is str
@@ -68,16 +73,12 @@ class Method:
     def wants_list(self, option: str) -> bool:
         annotation = self._type(option)
         kinds = [typing.get_origin(kind) or kind for kind in (annotation, *typing.get_args(annotation))]
-        default = self.signature.defaults.get(option)
-        return (
-            option == "covariates"
-            or isinstance(default, list | tuple)
-            or any(kind in (list, Sequence) for kind in kinds)
-        )
+        has_list_default = isinstance(self.signature.defaults.get(option), list | tuple)
+        return option == "covariates" or has_list_default or any(kind in (list, Sequence) for kind in kinds)
 
     def _type(self, option: str) -> Any:
         annotation = self.signature.annotations.get(option)
-        return typing.get_args(annotation)[0] if typing.get_origin(annotation) is typing.Annotated else annotation
+        return typing.get_args(annotation)[0] if typing.get_origin(annotation) is Annotated else annotation
 
     def _annotated_role(self, option: str) -> Role | None:
         parts = [self.signature.annotations.get(option)]
@@ -107,9 +108,8 @@ def read_methods(estimators: Estimators) -> list[Method]:
         is_bundled = isinstance(entry, str) and "." not in entry
         section = load_group("estimators", str(entry))[str(entry)] if is_bundled else entry
         function, options = importer.split(section, name)
-        method = Method(
-            name, function, read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS), options
-        )
+        signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
+        method = Method(name, function, signature, options)
         if is_bundled:  # the columns in its config are the bundled scenario's
             method = replace(method, options={key: value for key, value in options.items() if not method.role(key)})
         methods.append(method)
@@ -117,24 +117,29 @@ def read_methods(estimators: Estimators) -> list[Method]:
 
 
 def options_for(method: Method, options: Mapping[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in options.items() if method.takes(key)}
+    own = {key: value for key, value in options.items() if method.signature.takes(key)}
     own = {key: [value] if isinstance(value, str) and method.wants_list(key) else value for key, value in own.items()}
     if fixed := own.keys() & method.options.keys():
         raise InputError(f"{method.name} fixes {min(fixed)} itself.")
     try:
-        checked = {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
+        return {key: method.signature.check(key, value, "") for key, value in (own | method.options).items()}
     except InputError as error:
         raise InputError(f"For {method.name}, {error}") from None
-    return checked
 
 
-def refuse_lacking(method: Method, given: Collection[str]) -> None:
-    method.signature.require([*given, *method.options], f"For {method.name}, ")
-
-
-def refuse_unknown(methods: list[Method], options: Mapping[str, Any]) -> None:
-    for key in options:
-        if not any(method.takes(key) for method in methods):
+def split_options(methods: list[Method], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that ``fit`` applies itself, and those for the estimators. None may be unknown or lacking."""
+    keys = [key for key in (*OWN_OPTIONS, *READING_OPTIONS) if key in OWN_OPTIONS or is_for_the_reader(key, methods)]
+    own = {key: conform(options[key], _OWN_TYPES.get(key), key) for key in keys if options.get(key) is not None}
+    # An estimator that asks for an order also gets it, since only it knows which numbers are its outcome.
+    shared = [key for key in READING_OPTIONS if any(method.role(key) is Role.ORDER for method in methods)]
+    others = {key: value for key, value in options.items() if key not in keys or key in shared}
+    for key in others:
+        if not any(method.signature.takes(key) for method in methods):
             known = [name for method in methods for name in method.signature.defaults]
             hint = nearest(key, [*known, *OWN_OPTIONS, *READING_OPTIONS])
             raise InputError(f"No estimator here has the option '{key}'. {hint}")
+    for method in methods:
+        given = [*others, *own.keys() & {"weights", "cluster"}, *method.options]
+        method.signature.require(given, f"For {method.name}, ")
+    return {"level": 0.95, "seed": 1} | own, others
