@@ -33,43 +33,32 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Imported on first use: a worker process needs only the contract, and pandas takes half a second.
-_EXPORTS = {
-    "simulating.analysis": ("Analysis",),
-    "simulating.imported": ("from_estimates",),
-    "simulating.sources": ("summarize",),
-    "simulating.checking": ("check",),
-    "fitting.fitted": ("fit",),
-    "simulating.housekeeping": ("clean", "merge"),
-    "simulating.replaying": ("replay",),
-    "simulating.results": ("Results", "load"),
-    "simulating.running": ("run",),
-    "simulating.solving": ("solve",),
-    "contract": (
-        "Estimate",
-        "Fit",
-        "Section",
-        "FitError",
-        "InputError",
-        "NotConverged",
-        "Role",
-        "Sample",
-        "block_estimator",
-        "block_scenario",
-    ),
-    "measures.catalogue": ("replications_needed",),
-    "tables": ("read_columns",),
+# Each public name's module. It is imported on first use: a worker needs only the contract, and pandas takes 0.5 s.
+_MODULES = {
+    "Analysis": "simulating.analysis",
+    "from_estimates": "simulating.imported",
+    "summarize": "simulating.sources",
+    "check": "simulating.checking",
+    "fit": "fitting.fitted",
+    **dict.fromkeys(("clean", "merge"), "simulating.housekeeping"),
+    "replay": "simulating.replaying",
+    **dict.fromkeys(("Results", "load"), "simulating.results"),
+    "run": "simulating.running",
+    "solve": "simulating.solving",
+    **dict.fromkeys(("Estimate", "Fit", "Section", "FitError", "InputError", "NotConverged"), "contract"),
+    **dict.fromkeys(("Role", "Sample", "block_estimator", "block_scenario"), "contract"),
+    "replications_needed": "measures.catalogue",
+    "read_columns": "tables",
 }
-__all__ = [name for names in _EXPORTS.values() for name in names]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names:
-            with without_garbage_collection():
-                globals()[name] = getattr(importlib.import_module(f"simstudy.{module}"), name)
-            return globals()[name]
-    return submodule(__name__, name)
+    if name not in _MODULES:
+        return submodule(__name__, name)
+    with without_garbage_collection():
+        globals()[name] = getattr(importlib.import_module(f"simstudy.{_MODULES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

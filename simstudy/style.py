@@ -1,10 +1,10 @@
 """The look of every figure."""
 
-import contextlib
 import io
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib as mpl
@@ -40,11 +40,9 @@ _SETTINGS: Any = {
 }
 
 
-@contextlib.contextmanager
-def look() -> Iterator[None]:
+def look() -> AbstractContextManager[None]:
     """Draw inside this. It changes no setting of the caller's."""
-    with mpl.rc_context(_SETTINGS):
-        yield
+    return mpl.rc_context(_SETTINGS)
 
 
 class Figure(MatplotlibFigure):

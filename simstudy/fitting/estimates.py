@@ -26,7 +26,7 @@ def fit_one(
     table: pd.DataFrame, method: Method, options: dict[str, Any], own: Mapping[str, Any]
 ) -> tuple[pd.DataFrame, object, list[str]]:
     """Its rows, what it returned, and its notes."""
-    level = own["level"]
+    level: float = own["level"]
     cluster = own.get("cluster")
     asked = own.get("bootstrap")
     fewest = math.ceil(2 / (1 - level) - 1e-6)

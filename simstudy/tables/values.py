@@ -20,7 +20,7 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d*)(\.0)?", re.ASCII)
 
 def as_written(column: Any, name: str, matrix: bool = False) -> Variable:
     """Numbers, or a level for each distinct label. Text is in alphabetical order, and a pandas category in its own."""
-    values = column.values if isinstance(column, pd.Series) else column
+    values: Any = column.values if isinstance(column, pd.Series) else column
     if isinstance(values, pd.Categorical):
         levels = tuple(map(plain_level, values.categories.tolist()))
         return Category(values.codes.astype(np.int64), levels, bool(values.ordered))
