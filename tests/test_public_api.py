@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import simstudy
+from simstudy.fitting.fitted import Fitted
 from simstudy.methods import ordinal, principal, regression
 
 PUBLIC = {
@@ -30,6 +31,7 @@ METHODS = {
 for result, methods in METHODS.items():
     EXAMPLES[result.__name__] = result
     EXAMPLES |= {f"{result.__name__}.{method}": getattr(result, method) for method in methods}
+EXAMPLES |= {f"Fitted.{name}": item for name, item in inspect.getmembers(Fitted, callable) if not name.startswith("_")}
 
 
 @pytest.mark.parametrize("name", [name for name, item in PUBLIC.items() if inspect.isfunction(item)])

@@ -19,6 +19,8 @@ from simstudy.tables import write_table
 
 @dataclass(frozen=True)
 class Fitted:
+    """What :func:`simstudy.fit` returns. Printing it shows the table of :meth:`write`."""
+
     estimates: pd.DataFrame  # a row for each estimator and estimand
     fits: dict[str, Any]  # what each estimator returned; with several covariate sets, for the last
     notes: list[str]
@@ -27,12 +29,54 @@ class Fitted:
     title: str
 
     def write(self, form: str = "text") -> str:
+        """Lay the estimates out as a table, with the failures and notes below it.
+
+        Parameters
+        ----------
+        form
+            text, markdown or latex; or csv or json, which hold the unrounded estimates alone.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import simstudy
+        >>> data = {"score": [3.0, 4.0, 5.0, 1.0, 2.0, 3.0], "arm": [1, 1, 1, 0, 0, 0]}
+        >>> fitted = simstudy.fit(data, "itt", outcome="score", assigned="arm")
+        >>> print(fitted.write())
+        estimator  estimand  estimate     se   lower  upper  p_value
+        ---------  --------  --------  -----  ------  -----  -------
+        itt        itt          2.000  0.816  -0.267  4.267    0.070
+        <BLANKLINE>
+        6 rows. Limits are at level 0.95.
+        """
         if form in ("csv", "json"):
             return write_table(self.estimates, form)
         return fit_table(self.estimates, [*self.failures, *self.notes]).write(form)
 
     def report(self, output: str | os.PathLike[str]) -> Path:
-        """Write one self-contained page: the estimates, and the sections that the fits offer."""
+        """Write one self-contained page: the estimates, and the sections that the fits offer.
+
+        Parameters
+        ----------
+        output
+            The file to write. Its name must end in .html.
+
+        Returns
+        -------
+        pathlib.Path
+            That file.
+
+        Examples
+        --------
+        >>> import simstudy
+        >>> data = {"score": [3.0, 4.0, 5.0, 1.0, 2.0, 3.0], "arm": [1, 1, 1, 0, 0, 0]}
+        >>> fitted = simstudy.fit(data, "itt", outcome="score", assigned="arm")
+        >>> fitted.report("trial.html").name
+        'trial.html'
+        """
         from simstudy.report.html import save
 
         offering = [fit for fit in self.fits.values() if getattr(fit, "sections", None)]
