@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from annotated_types import Ge, Le
 
-from simstudy.cli.values import Kind, read_by_label, read_value
+from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
@@ -16,7 +16,7 @@ from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.imported import FILE_OPTIONS
 from simstudy.simulating.sources import open_source
 from simstudy.study.flags import read_flags
-from simstudy.study.grammar import split_commas, split_list, split_words
+from simstudy.study.grammar import parse_mapping, parse_scalar, split_commas, split_items, split_list, split_words
 from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
 
@@ -65,7 +65,8 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
     """The estimates, and the options that are left once the roles of their columns are taken out."""
     options: dict[str, Any] = {}
     roles: dict[str, Any] = {}
-    for key, text in split_words(words).items():
+    texts = split_words(words)
+    for key, text in texts.items():
         key = "measures" if key == "measure" else key
         if key in _SELECTIONS or key.startswith("scenario."):
             values = split_list(text) if key in _SELECTIONS else split_commas(text)
@@ -75,12 +76,21 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
             raise InputError(f"Unknown option '{key}'. {nearest(key, [*known, *_SELECTIONS])} {hint}")
         else:
             (options if key in (*OPTION_NAMES, *own) else roles)[key] = _value(key, text)
-    return open_source(source, roles), options
+    analysis = open_source(source, roles)
+    columns = getattr(analysis, "_frame", ())  # Only a file has columns that the user names.
+    for key in ("truth", "df"):  # These take a column or a number.
+        for word in split_items(texts.get(key, "")):
+            if type(parse_scalar(word)) in (int, float) and word in columns:
+                raise InputError(
+                    f"{key}={word} may mean the number or the column '{word}'. For the column, quote it, as in "
+                    f"\"{key}='{word}'\". For the number, spell it another way, such as 2.0 for 2."
+                )
+    return analysis, options
 
 
 def _value(key: str, text: str) -> Any:
     if key == "truth" and text.startswith("{"):
-        return read_by_label(text)
+        return parse_mapping(text)
     if key in _FLAGS:
         return read_flags(read_value(text, Kind.VALUE), bool)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))

@@ -3,15 +3,14 @@
 import enum
 from typing import Any
 
-from simstudy.contract import InputError
-from simstudy.study.grammar import Sweep, parse_scalar, parse_value, split_commas, split_list
+from simstudy.study.grammar import Sweep, parse_scalar, parse_value, split_commas, split_items, split_list, unquoted
 
 
 class Kind(enum.Enum):
     TEXT = enum.auto()  # as typed, since a column's name or a formula may look like anything
     VALUE = enum.auto()  # as in a study's overrides, where a sweep is a list
     NAMES = enum.auto()  # a list of texts, several lists, or a mapping
-    NUMBERS = enum.auto()  # likewise, with numbers and ranges read as such. Other words stay text
+    NUMBERS = enum.auto()  # likewise, with numbers and ranges read as such. Other words, and quoted ones, stay text
 
 
 def read_value(text: str, kind: Kind) -> Any:
@@ -25,25 +24,11 @@ def read_value(text: str, kind: Kind) -> Any:
         return [split_list(piece) for piece in lists]
     if kind is Kind.NAMES:
         return split_list(text)
-    return [number for word in split_list(text) for number in _numbers(word)]
-
-
-def read_by_label(text: str) -> dict[str, Any]:
-    """A mapping whose keys stay as typed, so that the labels 1.1 and 1.10 are two."""
-    if not text.endswith("}"):
-        raise InputError(f"Cannot read '{text}'. Check its brackets.")
-    mapping = {}
-    for entry in filter(None, split_commas(text[1:-1])):
-        key, _, value = entry.rpartition(":")
-        label = key.strip().strip("'\"")
-        if not label or label in mapping:
-            raise InputError(f"Each entry of '{text}' needs a label of its own, as in {{a: 1, b: 2}}.")
-        mapping[label] = parse_scalar(value.strip())
-    return mapping
+    return [number for word in split_items(text) for number in _numbers(word)]
 
 
 def _numbers(word: str) -> list[Any]:
     if word.startswith(("range(", "choice(")):
         return list(parse_value(word).values)
     value = parse_scalar(word)
-    return [value if type(value) in (int, float) else word]  # a column may be called true
+    return [value if type(value) in (int, float) else unquoted(word)]  # A column may be called true or '1.10'.

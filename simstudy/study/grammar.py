@@ -52,10 +52,19 @@ def split_commas(text: str) -> list[str]:
     return [piece.strip() for piece in pieces[1:]]
 
 
+def split_items(text: str) -> list[str]:
+    """The items of ``a,b`` or ``[a,b]``, with any quotes that they have."""
+    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+    return [item for item in split_commas(inner) if item]
+
+
 def split_list(text: str) -> list[str]:
     """Literal names, given as ``a,b`` or ``[a,b]``."""
-    inner = text[1:-1] if text.startswith("[") and text.endswith("]") else text
-    return [re.sub(r"""^(['"])(.*)\1$""", r"\2", name) for name in split_commas(inner) if name]
+    return [unquoted(name) for name in split_items(text)]
+
+
+def unquoted(text: str) -> str:
+    return re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
 
 
 def parse_scalar(text: str) -> Any:
@@ -86,6 +95,20 @@ def parse_value(text: str) -> Any:
     if "" in pieces:
         raise InputError(f"'{text}' has an empty value. Leave no space after a comma.")
     return Sweep([value for piece in pieces for value in (piece.values if isinstance(piece, Sweep) else [piece])])
+
+
+def parse_mapping(text: str) -> dict[str, object]:
+    """``{label: number, ...}``, with each label as typed.
+
+    Hydra's parser cannot serve for the labels: it takes 1.1 and 1.10 for one key, and refuses ``b[1]`` or a quoted key.
+    """
+    if not text.endswith("}"):
+        raise InputError(f"Cannot read '{text}'. Check its brackets.")
+    entries = [entry.rpartition(":") for entry in split_items(text[1:-1])]
+    mapping = {unquoted(label.strip()): parse_scalar(value.strip()) for label, _, value in entries}
+    if "" in mapping or len(mapping) < len(entries):
+        raise InputError(f"Each entry of '{text}' needs a label of its own, as in {{a: 1, b: 2}}.")
+    return mapping
 
 
 def _parse_piece(text: str) -> object:

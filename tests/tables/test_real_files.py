@@ -411,6 +411,27 @@ def test_truths_go_to_their_own_labels(write):
         simstudy.summarize(file, truth=True)
 
 
+def test_a_number_that_also_names_a_column_is_ambiguous(write):
+    file = str(write("t.csv", "estimate,se,1.10,5\n1,1,3,9\n3,1,3,9\n"))
+
+    def bias(word):
+        return pd.read_csv(io.StringIO(summarize_command(file, [word], "csv")))["bias"].item()
+
+    with pytest.raises(InputError, match=r"truth=1\.10 may mean the number or the column '1\.10'"):
+        bias("truth=1.10")
+    with pytest.raises(InputError, match="df=5 may mean the number or the column '5'"):
+        bias("df=5")
+    assert bias("truth='1.10'") == pytest.approx(-1)
+    assert bias("truth=1.100") == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize("truth", ["{a: 1, a: 2}", "{1}", "{a: 1"])
+def test_truths_need_a_label_each(truth, write):
+    file = write("t.csv", "estimate,estimand\n1,a\n2,a\n")
+    with pytest.raises(InputError, match=r"label of its own|brackets"):
+        summarize_command(str(file), [f"truth={truth}"], "csv")
+
+
 def test_arms_may_be_labels_that_are_one_number_or_logical(write):
     file = write("t.csv", "y,v\n1,1.1\n2,1.1\n5,1.10\n6,1.10\n")
     fitted = simstudy.fit(file, "itt", outcome="y", assigned="v", treated="1.10", case="keep")
