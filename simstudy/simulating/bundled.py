@@ -9,8 +9,9 @@ from pathlib import Path
 from simstudy.contract import InputError, nearest
 from simstudy.study.checking import check_axes
 from simstudy.study.config import compose_config, load_group
+from simstudy.study.functions import as_function
 from simstudy.study.packs import Pack, installed_packs, offered_names
-from simstudy.study.signature import REQUIRED, SUPPLIED_TO_ESTIMATORS, read_signature
+from simstudy.study.signature import REQUIRED, SUPPLIED_TO_ESTIMATORS
 from simstudy.study.targets import Importer
 from simstudy.study.values import label
 
@@ -69,7 +70,7 @@ def _read_entry(pack: Pack, group: str, path: Path) -> Entry:
         section = load_group(group, name, pack.folder)
         function, given = Importer(None).split(section if group == "scenario" else section[name], str(path))
         supplied = ("prepared",) if group == "scenario" else SUPPLIED_TO_ESTIMATORS
-        defaults = read_signature(function, name, supplied).defaults | given
+        defaults = as_function(function).signature(name, supplied).defaults | given
         text = inspect.getdoc(function) or ""
         options = [key if value is REQUIRED else f"{key}={label(value)}" for key, value in defaults.items()]
     return Entry(_KINDS[group], name, pack.name, text, options)

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from simstudy.contract import InputError, nearest
 from simstudy.study.config import Config
 from simstudy.study.flags import read_flags
+from simstudy.study.functions import UserFunction, as_function
 from simstudy.study.grid import MAX_CELLS, Grid, refuse_too_many
 from simstudy.study.scenario import Scenario
 from simstudy.study.settings import Settings
-from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, read_signature
+from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature
 from simstudy.study.targets import Importer, restated
 from simstudy.study.values import identity
 
@@ -23,7 +24,7 @@ class CheckedEstimator:
     """An estimator, before its swept options are expanded into variants."""
 
     name: str
-    function: Callable[..., object]
+    function: UserFunction
     signature: Signature
     options: dict[str, object]
     axes: dict[str, list[object]]  # by option
@@ -64,7 +65,7 @@ def check_estimators(
     for name, section in config.estimators.items():
         prefix = f"estimators.{name}."
         function, given = importer.split(section, f"estimators.{name}")
-        signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
+        signature = as_function(function).signature(f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
         options = {option: signature.check(option, value, prefix) for option, value in given.items()}
         own_axes = {
             option: _distinct(signature.check(option, value, prefix) for value in values)

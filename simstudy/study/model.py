@@ -7,6 +7,7 @@ from typing import Any
 from simstudy.contract import runs_on_threads
 from simstudy.study.dependencies import Dependencies
 from simstudy.study.design import Design
+from simstudy.study.functions import UserFunction
 from simstudy.study.settings import Settings
 
 
@@ -14,7 +15,7 @@ from simstudy.study.settings import Settings
 class Step:
     """The scenario, or the ``prepare`` function that runs before it."""
 
-    function: Any
+    function: UserFunction
     parameters: tuple[str, ...]  # the cell's parameters that it takes
     takes_prepared: bool = False
 
@@ -23,7 +24,7 @@ class Step:
 class Estimator:
     label: str  # the name, with the options that the grid sweeps
     name: str  # variants of one name share a random stream
-    function: Any
+    function: UserFunction
     options: dict[str, Any]
     supplied: tuple[str, ...]  # which of rng, cell, level and estimands it takes
 

@@ -2,8 +2,9 @@
 
 from simstudy.contract import InputError
 from simstudy.study.config import Config
+from simstudy.study.functions import as_function
 from simstudy.study.model import Step
-from simstudy.study.signature import REQUIRED, Signature, read_signature
+from simstudy.study.signature import REQUIRED, Signature
 from simstudy.study.targets import Importer
 
 
@@ -15,12 +16,12 @@ class Scenario:
             raise InputError("The study has no scenario.")
         self.function, self.values = importer.split(config.scenario, "scenario")
         self.prepare = None
-        self.own = read_signature(self.function, "The scenario", ("prepared",))
+        self.own = as_function(self.function).signature("The scenario", ("prepared",))
         self.preparing = Signature({}, {}, (), open_ended=False)
         if config.prepare is not None:
             self.prepare, values = importer.split(config.prepare, "prepare")
             self.values = {**values, **self.values}
-            self.preparing = read_signature(self.prepare, "prepare", ())
+            self.preparing = as_function(self.prepare).signature("prepare", ())
         if (self.prepare is None) == bool(self.own.supplied):
             raise InputError("prepare and a scenario parameter named 'prepared' go together.")
         self.signature = Signature(
