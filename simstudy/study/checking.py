@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from simstudy.study.scenario import Scenario
 from simstudy.study.settings import Settings
 from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature
 from simstudy.study.targets import Importer, restated
-from simstudy.study.values import identity
+from simstudy.study.values import identity, label
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def check_grid(config: Config, scenario: Scenario, axes: Mapping[str, list[objec
 
     return Grid(
         axes={
-            name: _distinct(scenario.check(name, value) for value in values)
+            name: _check_axis(scenario.signature, name, values, "scenario.")
             for name, values in axes.items()
             if not name.startswith("estimators.")
         },
@@ -67,10 +68,7 @@ def check_estimators(
         function, given = importer.split(section, f"estimators.{name}")
         signature = as_function(function).signature(f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
         options = {option: signature.check(option, value, prefix) for option, value in given.items()}
-        own_axes = {
-            option: _distinct(signature.check(option, value, prefix) for value in values)
-            for option, values in swept[name].items()
-        }
+        own_axes = {option: _check_axis(signature, option, values, prefix) for option, values in swept[name].items()}
         signature.require([*options, *own_axes], prefix)
         yield CheckedEstimator(name, function, signature, options, own_axes, restated(section, function, options))
 
@@ -135,8 +133,19 @@ def _with_exact_zero(values: list[object]) -> list[object]:
     return [0.0 if even and abs(value) < 1e-11 * abs(step) and value != numbers[0] else value for value in numbers]
 
 
-def _distinct(values: Iterable[object]) -> list[object]:
-    first_seen: dict[str, object] = {}
-    for value in values:
-        first_seen.setdefault(identity(value), value)
-    return list(first_seen.values())
+def _check_axis(signature: Signature, name: str, values: list[object], prefix: str) -> list[object]:
+    """The distinct values of a swept parameter or option, as its function will receive them."""
+    distinct: dict[str, object] = {}
+    for given in values:
+        value = signature.check(name, given, prefix)
+        text = identity(value)
+        if text in distinct and type(given) in (int, float):  # It may be a label, whose spelling is lost by now.
+            message = (
+                f"{prefix}{name} has the number {label(given)} twice, and two spellings of a number are one value. "
+                f"If they are labels, quote them, as in \"{prefix}{name}='1.1','1.10'\"."
+            )
+            if isinstance(value, str) or isinstance(signature.defaults.get(name), str):
+                raise InputError(message)
+            warnings.warn(message, stacklevel=2)
+        distinct.setdefault(text, value)
+    return list(distinct.values())

@@ -49,12 +49,34 @@ def test_a_value_replaces_an_axis_and_a_list_makes_one():
         ("[âge,weight (kg)]", [["âge", "weight (kg)"]]),
         ("'a,b'", ["a,b"]),
         ("a=b", ["a=b"]),
-        ("1,1.0,1e0", [1]),
         ("range(3),10", [0, 1, 2, 10]),
     ],
 )
 def test_values(text, expected):
     assert values_of(f"scenario.value={text}") == expected
+
+
+def annotated_label(rng, lab: str):
+    return Sample({}, {"mean": 0})
+
+
+def defaulted_label(rng, lab="a"):
+    return Sample({}, {"mean": 0})
+
+
+@pytest.mark.parametrize("function", [annotated_label, defaulted_label])
+def test_labels_that_are_one_number_must_be_quoted(function):
+    with pytest.raises(InputError, match=r"scenario\.lab has the number 1\.1 twice.*quote them"):
+        resolve(function, [median], overrides=["scenario.lab=1.1,1.10"])
+    with pytest.raises(InputError, match=r"estimators\.own\.lab has the number 1 twice"):
+        resolve(anything, {"own": function}, overrides=["estimators.own.lab=1,01"])
+    quoted = resolve(function, [median], overrides=["scenario.lab='1.1','1.10'"])
+    assert quoted.design.cells == [{"lab": "1.1"}, {"lab": "1.10"}]
+
+
+def test_a_repeated_number_makes_one_cell_and_says_so():
+    with pytest.warns(UserWarning, match=r"scenario\.value has the number 1 twice"):
+        assert values_of("scenario.value=1,1.0,1e0") == [1]
 
 
 def test_estimator_options_make_labelled_variants():
