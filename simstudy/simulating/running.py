@@ -26,9 +26,9 @@ from simstudy.store.origins import Origin, same_origins
 from simstudy.store.parquet import column_names
 from simstudy.store.recorder import Recorder
 from simstudy.store.restoring import restore_from_tables
-from simstudy.study.config import dump_study
 from simstudy.study.design import Design
 from simstudy.study.model import Study
+from simstudy.study.yaml_text import dump_study
 
 
 class Unset(enum.Enum):

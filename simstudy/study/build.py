@@ -1,21 +1,17 @@
 """A Config becomes a Study: its cells and estimators are checked, expanded, and given their keys."""
 
-from collections.abc import Iterator
 from dataclasses import is_dataclass
 
 from simstudy.contract import InputError, nearest
-from simstudy.study.checking import CheckedEstimator, check_axes, check_estimators, check_grid, check_setup, with_flags
+from simstudy.study.checking import Scenario, check_axes, check_estimators, check_grid, check_setup, with_flags
 from simstudy.study.config import Config
 from simstudy.study.dependencies import find_dependencies
 from simstudy.study.design import Design
-from simstudy.study.grid import cross
-from simstudy.study.model import Cell, Estimator, Program, Step, Study
+from simstudy.study.model import Estimator, Program, Study
 from simstudy.study.recipes import Recipes, texts_in
-from simstudy.study.scenario import Scenario
 from simstudy.study.settings import RUNTIME, read_settings
-from simstudy.study.signature import Signature
 from simstudy.study.targets import Importer, restated
-from simstudy.study.values import is_plain, label, plain
+from simstudy.study.values import is_plain, plain
 
 
 def build_study(config: Config, importer: Importer) -> Study:
@@ -31,8 +27,12 @@ def build_study(config: Config, importer: Importer) -> Study:
     for name in settings.common_random_numbers:
         if name not in names:
             raise InputError(f"common_random_numbers has no parameter '{name}'. {nearest(name, names)}")
-    steps = scenario.steps(names)
-    cells = _cells(points, scenario.signature, steps[1], recipes)
+    for parameters in points:
+        scenario.signature.require(parameters, "scenario.")
+        if parameters.keys() != points[0].keys():
+            raise InputError("Every entry of cells must give the same parameters, unless they have defaults.")
+    draw, prepare = scenario.steps(names)
+    cells = dict(recipes.cell(parameters, scenario.signature.defaults, prepare) for parameters in points)
     axes |= grid.axes
     estimators: dict[str, Estimator] = {}
     estimator_keys = {}
@@ -40,7 +40,7 @@ def build_study(config: Config, importer: Importer) -> Study:
     for checked in check_estimators(config, axes, importer):
         sections[checked.name] = checked.section
         axes |= {f"estimators.{checked.name}.{option}": values for option, values in checked.axes.items()}
-        for variant in _variants(checked):
+        for variant in checked.variants():
             if variant.label in estimators:
                 raise InputError(f"Two estimators are labelled '{variant.label}'.")
             estimators[variant.label] = variant
@@ -88,7 +88,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         "exclude": grid.exclusions,
     }
     program = Program(
-        *steps, setup, estimators, list(cells.values()), settings.level, settings.estimands, settings.timeout
+        draw, prepare, setup, estimators, list(cells.values()), settings.level, settings.estimands, settings.timeout
     )
     return Study(
         program,
@@ -99,21 +99,3 @@ def build_study(config: Config, importer: Importer) -> Study:
         axes=axes,
         dependencies=dependencies,
     )
-
-
-def _cells(
-    points: list[dict[str, object]], signature: Signature, prepare: Step | None, recipes: Recipes
-) -> dict[str, Cell]:
-    for parameters in points:
-        signature.require(parameters, "scenario.")
-        if parameters.keys() != points[0].keys():
-            raise InputError("Every entry of cells must give the same parameters, unless they have defaults.")
-    return dict(recipes.cell(parameters, signature.defaults, prepare) for parameters in points)
-
-
-def _variants(checked: CheckedEstimator) -> Iterator[Estimator]:
-    """One for each combination of the swept options."""
-    for swept in cross(checked.axes):
-        tag = ", ".join(f"{option}={label(value)}" for option, value in swept.items())
-        full = f"{checked.name}({tag})" if tag else checked.name
-        yield Estimator(full, checked.name, checked.function, checked.options | swept, checked.signature.supplied)

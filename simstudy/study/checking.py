@@ -5,19 +5,49 @@ import inspect
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from simstudy.contract import InputError, nearest
 from simstudy.study.config import Config
 from simstudy.study.flags import read_flags
 from simstudy.study.functions import UserFunction, as_function
-from simstudy.study.grid import MAX_CELLS, Grid, refuse_too_many
-from simstudy.study.scenario import Scenario
+from simstudy.study.grid import MAX_CELLS, Grid, cross, refuse_too_many
+from simstudy.study.model import Estimator, Step
 from simstudy.study.settings import Settings
-from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature
+from simstudy.study.signature import REQUIRED, SUPPLIED_TO_ESTIMATORS, Signature
 from simstudy.study.targets import Importer, restated
 from simstudy.study.values import identity, label
+
+
+class Scenario:
+    """The scenario and its ``prepare`` function, which share the cell's parameters."""
+
+    def __init__(self, config: Config, importer: Importer) -> None:
+        if config.scenario is None:
+            raise InputError("The study has no scenario.")
+        self.function, self.values = importer.split(config.scenario, "scenario")
+        self.prepare = None
+        self.own = as_function(self.function).signature("The scenario", ("prepared",))
+        self.preparing = Signature({}, {}, (), open_ended=False)
+        if config.prepare is not None:
+            self.prepare, values = importer.split(config.prepare, "prepare")
+            self.values = {**values, **self.values}
+            self.preparing = as_function(self.prepare).signature("prepare", ())
+        if (self.prepare is None) == bool(self.own.supplied):
+            raise InputError("prepare and a scenario parameter named 'prepared' go together.")
+        defaults = dict(self.own.defaults)
+        for name, default in self.preparing.defaults.items():
+            if defaults.get(name, REQUIRED) is REQUIRED:
+                defaults[name] = default
+        annotations = self.preparing.annotations | self.own.annotations
+        open_ended = self.own.open_ended or self.preparing.open_ended
+        self.signature = Signature(defaults, annotations, self.own.supplied, open_ended)
+        self.defaults = {name: value for name, value in defaults.items() if value is not REQUIRED}
+
+    def steps(self, names: list[str]) -> tuple[Step, Step | None]:
+        scenario = Step(self.function, tuple(filter(self.own.takes, names)), self.prepare is not None)
+        return scenario, self.prepare and Step(self.prepare, tuple(filter(self.preparing.takes, names)))
 
 
 @dataclass(frozen=True)
@@ -31,12 +61,19 @@ class CheckedEstimator:
     axes: dict[str, list[object]]  # by option
     section: dict[str, object]  # the config that gives it again
 
+    def variants(self) -> Iterator[Estimator]:
+        """One for each combination of the swept options."""
+        for swept in cross(self.axes):
+            tag = ", ".join(f"{option}={label(value)}" for option, value in swept.items())
+            full = f"{self.name}({tag})" if tag else self.name
+            yield Estimator(full, self.name, self.function, self.options | swept, self.signature.supplied)
+
 
 def check_grid(config: Config, scenario: Scenario, axes: Mapping[str, list[object]]) -> Grid:
     """The values that the study gives the scenario's parameters."""
 
     def check_row(row: Mapping[str, object]) -> dict[str, object]:
-        return {name: scenario.check(name, value) for name, value in row.items()}
+        return {name: scenario.signature.check(name, value, "scenario.") for name, value in row.items()}
 
     return Grid(
         axes={
@@ -108,18 +145,16 @@ def with_flags(settings: Settings, signature: Signature) -> Settings:
 
 def check_axes(grid: Mapping[str, object]) -> dict[str, list[object]]:
     """The grid's axes as lists. They are refused before they are listed if there would be too many cells."""
-    axes: dict[str, Iterable[object]] = {}
-    lengths = []
+    axes: dict[str, Collection[object]] = {}
     for key, values in grid.items():
         if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
             raise InputError(f"grid.{key} must be a list of values.")
-        if not isinstance(values, Sized):
+        if not isinstance(values, Collection):
             values = list(itertools.islice(values, MAX_CELLS + 1))
         if len(values) == 0:
             raise InputError(f"grid.{key} has no values.")
         axes[key] = values
-        lengths.append(len(values))
-    refuse_too_many(math.prod(lengths), "The grid")
+    refuse_too_many(math.prod(map(len, axes.values())), "The grid")
     return {key: _with_exact_zero(list(values)) for key, values in axes.items()}
 
 

@@ -1,22 +1,15 @@
 """Step 1, compose: a study's name, file or scenario becomes a Config."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
 from simstudy.contract import InputError, nearest
 from simstudy.study.grammar import Sweep, parse_value
 from simstudy.study.packs import find_file, installed_packs, offered_names
-from simstudy.study.yaml_text import first_line, read_yaml, write_yaml
-
-# OmegaConf takes ??? for a value yet to be given and has no escape for it, but a resolver may return it.
-_QUESTION_MARKS = "${oc.select:_no_such_key_,'???'}"
+from simstudy.study.yaml_text import read_yaml, resolve_yaml
 
 
 @dataclass
@@ -104,7 +97,7 @@ def load_group(group: str, name: str, folder: str | Path | None = None, others: 
     if path is None:
         kind = group.removesuffix("s")
         raise InputError(f"There is no {kind} '{name}'. {nearest(name, [*others, *offered_names(group)])}")
-    option = _to_dict(read_yaml(path), path)
+    option = resolve_yaml(read_yaml(path), path)
     if group == "estimators" and name not in option:
         raise InputError(f"{path} must hold its estimator under the key '{name}'.")
     return option
@@ -123,7 +116,12 @@ def load_study(study: str | Path) -> dict[str, Any]:
     in_pack = any(path.parent.resolve() == (pack.folder / "study").resolve() for pack in installed_packs())
     home = path.parents[1] if in_pack else path.parent
     own = read_yaml(path)
-    config = _to_dict(_compose(own, path, home) if "defaults" in own else own, path)
+    whole = own
+    if "defaults" in own:
+        from simstudy.study.composing import compose  # Hydra is slow to import.
+
+        whole = compose(own, path, home)
+    config = resolve_yaml(whole, path)
     # A file that extends another study and fixes one of its swept parameters means it.
     if isinstance(scenario := own.get("scenario"), Mapping) and isinstance(config.get("grid"), dict):
         for name in set(scenario) - set(own.get("grid") or ()):
@@ -143,45 +141,6 @@ def load_study(study: str | Path) -> dict[str, Any]:
             section["file"] = str(found or path.parent / file)
         config["published"] = section
     return config
-
-
-def dump_study(config: Mapping[str, object]) -> str:
-    """The text of a study file that reads back to the same values."""
-    return write_yaml(_escape_interpolations(config))
-
-
-def _escape_interpolations(value: object) -> object:
-    if isinstance(value, Mapping):
-        return {key: _escape_interpolations(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_escape_interpolations(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    # Backslashes are escapes only where they lead up to an interpolation.
-    return _QUESTION_MARKS if value == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
-
-
-def _compose(own: DictConfig, path: Path, home: Path) -> DictConfig:
-    from hydra.errors import HydraException, MissingConfigException
-
-    from simstudy.study.composing import compose
-
-    try:
-        return compose(own, home)
-    except MissingConfigException as error:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        hint = nearest(name, offered_names(group))
-        raise InputError(f"{path.name}: defaults names '{name}', which is not in {group}. {hint}") from None
-    except (HydraException, OmegaConfBaseException, ValueError) as error:
-        raise InputError(f"{path.name}: {first_line(error)}") from None
-
-
-def _to_dict(config: DictConfig, path: Path) -> dict[str, Any]:
-    try:
-        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise InputError(f"{path.name}: {first_line(error)}") from None
-    return resolved
 
 
 def _read_grid(grid: object) -> dict[str, object]:

@@ -1,5 +1,6 @@
 """What a study's code is known to need before it runs. Workers add what they see it use."""
 
+import functools
 import inspect
 import sys
 import warnings
@@ -61,22 +62,14 @@ def find_dependencies(
             found.module_files[name] = file
             sources.text(file)
     for file in sorted({file for fingerprint in found.fingerprints() for file in fingerprint.edited}):
-        warnings.warn(
-            f"{Path(file).name} was edited after it was imported. This run uses the functions that are in memory.",
-            stacklevel=2,
-        )
-    by_text: dict[str, list[Input]] = {}
-
-    def named_by(texts: Iterable[str]) -> frozenset[Input]:
-        for text in texts:
-            if text not in by_text:
-                by_text[text] = named_by_value(text, found.home)
-        return frozenset(named for text in texts for named in by_text[text])
-
-    found.cell_inputs = [named_by(list(texts)) for texts in cell_texts]
+        message = f"{Path(file).name} was edited after it was imported. This run uses the functions that are in memory."
+        warnings.warn(message, stacklevel=2)
+    named_by = functools.cache(lambda text: named_by_value(text, found.home))
+    found.cell_inputs = [frozenset().union(*map(named_by, texts)) for texts in cell_texts]
     by_cell = set().union(*found.cell_inputs)
     for owner, fingerprints in code.items():
-        found.inputs[owner] = (_named_by_code(fingerprints, found) - by_cell) | named_by(option_texts.get(owner, []))
+        by_code = _named_by_code(fingerprints, found) - by_cell
+        found.inputs[owner] = by_code.union(*map(named_by, option_texts.get(owner, [])))
     return found
 
 

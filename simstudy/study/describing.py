@@ -154,9 +154,8 @@ def exact_digest(value: object) -> str:
 
 
 def short_digest(content: str | bytes) -> str:
-    return hashlib.sha256(
-        content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
-    ).hexdigest()[:16]
+    data = content if isinstance(content, bytes) else content.encode(errors="backslashreplace")
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def sketch(array: np.ndarray) -> tuple[float, list[float]]:

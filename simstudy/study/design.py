@@ -70,13 +70,13 @@ class Design:
 
     def differences(self, other: "Design") -> list[str]:
         """The parts of the design that make its rows differ from another's."""
-        parts = {
-            "scenario or seed": lambda design: design.scenario_key,
-            "cells": lambda design: (design.cell_keys, design.parameters),
-            "estimators": lambda design: list(design.estimator_keys.items()),
-            "estimands": lambda design: design.estimands,
-            "replications": lambda design: (design.replications, design.precision),
-            "level": lambda design: design.level,
-            "timeout": lambda design: design.timeout,
+        same = {
+            "scenario or seed": self.scenario_key == other.scenario_key,
+            "cells": (self.cell_keys, self.parameters) == (other.cell_keys, other.parameters),
+            "estimators": list(self.estimator_keys.items()) == list(other.estimator_keys.items()),
+            "estimands": self.estimands == other.estimands,
+            "replications": (self.replications, self.precision) == (other.replications, other.precision),
+            "level": self.level == other.level,
+            "timeout": self.timeout == other.timeout,
         }
-        return [name for name, part in parts.items() if part(self) != part(other)]
+        return [part for part, agrees in same.items() if not agrees]

@@ -42,14 +42,14 @@ class Fingerprint:
         self.edited: set[str] = set()  # files that have changed since they were imported
         self.file_patterns: set[str] = set()
         self._defined: set[tuple[int, object]] = set()
-        self._subject(subject)
-        self.reach.follow(arguments)
-        self._statements()
+        self._take(subject, arguments)
 
-    def _subject(self, subject: object) -> None:
+    def _take(self, subject: object, arguments: Iterable[str]) -> None:
         if holder := module_variable(subject):
             self.reach.add(*holder, describe=False)
         self.describer.record(type(subject).__name__, self.describer.describe(subject))
+        self.reach.follow(arguments)
+        self._statements()
 
     def _identify(self, function: types.FunctionType) -> str:
         code, namespace = function.__code__, function.__globals__
@@ -86,10 +86,9 @@ class Fingerprint:
                 # A function's or a class's own body counts through the values, so that methods are told apart.
                 self._count(namespace, name, _heading(statement), free_names(_heading(statement)))
         for statement in self.sources[file].imports():
-            if isinstance(statement, ast.ImportFrom):
+            if isinstance(statement, ast.ImportFrom) and (module := _imported(statement, namespace)[0]):
                 for alias in statement.names:
-                    module = _imported(statement, namespace)[0]
-                    if (alias.asname or alias.name) in (name, "*") and module and name in namespace:
+                    if (alias.asname or alias.name) in (name, "*") and name in namespace:
                         self._define(vars(module), name if alias.name == "*" else alias.name)
 
     def _define_whole(self, namespace: Namespace, name: str, attributes: set[str]) -> None:
@@ -142,21 +141,19 @@ class Fingerprint:
         return new
 
 
-class _ValueFingerprint(Fingerprint):
-    def _subject(self, subject: object) -> None:
+class ValueFingerprint(Fingerprint):
+    """What tells one parameter value from another, to the last bit.
+
+    It keys a cell's random numbers, so the other statements of the value's module do not count.
+    """
+
+    def _take(self, subject: object, arguments: Iterable[str]) -> None:
         self.describer.numbers = "exact"
         text = self.describer.describe(subject)
         self.describer.numbers = "rounded"
         if not isinstance(subject, types.FunctionType):
             self.describer.record(type(subject).__name__, text)
-
-    def _statements(self) -> None:
-        """A parameter's value keys its cell's random numbers, which no other line of its module may change."""
-
-
-def value_parts(value: object) -> dict[str, str]:
-    """What tells one parameter value from another, to the last bit."""
-    return _ValueFingerprint(value).parts
+        self.reach.follow(arguments)
 
 
 def module_file(namespace: Namespace) -> str | None:

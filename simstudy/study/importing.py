@@ -24,16 +24,15 @@ def import_own(name: str) -> types.ModuleType | None:
     if parent and not hasattr(import_own(parent), "__path__"):
         return None
     try:
-        spec = importlib.util.find_spec(name)
-        location = spec and (
-            spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), "")
-        )
+        if not (spec := importlib.util.find_spec(name)):
+            return None
+        location = spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), "")
         if not location or not is_own_file(location):
             return None
         drop_stale_bytecode(Path(location))
         with importing_for_the_user():
             return importlib.import_module(name)
-    except Exception:  # the code may be ready for that. If it is not, its fits fail with the cause
+    except Exception:  # The user's code may handle a failed import. If it does not, its fits show the cause.
         return None
 
 
@@ -74,12 +73,12 @@ def reload_edited_modules() -> None:
     if all(_source(module) == source for module, source in loaded.values()):
         return
     _imported.clear()
-    for name, (module, _) in loaded.items():  # a module comes after those that it imports
+    for name, (module, _) in loaded.items():  # A module was noted after those that it imports.
         drop_stale_bytecode(Path(module.__file__ or ""))
         try:
             importlib.reload(module)
             _imported[name] = module, _source(module)
-        except Exception:  # whoever imports it next meets the error
+        except Exception:  # The next import of the module will show the error.
             sys.modules.pop(name, None)
 
 

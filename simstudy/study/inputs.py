@@ -1,5 +1,6 @@
 """What a fit takes from outside its code: files, the contents of folders, and environment variables."""
 
+import contextlib
 import glob
 import hashlib
 import itertools
@@ -15,6 +16,7 @@ _MOST_PIECES = 200
 # A scheduler sets these anew for every job.
 _PER_JOB = re.compile(r"(SLURM|PBS|SGE|LSB|PYTEST)_.*|JOB_ID|HOSTNAME|TMPDIR")
 _BESIDE = "<study>/"
+_NOUNS = {"folder": "the list of files in", "pattern": "the list of files", "variable": "the environment variable"}
 
 
 class Input(NamedTuple):
@@ -22,12 +24,7 @@ class Input(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        noun = {
-            "folder": "the list of files in",
-            "pattern": "the list of files",
-            "variable": "the environment variable",
-        }
-        return f"{noun.get(self.kind, 'the file')} {self.name.removeprefix(_BESIDE)}"
+        return f"{_NOUNS.get(self.kind, 'the file')} {self.name.removeprefix(_BESIDE)}"
 
     def portable(self, home: str) -> "Input":
         """With a path inside the study's folder given from there, so that the folder can move."""
@@ -123,11 +120,9 @@ def _entries(folder: Path) -> Iterator[Path]:
 
 
 def _files_in(shown: Path, folder: Path) -> Iterator[Input]:
-    try:
+    with contextlib.suppress(OSError):  # No fit can read such a folder either.
         for entry in _entries(folder):
             if entry.is_dir() and not entry.is_symlink():
                 yield from _files_in(shown / entry.name, entry)
             elif entry.is_file():
                 yield Input("file", str(shown / entry.name))
-    except OSError:  # not ours to read, so no fit reads it either
-        return

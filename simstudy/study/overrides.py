@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError, nearest
+from simstudy.study.checking import Scenario
 from simstudy.study.config import Config, as_section, as_sweep, load_group
 from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
-from simstudy.study.scenario import Scenario
 from simstudy.study.settings import KEYS
 from simstudy.study.signature import REQUIRED
 from simstudy.study.targets import Importer

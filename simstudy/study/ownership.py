@@ -12,6 +12,7 @@ from typing import Any
 
 # Paths are handled as text here: every run asks about a thousand modules, and Path would take a tenth of a second.
 _IN_SITE_FOLDER = re.compile(r"(.*[/\\](?:site|dist)-packages)[/\\]([^/\\.]*)")
+_OUR_FOLDER = f"{Path(__file__).parents[1].resolve()}{os.sep}"
 
 
 def is_own_file(filename: str) -> bool:
@@ -20,7 +21,7 @@ def is_own_file(filename: str) -> bool:
         return not filename.startswith("<frozen")
     folder, name = os.path.split(filename)
     path = _real_folder(folder if os.path.isabs(folder) else os.path.abspath(folder)) + name  # noqa: PTH100, PTH117
-    if path.startswith(_simstudys_folder()):
+    if path.startswith(_OUR_FOLDER):
         return False
     if installed := _IN_SITE_FOLDER.match(filename) or _IN_SITE_FOLDER.match(path):
         return not _is_from_an_index(*installed.groups())
@@ -59,11 +60,6 @@ def _real_folder(folder: str) -> str:
 
 
 @functools.cache
-def _simstudys_folder() -> str:
-    return _real_folder(str(Path(__file__).parents[1]))
-
-
-@functools.cache
 def _standard_folders() -> tuple[str, ...]:
     # On Windows, site also lists the environment's own folder, which may hold a project.
     folders = [folder for folder in site.getsitepackages() if folder != sys.prefix]
@@ -77,17 +73,14 @@ def _is_from_an_index(folder: str, package: str) -> bool:
         return True
     # Most packages bear their distribution's name, or a part of it, which spares reading every list of files.
     name = package.lower()
-    for record in sorted(_installation_records(folder), key=lambda record: name[-4:] not in record.lower()):
+    entries = os.listdir(folder) if Path(folder).is_dir() else []  # noqa: PTH208
+    records = [entry for entry in entries if entry.endswith((".dist-info", ".egg-info"))]
+    for record in sorted(records, key=lambda record: name[-4:] not in record.lower()):
         path = Path(folder, record)
         if record.lower().startswith(f"{name}-") or _lists_package(path, package):
             # PEP 610. conda's builds have this file too, from the machine that made them.
             return not (path / "direct_url.json").exists() or _text(path / "INSTALLER").strip() == "conda"
     return False
-
-
-def _installation_records(folder: str) -> list[str]:
-    names = os.listdir(folder) if Path(folder).is_dir() else []  # noqa: PTH208
-    return [name for name in names if name.endswith((".dist-info", ".egg-info"))]
 
 
 def _lists_package(record: Path, package: str) -> bool:

@@ -73,7 +73,7 @@ class Reach:
                 namespace = self._enter(describer.modules[self._modules_done - 1])
                 self._add_all(namespace, _public_names(namespace), needed=False)
             if "__subclasses__" in self.attributes:
-                for cls in describer.classes:  # grows as it goes
+                for cls in describer.classes:  # Describing a subclass adds it to this list.
                     describer.describe(type.__subclasses__(cls))
             self.texts |= describer.texts
             words = sorted({word for text in self.texts for word in _words_that_are_code(text)})
@@ -138,7 +138,7 @@ class Reach:
 
     def _follow_attributes(self, modules: list[types.ModuleType], attributes: set[str], whole: bool) -> None:
         """Follow ``module.name`` for the names that the code mentions, through submodules too."""
-        for module in modules:  # grows as submodules are found
+        for module in modules:  # Submodules join this list as they are found.
             if is_own_module(module):
                 namespace = self._enter(module)
                 self._add_all(namespace, _public_names(namespace) if whole else sorted(attributes), True, modules)

@@ -42,7 +42,7 @@ class Recipes:
         prepare_key = digest([taken, self._objects({name: parameters[name] for name in prepare.parameters})])
         return key, Cell(parameters, self._stream(stated), self._stream(taken), prepare_key)
 
-    def add_scenario(self, functions: list[UserFunction], target: str, cells: list[dict[str, object]]) -> str:
+    def add_scenario(self, functions: Sequence[UserFunction], target: str, cells: list[dict[str, object]]) -> str:
         """The scenario's key. ``functions`` are the scenario, and then any ``prepare`` and set-up functions."""
         values = [value for cell in cells for value in cell.values()]
         texts = sorted(set(texts_in(values)))
@@ -66,7 +66,7 @@ class Recipes:
         self,
         name: str,
         target: str,
-        functions: list[UserFunction],
+        functions: Sequence[UserFunction],
         texts: list[str],
         values: Mapping[str, object],
         settings: Mapping[str, object],
@@ -111,7 +111,7 @@ class Recipes:
             self._fingerprints[key] = subject, Fingerprint(subject, arguments, self.sources)
         return self._fingerprints[key][1]
 
-    def _code(self, functions: list[UserFunction], texts: list[str], values: Iterable[object]) -> list[Fingerprint]:
+    def _code(self, functions: Sequence[UserFunction], texts: list[str], values: Iterable[object]) -> list[Fingerprint]:
         """The fingerprints of the functions, and of those values that are more than plain data."""
         distinct = {id(value): value for value in values}
         of_functions = [self._fingerprint(function, texts) for function in functions]

@@ -11,7 +11,6 @@ from simstudy.contract import InputError, nearest
 from simstudy.study.signature import conform
 
 MAX_REPLICATIONS = 100_000_000
-STRUCTURE = ("scenario", "prepare", "setup", "estimators", "grid", "cells", "exclude")
 # They say where and how a study runs and change no row, so study.yaml leaves them out.
 RUNTIME = ("workers", "output", "shard", "backend", "audit", "retry")
 
@@ -58,7 +57,7 @@ class Settings:
     retry: bool = False
 
 
-KEYS = (*Settings.__dataclass_fields__, *STRUCTURE)
+KEYS = (*Settings.__dataclass_fields__, "scenario", "prepare", "setup", "estimators", "grid", "cells", "exclude")
 
 
 def read_settings(config: Mapping[str, object]) -> Settings:
@@ -68,14 +67,8 @@ def read_settings(config: Mapping[str, object]) -> Settings:
     given = {key: value for key, value in config.items() if value is not None}
     if given.get("workers") == -1:  # joblib's spelling of "all cores"
         del given["workers"]
-    if "shard" in given:
-        given["shard"] = _shard(given["shard"])
-    if "precision" in given:
-        given["precision"] = _positive_numbers(given["precision"], "precision")
-    if "backend" in given:
-        given["backend"] = _backend(given["backend"])
-    if "published" in given:
-        given["published"] = _published(given["published"])
+    readers = {"shard": _shard, "precision": _positive_numbers, "backend": _backend, "published": _published}
+    given |= {key: read(given[key], key) for key, read in readers.items() if key in given}
     figures = given.get("figures", ())
     if not isinstance(figures, Iterable) or not all(isinstance(item, Mapping) and "kind" in item for item in figures):
         raise InputError("figures must be a list of mappings, as in [{kind: sweep, x: n}].")
@@ -92,22 +85,22 @@ def _section(kind: type[Section], given: Mapping[str, object], prefix: str) -> S
     return kind(**{key: conform(value, annotations[key], prefix + key) for key, value in given.items()})
 
 
-def _backend(given: object) -> BackendSettings:
+def _backend(given: object, key: str) -> BackendSettings:
     if hasattr(given, "scheduler_info") and hasattr(given, "scheduler"):
         return BackendSettings("dask", given.scheduler.address, given)
-    backend = _section(BackendSettings, given if isinstance(given, Mapping) else {"name": given}, "backend.")
+    backend = _section(BackendSettings, given if isinstance(given, Mapping) else {"name": given}, f"{key}.")
     if (backend.name == "dask") != (backend.address is not None):
         raise InputError("backend=dask and backend.address=tcp://HOST:PORT go together.")
     return backend
 
 
-def _published(given: object) -> Published:
+def _published(given: object, key: str) -> Published:
     section = dict(given) if isinstance(given, Mapping) else {"file": given}
     if "file" not in section:
-        raise InputError("published needs a file.")
+        raise InputError(f"{key} needs a file.")
     if "tolerance" in section:
-        section["tolerance"] = _positive_numbers(section["tolerance"], "published.tolerance")
-    return _section(Published, section, "published.")
+        section["tolerance"] = _positive_numbers(section["tolerance"], f"{key}.tolerance")
+    return _section(Published, section, f"{key}.")
 
 
 def _positive_numbers(given: object, key: str) -> dict[str, float]:
@@ -116,8 +109,8 @@ def _positive_numbers(given: object, key: str) -> dict[str, float]:
     return {name: conform(value, Annotated[float, Gt(0)], f"{key}.{name}") for name, value in given.items()}
 
 
-def _shard(given: object) -> tuple[int, int]:
+def _shard(given: object, key: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", str(given))
     if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"shard must be K/N with K from 1 to N, such as 3/10, not {given}.")
+        raise InputError(f"{key} must be K/N with K from 1 to N, such as 3/10, not {given}.")
     return int(match[1]), int(match[2])

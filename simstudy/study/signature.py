@@ -1,20 +1,21 @@
 """A function's parameters, and whether given values suit their annotations."""
 
+import functools
 import inspect
 import math
 import operator
 import types
 import typing
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from inspect import Parameter
+from typing import Annotated, Any, Literal, NamedTuple
 
 from simstudy.contract import InputError, nearest
 from simstudy.study.flags import read_flags
-from simstudy.study.keywords import read_keywords
 from simstudy.study.values import label, tidy
 
-REQUIRED = inspect.Parameter.empty
+REQUIRED = Parameter.empty
 SUPPLIED_TO_ESTIMATORS = ("rng", "cell", "level", "estimands")
 
 # The attribute that holds each annotated-types bound, its test, and its wording.
@@ -60,7 +61,7 @@ def read_signature(function: Callable[..., object], role: str, suppliable: Colle
     if not callable(function):
         raise InputError(f"{role} must be a function, not {type(function).__name__}.")
     try:
-        named, open_ended = read_keywords(function)
+        named, open_ended = _read_keywords(function)
     except ValueError:
         raise InputError(f"{role} must be a Python function that takes at least one argument.") from None
     return Signature(
@@ -69,6 +70,79 @@ def read_signature(function: Callable[..., object], role: str, suppliable: Colle
         supplied=tuple(name for name in named if name in suppliable),
         open_ended=open_ended,
     )
+
+
+class _Keywords(NamedTuple):
+    named: dict[str, Parameter]  # with their annotations evaluated
+    open_ended: bool  # it takes any other name too
+
+
+def _read_keywords(function: Callable[..., object], positional: int = 1) -> _Keywords:
+    """What a callable takes by keyword, after ``positional`` arguments. A ValueError says that it cannot take those.
+
+    ``inspect.signature`` answers for the innermost wrapped function, whatever the wrapper around it accepts. Here a
+    wrapper has its own parameters. If it has ``**keywords``, it also has those of the function that it wraps.
+    """
+    if isinstance(function, types.MethodType):
+        return _read_keywords(function.__func__, positional + 1)
+    if isinstance(function, functools.partial):
+        inner = _read_keywords(function.func, positional + len(function.args))
+        named = {name: p.replace(default=function.keywords.get(name, p.default)) for name, p in inner.named.items()}
+        return _Keywords(named, inner.open_ended)
+    wrapped = getattr(function, "__wrapped__", None)
+    declared = getattr(function, "__signature__", None)
+    # functools.wraps copies a declared signature too, and the copy says nothing of the wrapper.
+    if declared is not None and declared is not getattr(wrapped, "__signature__", None):
+        return _from_signature(function, positional)
+    if isinstance(function, types.FunctionType):
+        own = _from_signature(function if wrapped is None else _without_copies(function, wrapped), positional)
+    elif isinstance(type(function).__call__, types.FunctionType) and not isinstance(function, type):
+        own = _read_keywords(type(function).__call__, positional + 1)
+    else:  # a class, or compiled code: lru_cache and numba pass everything on
+        return _from_signature(function, positional) if wrapped is None else _read_keywords(wrapped, positional)
+    if wrapped is None or not own.open_ended:
+        return own
+    try:
+        inner = _read_keywords(wrapped, positional)
+    except ValueError:  # Nothing more is known of the wrapped function.
+        return own
+    inherited = {name: parameter for name, parameter in inner.named.items() if name not in own.named}
+    return _Keywords(own.named | inherited, inner.open_ended)
+
+
+def _without_copies(wrapper: types.FunctionType, wrapped: object) -> types.FunctionType:
+    """The wrapper as it was defined, except that ``functools.wraps`` has overwritten its annotations for good."""
+    bare = types.FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, wrapper.__closure__)
+    bare.__kwdefaults__ = wrapper.__kwdefaults__
+    if wrapper.__annotations__ != getattr(wrapped, "__annotations__", None):
+        bare.__annotations__ = wrapper.__annotations__
+    return bare
+
+
+def _from_signature(function: Callable[..., object], positional: int) -> _Keywords:
+    parameters = list(inspect.signature(function).parameters.values())
+    kinds = [p.kind for p in parameters]
+    if Parameter.VAR_POSITIONAL in kinds:
+        positional = min(positional, kinds.index(Parameter.VAR_POSITIONAL))
+    elif len(parameters) < positional:
+        raise ValueError("too few parameters")
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    named = {
+        p.name: p.replace(annotation=_evaluate(p.annotation, namespace))
+        for p in parameters[positional:]
+        if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+    }
+    return _Keywords(named, Parameter.VAR_KEYWORD in kinds)
+
+
+def _evaluate(annotation: object, namespace: Mapping[str, object]) -> object:
+    """Annotations are text under ``from __future__ import annotations``."""
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, dict(namespace))
+    except (NameError, AttributeError, SyntaxError, TypeError):  # meant for type checkers only
+        return Any
 
 
 def conform(value: object, annotation: object, key: str) -> Any:

@@ -18,7 +18,8 @@ class Source:
     """The text of one file, or of one notebook cell."""
 
     def __init__(self, filename: str, text: str) -> None:
-        self.filename, self.text = filename, text
+        self.filename = filename
+        self.text = text
         self.tree = self._parse()
         for node in ast.walk(self.tree):
             if isinstance(node, (ast.Module, *_DEFINITIONS)) and ast.get_docstring(node) is not None:
@@ -33,11 +34,9 @@ class Source:
         """The ``def`` or ``lambda`` that compiles to this code. None if the text has since been edited."""
         wanted = bytecode_text(code)
         for compiled in self._compilations():
-            same = [
-                c for c in nested_code(compiled) if c.co_qualname == code.co_qualname and bytecode_text(c) == wanted
-            ]
-            if same:
-                return self._node(min(same, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno)))
+            namesakes = (unit for unit in nested_code(compiled) if unit.co_qualname == code.co_qualname)
+            if same := [unit for unit in namesakes if bytecode_text(unit) == wanted]:
+                return self._node(min(same, key=lambda unit: abs(unit.co_firstlineno - code.co_firstlineno)))
         return None
 
     def set_up(self, namespace: dict[str, object]) -> Iterator[ast.stmt]:
@@ -168,9 +167,8 @@ def free_names(node: ast.AST) -> set[str]:
         names -= {part.arg for part in inside if isinstance(part, ast.arg)}
         names -= {part.id for part in inside if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
         names |= {name for part in inside if isinstance(part, ast.Global) for name in part.names}
-        names |= {
-            name for default in (*node.args.defaults, *node.args.kw_defaults) if default for name in free_names(default)
-        }
+        for default in filter(None, (*node.args.defaults, *node.args.kw_defaults)):
+            names |= free_names(default)
     return names
 
 

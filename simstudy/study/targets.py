@@ -58,10 +58,8 @@ class Importer:
             inner = getattr(found, part, None)
             if inner is None and hasattr(found, "__path__"):
                 inner = _import_if_present(f"{name}.{part}")
-            if inner is None and packs_holding([name]):
-                inner = _moved_function(name, part, path[-1])
-                if inner is not None:
-                    return inner
+            if inner is None and packs_holding([name]) and (moved := _moved_function(name, part, path[-1])):
+                return moved
             if inner is None:
                 known = [key for key in dir(found) if not key.startswith("_")]
                 raise InputError(f"{name} has no '{part}'. {nearest(part, known)}")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.study.fingerprint import value_parts
+from simstudy.study.fingerprint import ValueFingerprint
 
 _LONGEST_LISTED_ARRAY = 100
 
@@ -47,7 +47,7 @@ def plain(value: object) -> Any:
     module = sys.modules.get(getattr(value, "__module__", None) or "")
     if getattr(module, name, None) is value:  # a name that leads to it, and so to nothing else
         return name if module is sys.modules["__main__"] else f"{value.__module__}.{name}"
-    return f"{name.strip('<>')}#{digest(value_parts(value))[:8]}"
+    return f"{name.strip('<>')}#{digest(ValueFingerprint(value).parts)[:8]}"
 
 
 def is_plain(value: object) -> bool:

@@ -4,8 +4,9 @@ By YAML 1.1's own rules ``-.5`` is text, ``1:1`` is 61, ``010`` is 8, and ``no``
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -16,6 +17,8 @@ from simstudy.study.grammar import parse_scalar
 
 _UNQUOTED = "!unquoted"
 _NOT_FINITE = re.compile(r"[-+]?\.inf|\.nan", re.IGNORECASE)
+# OmegaConf takes ??? for a value yet to be given and has no escape for it, but a resolver may return it.
+_QUESTION_MARKS = "${oc.select:_no_such_key_,'???'}"
 
 
 def read_yaml(path: Path) -> DictConfig:
@@ -45,20 +48,28 @@ def read_yaml(path: Path) -> DictConfig:
         raise InputError(f"{path.name} is not a YAML file in UTF-8: {first_line(error)}") from None
 
 
-def write_yaml(content: object) -> str:
-    """Write values so that :func:`read_yaml` gives them back.
+def resolve_yaml(config: DictConfig, path: Path) -> dict[str, Any]:
+    """Plain values, with the interpolations filled in. ``path`` is named in errors."""
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+    except OmegaConfBaseException as error:
+        raise InputError(f"{path.name}: {first_line(error)}") from None
 
-    Parameters
-    ----------
-    content
-        Dicts, lists and scalars.
 
-    Returns
-    -------
-    str
-        YAML in block style, with the keys in their order.
-    """
-    return yaml.dump(content, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
+def dump_study(config: Mapping[str, object]) -> str:
+    """The text of a study file that reads back to the same values, in block style and with the keys in order."""
+    return yaml.dump(_escape_interpolations(config), Dumper=_Dumper, allow_unicode=True, sort_keys=False)
+
+
+def _escape_interpolations(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {key: _escape_interpolations(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escape_interpolations(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    # Backslashes are escapes only where they lead up to an interpolation.
+    return _QUESTION_MARKS if value == "???" else re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
 
 
 def first_line(error: Exception) -> str:

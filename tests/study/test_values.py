@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from simstudy import InputError, Sample
 from simstudy.simulating.requests import resolve
-from simstudy.study.config import dump_study, load_group, load_study
+from simstudy.study.config import load_group, load_study
 from simstudy.study.grammar import _parser, parse_scalar, parse_value
 from simstudy.study.signature import conform, read_signature
+from simstudy.study.yaml_text import dump_study
 
 WORDS = {
     **{"-.5": -0.5, "+.5": 0.5, "1.": 1.0, "1e3": 1000.0, ".5e1": 5.0, "1_000": 1000, "01.5": 1.5},
