@@ -12,7 +12,7 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.simulating.publishing import publish
 from simstudy.simulating.results import Results, load, refuse_missing_shards
-from simstudy.simulating.schedule import Schedule, share_of
+from simstudy.simulating.schedule import Schedule
 from simstudy.store.access import exclusive_journal, refuse_only_copy
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Segment
@@ -64,7 +64,7 @@ def merge(folders: Iterable[str | os.PathLike[str]], output: str | os.PathLike[s
             refuse_missing_shards(journal, manifest)
             if differing := conflicting_input(journal.origins_of(manifest.design)):
                 raise InputError(f"The shards cannot be joined: {differing} was not the same for all of them.")
-            schedule = Schedule(journal, manifest.design, share_of(manifest.design, None))
+            schedule = Schedule(journal, manifest.design)
             assert schedule.is_done()
             target.begin(replace(manifest, status="incomplete"), sources[0].study.read_text(encoding="utf-8"))
             publish(target, journal, manifest, schedule.replications)
@@ -114,13 +114,11 @@ def clean(
         counts: Counter[tuple[str, str]] = Counter()
         for segment in journal.segments():
             keys = (segment.scenario, segment.cell, segment.estimator)
-            current = (
-                segment.scenario in design.recipes and segment.cell in cells and segment.estimator in design.recipes
-            )
+            in_design = design.recipes.keys() >= {segment.scenario, segment.estimator} and segment.cell in cells
             reason = next((stale[key] for key in keys if key in stale), "")
             if not reason and (why := journal.staleness(segment)):
                 reason = f"stale: {why}"
-            if not reason and unused and not (current and segment.start < design.replications):
+            if not reason and unused and not (in_design and segment.start < design.replications):
                 reason = "valid, but not in the current design"
             if reason:
                 removed.append(segment)

@@ -17,7 +17,7 @@ from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.comparison import Comparison
 from simstudy.simulating.provenance import provenance
 from simstudy.simulating.publishing import grouped, publish, tabulate, with_caveats
-from simstudy.simulating.schedule import Schedule, share_of
+from simstudy.simulating.schedule import Schedule
 from simstudy.simulating.stored_groups import read_groups
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
@@ -189,7 +189,7 @@ def repair_tables(folder: Folder, manifest: Manifest, journal: Journal) -> None:
     lost = [table.name for table in (folder.estimates, folder.summary) if not folder.has_whole(table)]
     if not lost:
         return
-    schedule = Schedule(journal, manifest.design, share_of(manifest.design, None))
+    schedule = Schedule(journal, manifest.design)
     if not schedule.is_done():
         raise InputError(
             f"{folder.shown} has lost {lost[0]}, and some of its fits. Running the study again restores it."
@@ -206,7 +206,7 @@ def missing_shards(journal: Journal, manifest: Manifest) -> list[str]:
     design = manifest.design
     count = manifest.shards or 1
     shards = [(number, count) for number in range(1, count + 1)]
-    return ["{}/{}".format(*s) for s in shards if not Schedule(journal, design, share_of(design, s)).is_done()]
+    return ["{}/{}".format(*s) for s in shards if not Schedule(journal, design, s).is_done()]
 
 
 def refuse_missing_shards(journal: Journal, manifest: Manifest) -> None:

@@ -1,6 +1,7 @@
 """Which replications a run still needs, for its shard and its precision targets."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from simstudy.engine.blocks import Block
@@ -8,11 +9,9 @@ from simstudy.simulating.precision import imprecise_cells, looks
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 
-Share = dict[int, range]  # the replications of each cell
 
-
-def share_of(design: Design, shard: tuple[int, int] | None) -> Share:
-    """A shard takes a slice of every cell. With precision targets it takes whole cells, in turn."""
+def share_of(design: Design, shard: tuple[int, int] | None) -> dict[int, range]:
+    """Give each cell's replications. A shard takes a slice of every cell, or whole cells under precision targets."""
     number, count = shard or (1, 1)
     cells = range(len(design.cells))
     if design.precision:
@@ -21,31 +20,29 @@ def share_of(design: Design, shard: tuple[int, int] | None) -> Share:
 
 
 def missing_spans(journal: Journal, design: Design, share: Mapping[int, range]) -> list[Block]:
-    """What the journal lacks. Estimators that lack the same replications share the drawing of them."""
+    """What the journal lacks. Each missing data set is drawn once, for all the estimators that still need it."""
     spans = []
     for cell, wanted in share.items():
-        gaps = {
-            label: journal.missing(design, cell, label, wanted.start, wanted.stop) for label in design.estimator_keys
-        }
-        opening: dict[int, list[str]] = {}
-        for label, ranges in gaps.items():
-            for edge in itertools.chain(*ranges):
-                opening.setdefault(edge, []).append(label)
+        # The estimators that begin or cease to lack replications at each position.
+        changes: dict[int, set[str]] = defaultdict(set)
+        for label in design.estimator_keys:
+            for edge in itertools.chain(*journal.missing(design, cell, label, wanted.start, wanted.stop)):
+                changes[edge] ^= {label}
         lacking: set[str] = set()
-        for start, stop in itertools.pairwise(sorted(opening)):
-            for label in opening[start]:
-                lacking ^= {label}
-            if lacking:
-                spans.append(Block(cell, tuple(label for label in gaps if label in lacking), start, stop))
+        for start, stop in itertools.pairwise(sorted(changes)):
+            lacking ^= changes[start]
+            if labels := tuple(label for label in design.estimator_keys if label in lacking):
+                spans.append(Block(cell, labels, start, stop))
     return spans
 
 
 class Schedule:
     """Iterating gives the spans to run next, until none is left. Their fits must be saved in between."""
 
-    def __init__(self, journal: Journal, design: Design, share: Share) -> None:
-        self.journal, self.design, self.share = journal, design, share
-        self.replications = {cell: wanted.stop for cell, wanted in share.items()}
+    def __init__(self, journal: Journal, design: Design, shard: tuple[int, int] | None = None) -> None:
+        self.journal, self.design = journal, design
+        self.share = share_of(design, shard)
+        self.replications = {cell: wanted.stop for cell, wanted in self.share.items()}
         self.imprecise: list[int] = []  # the cells that used all their replications and missed a target
 
     def __iter__(self) -> Iterator[list[Block]]:
