@@ -47,9 +47,8 @@ class Row:
 
     def _is_close(self, key: tuple[str, str], other: float) -> bool:
         own = self.numbers.get(key, math.nan)
-        scale = {"p_value": 1.0, "df": abs(own) if math.isfinite(own) else 0.0}.get(
-            key[1], self.scales.get(key[0], 0.0)
-        )
+        scales = {"p_value": 1.0, "df": abs(own) if math.isfinite(own) else 0.0}
+        scale = scales.get(key[1], self.scales.get(key[0], 0.0))
         allowed = max(TOLERANCE_IN_SES * scale, _ROUNDING_OF_ZERO)
         return math.isclose(own, other, rel_tol=RELATIVE_TOLERANCE, abs_tol=allowed)
 

@@ -13,6 +13,7 @@ from simstudy.engine.blocks import Block, BlockResult, run_whole
 from simstudy.engine.fit_columns import TIMEOUT, Fits
 from simstudy.engine.processes import output_to_stderr
 from simstudy.study.dependencies import SCENARIO
+from simstudy.study.fingerprint import Fingerprint
 from simstudy.study.model import Study
 
 MOST_REPLAYS = 8  # of one estimator in one run
@@ -136,26 +137,23 @@ class Auditor:
 
         if not self.in_caller:
             return
-        first_calls: dict[str, tuple[Case, BlockResult]] = {}
-        for case, result in found.agreed:
-            if case.label not in self.tried_in_caller:
-                first_calls.setdefault(case.label, (case, result))
-        self.tried_in_caller |= first_calls.keys()
         quick = []
-        for label, (case, result) in first_calls.items():
-            if self.study.settings.audit or (
-                case.seconds < _QUICK_SECONDS and result.seconds < _QUICK_FIRST_CALL_SECONDS
-            ):
+        for case, result in found.agreed:
+            if case.label in self.tried_in_caller:
+                continue
+            self.tried_in_caller.add(case.label)
+            is_quick = case.seconds < _QUICK_SECONDS and result.seconds < _QUICK_FIRST_CALL_SECONDS
+            if is_quick or self.study.settings.audit:
                 quick.append(case)
             else:
-                found.skipped[label] = "in this process, to save time"
+                found.skipped[case.label] = "in this process, to save time"
         if not quick:
             return
         try:
             with output_to_stderr(), runner_in_caller(self.study, show_warnings=False) as runner:
                 uncopied = uncopied_variables(runner)
                 for case in quick:
-                    if uncopied & self._variables(case.label):
+                    if any(uncopied & code.reach.variables.keys() for code in self._code(case)):
                         found.skipped[case.label] = "in this process, where a fit might change what cannot be copied"
                     else:
                         self._replay_in_caller(case, lambda block: run_whole(runner.run, block), found)
@@ -170,16 +168,13 @@ class Auditor:
         """
         chosen = []
         for turn in range(CASES):
-            waiting = [
-                listed[turn] for label, listed in cases.items() if turn < min(len(listed), self.cases_left(label))
-            ]
+            waiting = [cases[label][turn] for label in cases if turn < min(len(cases[label]), self.cases_left(label))]
             taken = set()
             for case in sorted(waiting, key=lambda case: case.seconds):
                 twice = turn == 0 and self.in_caller and case.seconds < _QUICK_SECONDS
                 cost = (case.seconds + _SECONDS_TO_START_A_REPLAY) * (2 if twice else 1)
-                if self.study.settings.audit or (
-                    case.seconds <= LONGEST_FIT_SECONDS and self.spent + cost <= allowance
-                ):
+                affordable = case.seconds <= LONGEST_FIT_SECONDS and self.spent + cost <= allowance
+                if affordable or self.study.settings.audit:
                     self.spent += cost
                     taken.add(case.label)
             chosen += [case for case in reversed(waiting) if case.label in taken]
@@ -190,7 +185,8 @@ class Auditor:
     def _replays(self, cases: list[Case], required: int, seconds: float, hash_seed: int = 0) -> list[BlockResult]:
         timeout = 20 * max(case.seconds for case in cases) + 30
         seconds = float("inf") if self.study.settings.audit else seconds
-        results = self.backend().replay(Replays([case.block for case in cases], required, seconds, timeout, hash_seed))
+        blocks = [replace(case.block, timeout=timeout) for case in cases]
+        results = self.backend().replay(Replays(blocks, required, seconds, hash_seed))
         self.replayed.update(case.label for case in cases[: len(results)])
         return results
 
@@ -239,15 +235,13 @@ class Auditor:
 
     def _depends_on_hashes(self, case: Case) -> bool:
         """The order of a set of texts is fixed in workers, and random in the caller. Either is as good."""
-        code = self.study.dependencies.code
-        if not any(found.describer.has_sets for found in (*code[SCENARIO], *code[case.label])):
+        if not any(code.describer.has_sets for code in self._code(case)):
             return False
         replays = (result for seed in _OTHER_HASH_SEEDS for result in self._replays([case], 1, 0, seed))
         return any(case.row.differences(_row(case, result)) for result in replays)
 
-    def _variables(self, label: str) -> set[tuple[int, str]]:
-        code = self.study.dependencies.code
-        return {key for found in (*code[SCENARIO], *code[label]) for key in found.reach.variables}
+    def _code(self, case: Case) -> list[Fingerprint]:
+        return [*self.study.dependencies.code[SCENARIO], *self.study.dependencies.code[case.label]]
 
 
 def explain(finding: Finding, study: Study) -> str:

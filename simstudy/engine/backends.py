@@ -3,19 +3,17 @@
 import abc
 import contextlib
 import queue
-import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import joblib
 
 from simstudy.engine.blocks import Block, BlockResult, BlockRunner, Deliver, run_whole
 from simstudy.engine.calls import Guards
 from simstudy.engine.shipping import Shipment
-from simstudy.engine.supervisor import Supervisor, WorkerDied, WorkerProcess
+from simstudy.engine.supervisor import Supervisor, WorkerDied
 from simstudy.study.model import Program
 
 
@@ -26,16 +24,20 @@ class Replays:
     blocks: list[Block]
     required: int  # the blocks after these are left out once ``seconds`` have been spent on them
     seconds: float
-    timeout: float
     hash_seed: int = 0
 
-
-class Runner(Protocol):
-    """Runs one block at a time: in this process, or in a worker process."""
-
-    def run(self, block: Block, deliver: Deliver) -> BlockResult: ...
-
-    def close(self) -> None: ...
+    def run(self, run_block: Callable[[Block, Deliver], BlockResult]) -> list[BlockResult]:
+        """Give the results, up to the first block that ends its worker."""
+        results: list[BlockResult] = []
+        deadline = float("inf")
+        with contextlib.suppress(WorkerDied):
+            for block in self.blocks:
+                if len(results) == self.required:
+                    deadline = time.perf_counter() + self.seconds
+                if time.perf_counter() > deadline:
+                    break
+                results.append(run_whole(run_block, block))
+        return results
 
 
 class Backend(abc.ABC):
@@ -83,32 +85,28 @@ class Backend(abc.ABC):
 
 
 class _LocalBackend(Backend):
-    """Lends each calling thread a runner, and makes runners as they are needed."""
+    """Lends each calling thread a runner."""
 
-    def __init__(self, new_runner: Callable[[], Runner], workers: int | None) -> None:
-        self.new_runner = new_runner
+    def __init__(self, new_runner: Callable[[], BlockRunner | Supervisor], workers: int | None) -> None:
         self.size = workers or joblib.cpu_count()
-        self.places = threading.Semaphore(self.size)
-        self.idle: queue.SimpleQueue[Runner] = queue.SimpleQueue()
-        self.runners: list[Runner] = []
+        self.runners = [new_runner() for _ in range(self.size)]
+        # The runner that was used last is lent first, so a process starts only when all the others are busy.
+        self.idle: queue.LifoQueue[BlockRunner | Supervisor] = queue.LifoQueue()
+        for runner in self.runners:
+            self.idle.put(runner)
         self.closed = False
 
     def workers(self) -> int:
         return self.size
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        with self.places:
-            try:
-                runner = self.idle.get_nowait()
-            except queue.Empty:
-                runner = self.new_runner()
-                self.runners.append(runner)
+        runner = self.idle.get()
+        try:
             if self.closed:
                 raise RuntimeError("The run has ended.")
-            try:
-                return runner.run(block, deliver)
-            finally:
-                self.idle.put(runner)
+            return runner.run(block, deliver)
+        finally:
+            self.idle.put(runner)
 
     def close(self) -> None:
         self.closed = True
@@ -120,13 +118,14 @@ class ThreadBackend(_LocalBackend):
     """Runs blocks in this process, for functions that have promised to need no process of their own."""
 
     def __init__(self, program: Program, workers: int | None) -> None:
-        super().__init__(lambda: BlockRunner(program, Guards()), workers)
+        self.program = program
         if program.setup:
             program.setup()
+        super().__init__(lambda: BlockRunner(program, Guards()), workers)
 
     def replay(self, replays: Replays) -> list[BlockResult]:
-        with contextlib.closing(self.new_runner()) as runner:
-            return _replay(runner, replays)
+        with contextlib.closing(BlockRunner(self.program, Guards())) as runner:
+            return replays.run(runner.run)
 
 
 class ProcessBackend(_LocalBackend):
@@ -136,37 +135,21 @@ class ProcessBackend(_LocalBackend):
         super().__init__(lambda: Supervisor(shipment), workers)
         # Each replay sets its own limit, but a worker has a watchdog only if it starts with one.
         self.replay_shipment = replace(shipment, timeout=shipment.timeout or 1.0)
-        self.unused: list[WorkerProcess] = []
+        self.spare: list[Supervisor] = []
 
     def expect_replays(self) -> None:
-        if not self.unused:
-            worker = self._start_for_replays(hash_seed=0)
-            self.unused.append(worker)
-            worker.load()
+        if not self.spare:
+            self.spare.append(supervisor := self._for_replays(hash_seed=0))
+            supervisor.start()
 
     def replay(self, replays: Replays) -> list[BlockResult]:
-        can_use_spare = self.unused and not replays.hash_seed
-        worker = self.unused.pop() if can_use_spare else self._start_for_replays(replays.hash_seed)
-        with contextlib.closing(worker):
-            worker.load()
-            return _replay(worker, replays)
+        supervisor = self.spare.pop() if self.spare and not replays.hash_seed else self._for_replays(replays.hash_seed)
+        with contextlib.closing(supervisor):
+            return replays.run(supervisor.attempt)
 
-    def _start_for_replays(self, hash_seed: int) -> WorkerProcess:
-        worker = WorkerProcess(self.replay_shipment, hash_seed)
-        self.runners.append(worker)
+    def _for_replays(self, hash_seed: int) -> Supervisor:
+        supervisor = Supervisor(self.replay_shipment, hash_seed)
+        self.runners.append(supervisor)
         if self.closed:
-            worker.close()
-        return worker
-
-
-def _replay(runner: Runner, replays: Replays) -> list[BlockResult]:
-    results: list[BlockResult] = []
-    deadline = float("inf")
-    with contextlib.suppress(WorkerDied):
-        for block in replays.blocks:
-            if len(results) == replays.required:
-                deadline = time.perf_counter() + replays.seconds
-            if time.perf_counter() > deadline:
-                break
-            results.append(run_whole(runner.run, replace(block, timeout=replays.timeout)))
-    return results
+            supervisor.close()
+        return supervisor

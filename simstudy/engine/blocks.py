@@ -1,5 +1,6 @@
 """A block: consecutive replications of one cell, which is the unit that workers are given."""
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -75,43 +76,39 @@ class OutOfMemory(BaseException):
 
 
 class Outbox:
-    """Gathers fits, to deliver them together unless one was slow."""
+    """Gathers fits, to deliver them together unless one was slow. Without ``deliver`` it keeps them all."""
 
-    def __init__(self, cell: int, deliver: Deliver) -> None:
+    def __init__(self, cell: int, deliver: Deliver | None = None) -> None:
         self.cell, self.deliver = cell, deliver
         self.waiting: list[Delivery] = []
 
     def add(self, delivery: Delivery) -> None:
         self.waiting.append(delivery)
-        if any(fits.seconds > SLOW_SECONDS for fits in delivery.fits.values()):
+        if self.deliver and any(fits.seconds > SLOW_SECONDS for fits in delivery.fits.values()):
             self.deliver(self.take())
 
     def take(self) -> Delivery:
-        waiting = self.waiting
-        self.waiting = []
-        return gather(self.cell, waiting)
-
-
-def gather(cell: int, deliveries: list[Delivery]) -> Delivery:
-    """Consecutive deliveries as one."""
-    whole = Delivery(cell)
-    pieces = defaultdict(list)
-    for delivery in deliveries:
-        whole.uses += delivery.uses
-        whole.prepare_seconds = max(whole.prepare_seconds, delivery.prepare_seconds)
-        whole.same_data |= delivery.same_data
-        whole.drawing |= delivery.drawing
-        for label, fits in delivery.fits.items():
-            pieces[label].append(fits)
-    whole.fits = {label: join(found, found[0].start, found[-1].stop) for label, found in pieces.items()}
-    return whole
+        """Give the waiting deliveries, which are consecutive, as one."""
+        whole = Delivery(self.cell)
+        pieces = defaultdict(list)
+        for delivery in self.waiting:
+            whole.uses += delivery.uses
+            whole.prepare_seconds = max(whole.prepare_seconds, delivery.prepare_seconds)
+            whole.same_data |= delivery.same_data
+            whole.drawing |= delivery.drawing
+            for label, fits in delivery.fits.items():
+                pieces[label].append(fits)
+        whole.fits = {label: join(found, found[0].start, found[-1].stop) for label, found in pieces.items()}
+        self.waiting.clear()
+        return whole
 
 
 def run_whole(run: Callable[[Block, Deliver], BlockResult], block: Block) -> BlockResult:
     """The block's result, with all its fits in it."""
-    deliveries: list[Delivery] = []
-    result = run(block, deliveries.append)
-    result.delivery = gather(block.cell, [*deliveries, result.delivery])
+    outbox = Outbox(block.cell)
+    result = run(block, outbox.add)
+    outbox.add(result.delivery)
+    result.delivery = outbox.take()
     return result
 
 
@@ -154,14 +151,15 @@ class BlockRunner:
                 fits.replay_seconds = (drawing + fits.seconds) / len(fits)
                 if label in unproven and fits.any_success():
                     unproven.remove(label)
-                outbox.add(self._delivery(block.cell, calls, label, fits))
+                uses = self.guards.watcher and self.guards.watcher.report()
+                unasked = {label} if calls.draws_unasked(self.program.estimators[label]) else set()
+                outbox.add(Delivery(block.cell, {label: fits}, [uses] if uses else [], drawing=unasked))
             now = time.perf_counter()
             result.warm = self.chunks > 0
             self.chunks += 1
             result.seconds = (now - began) / (result.stop - start)
-            result.chunk = max(
-                1, min(int(_CHUNK_SECONDS / (result.seconds + 1e-9)), 32 * result.chunk, block.largest_chunk)
-            )
+            affordable = int(_CHUNK_SECONDS / (result.seconds + 1e-9))
+            result.chunk = max(1, min(affordable, 32 * result.chunk, block.largest_chunk))
             if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
                 break
         result.delivery = outbox.take()
@@ -194,11 +192,6 @@ class BlockRunner:
             raise OutOfMemory
         return fits
 
-    def _delivery(self, cell: int, calls: CellCalls, label: str, fits: Fits) -> Delivery:
-        uses = self.guards.watcher and self.guards.watcher.report()
-        drawing = {label} if calls.draws_unasked(self.program.estimators[label]) else set()
-        return Delivery(cell, {label: fits}, [uses] if uses else [], drawing=drawing)
-
     def _prepare(self, calls: CellCalls, result: BlockResult, outbox: Outbox) -> BaseException | None:
         """Give the scenario what ``prepare`` makes. Returns the error, if there is one."""
         if self.program.prepare is None:
@@ -215,19 +208,14 @@ class BlockRunner:
                 self.guards.warnings.clear()
             if not result.block.prepared:
                 outbox.add(Delivery(result.block.cell, prepare_seconds=time.perf_counter() - began))
-                result.prepared = None if result.block.audited else self._for_other_workers(prepared)
+                if not result.block.audited:
+                    # Other workers prepare their own, if this cannot be pickled or is too large to send.
+                    with contextlib.suppress(Exception):
+                        pickled = self.workspace.dumps(prepared)
+                        result.prepared = pickled if len(pickled) <= _LARGEST_SHARED_PREPARATION else None
             self.last_prepared = key, prepared, generators_in([prepared])
         calls.use(*self.last_prepared[1:])
         return None
-
-    def _for_other_workers(self, prepared: object) -> bytes | None:
-        """None if each had better prepare its own."""
-        assert self.workspace
-        try:
-            pickled = self.workspace.dumps(prepared)
-        except Exception:
-            return None
-        return pickled if len(pickled) <= _LARGEST_SHARED_PREPARATION else None
 
 
 def _no_draws(start: int, stop: int, cause: BaseException | Outcome) -> Draws:

@@ -71,21 +71,19 @@ class DaskBackend(Backend):
                 delivered.add(spans)
                 deliver(delivery)
 
-        with self._submitted(_run_block, self.name, task, block, _versions(), key=task) as future:
-            while not self._has_finished(future):
-                while not mailbox.empty():
-                    deliver_once(mailbox.get())
-            sent_ahead, result = future.result()
+        def read_mail() -> None:
+            while not mailbox.empty():
+                deliver_once(mailbox.get())
+
+        future = self.client.submit(_run_block, self.name, task, block, _versions(), pure=False, key=task)
+        sent_ahead, result = self._wait_for(future, meanwhile=read_mail)
         del self.mailboxes[task]
-        for delivery in sent_ahead:  # an event may be late, or lost
+        for delivery in sent_ahead:  # An event may be late, or lost.
             deliver_once(delivery)
         return result
 
     def replay(self, replays: Replays) -> list[BlockResult]:
-        with self._submitted(_replay, self.name, replays, priority=1) as future:
-            while not self._has_finished(future):
-                pass
-            return list(future.result())
+        return self._wait_for(self.client.submit(_replay, self.name, replays, pure=False, priority=1))
 
     def close(self) -> None:
         self.closed = True
@@ -94,23 +92,19 @@ class DaskBackend(Backend):
             self.client.unsubscribe_topic(self.name)
             self.client.unregister_worker_plugin(self.name)
 
-    @contextlib.contextmanager
-    def _submitted(
-        self, function: Callable[..., object], *arguments: object, key: str | None = None, priority: int = 0
-    ) -> Iterator[distributed.Future]:
-        future = self.client.submit(function, *arguments, pure=False, key=key, priority=priority)
+    def _wait_for(self, future: distributed.Future, meanwhile: Callable[[], None] = lambda: None) -> Any:
+        """Give a task's result, unless the run ends first."""
         self.futures.add(future)
         try:
-            yield future
+            while not self.closed:
+                with contextlib.suppress(TimeoutError):
+                    distributed.wait(future, timeout=_POLL_SECONDS)
+                if future.done():
+                    return future.result()
+                meanwhile()
+            raise RuntimeError("The run has ended.")
         finally:
             self.futures.discard(future)
-
-    def _has_finished(self, future: distributed.Future) -> bool:
-        if self.closed:
-            raise RuntimeError("The run has ended.")
-        with contextlib.suppress(TimeoutError):
-            distributed.wait(future, timeout=_POLL_SECONDS)
-        return bool(future.done())
 
     def _on_delivery(self, event: tuple[float, tuple[str, bytes]]) -> None:
         task, pickled = event[1]
@@ -125,14 +119,13 @@ class DaskBackend(Backend):
 
 @contextlib.contextmanager
 def open_cluster(study: Study) -> Iterator[DaskBackend]:
-    backend = study.settings.backend
+    address = study.settings.backend.address
+    client = study.settings.backend.client
     with contextlib.ExitStack() as stack:
         try:
-            client = backend.client or stack.enter_context(
-                distributed.Client(backend.address, timeout=_CONNECT_SECONDS)
-            )
+            client = client or stack.enter_context(distributed.Client(address, timeout=_CONNECT_SECONDS))
         except (OSError, ValueError):
-            raise InputError(f"No dask scheduler answers at {backend.address}.") from None
+            raise InputError(f"No dask scheduler answers at {address}.") from None
         try:
             yield stack.enter_context(contextlib.closing(DaskBackend(study, client)))
         except (CancelledError, ConnectionError, distributed.comm.CommClosedError, distributed.KilledWorker) as error:

@@ -71,11 +71,12 @@ class Execution(contextlib.ExitStack):
         self.audits = study.settings.audit is not False
         self.auditor = Auditor(study, lambda: self.backend, in_caller)
         self.constant_data = ConstantData(study)
-        self.unaudited = set(study.design.estimator_keys) if self.audits else set()  # in their new rows
+        # The estimators whose new rows have yet to be audited.
+        self.unaudited = set(study.design.estimator_keys) if self.audits else set()
         self._candidates: dict[str, list[tuple[int, Fits]]] = defaultdict(list)
         self._prepare_seconds = 0.0
         self._audit: Future[Examination] | None = None
-        self._receiving = threading.Lock()  # slow fits arrive on the workers' threads
+        self._receiving = threading.Lock()  # Slow fits arrive on the workers' threads.
         self._began = time.monotonic()
         self._ended = False
         self._background = self.enter_context(ThreadPoolExecutor(1))
@@ -190,8 +191,7 @@ class Execution(contextlib.ExitStack):
                 self.progress.say(f"{finding.case.label}: {_UNSTEADY.format(who)}")
         for why in dict.fromkeys(examination.skipped.values()):
             labels = sorted(label for label, reason in examination.skipped.items() if reason == why)
-            self.progress.say(
-                f"The audit skipped {', '.join(labels[:10])}{', ...' if len(labels) > 10 else ''}: {why}."
-            )
+            named = ", ".join(labels[:10]) + (", ..." if len(labels) > 10 else "")
+            self.progress.say(f"The audit skipped {named}: {why}.")
         if wrong := [finding for finding in examination.findings if finding.kind != "unsteady"]:
             raise WrongRows(f"Stopped: {explain(wrong[0], self.study)}", (finding.case.label for finding in wrong))

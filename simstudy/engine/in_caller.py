@@ -1,13 +1,13 @@
 """Fits in the calling process, on copies of its objects: for the audit, and where a debugger can reach them."""
 
 import contextlib
+import operator
 import os
 import pdb
 import sys
 import types
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def runner_in_caller(study: Study, show_warnings: bool = True) -> Iterator[Block
         stack.enter_context(importing_for_the_user())
         stack.enter_context(warnings.catch_warnings(record=not show_warnings))
         stack.enter_context(np.errstate(**np.geterr()))
-        stack.callback(os.chdir, Path.cwd())
+        stack.enter_context(contextlib.chdir(os.curdir))
         for holder in holders:
             stack.callback(_restore, holder, dict(variables_of(holder)))
         stack.callback(_restore, os.environ, dict(os.environ))
@@ -117,21 +117,18 @@ def _has_state(value: object) -> bool:
 
 
 def _restore(holder: Any, saved: dict[str, object]) -> None:
+    """Put back the variables of a namespace, a class or the environment."""
     is_class = isinstance(holder, type)
+    assign, delete = (type.__setattr__, delattr) if is_class else (operator.setitem, operator.delitem)
+    # The environment gives a new string each time that it is read.
+    is_same = operator.eq if holder is os.environ else operator.is_
     present = dict(vars(holder) if is_class else holder)
     for name in present.keys() - saved.keys():
-        if is_class:
-            delattr(holder, name)
-        elif not isinstance(present[name], types.ModuleType):  # a package keeps the submodules that were imported
-            del holder[name]
+        if is_class or not isinstance(present[name], types.ModuleType):  # A package keeps its imported submodules.
+            delete(holder, name)
     for name, value in saved.items():
-        if name not in present or (
-            present[name] is not value and not (holder is os.environ and present[name] == value)
-        ):
-            if is_class:
-                type.__setattr__(holder, name, value)
-            else:
-                holder[name] = value
+        if name not in present or not is_same(present[name], value):
+            assign(holder, name, value)
 
 
 @contextlib.contextmanager

@@ -22,10 +22,6 @@ _FITS_BEFORE_STOPPING = 50
 class RunStopped(InputError):
     """An estimator, or the scenario, has failed every time."""
 
-    def __init__(self, message: str, estimator: str, traceback: str) -> None:
-        super().__init__(f"{message}\n\n{traceback}".rstrip())
-        self.estimator = estimator
-
 
 class FailureMonitor:
     """Reports each new cause of failure, and stops a run in which an estimator has only ever failed."""
@@ -74,7 +70,7 @@ class FailureMonitor:
         empty = Outcome(OK, "it returned no estimate"), ""
         outcome, traceback = next(iter(self.causes[who].values()), empty)
         message = f"Stopped: {who} failed in all {self.failures[label]} of its first replications: {outcome.message}"
-        raise RunStopped(message, label, traceback)
+        raise RunStopped(f"{message}\n\n{traceback}".rstrip())
 
 
 def warn_if_no_truth(label: str, fits: Fits) -> None:

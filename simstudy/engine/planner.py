@@ -33,7 +33,7 @@ class Planner:
         """Wall-clock time. A cell that has not had its turn is taken to cost the mean."""
         if not self.cost:
             return math.inf
-        return (self.timed_seconds + self.untimed * self.summed_cost / max(len(self.cost), 1)) / self.workers
+        return (self.timed_seconds + self.untimed * self.summed_cost / len(self.cost)) / self.workers
 
     def add(self, blocks: list[Block]) -> None:
         self.waiting += blocks
@@ -82,7 +82,7 @@ class Planner:
 
     def finished(self, result: BlockResult) -> None:
         block = result.block
-        cell = result.block.cell
+        cell = block.cell
         if result.stop < block.stop:
             self.waiting.append(Block(cell, block.estimators, result.stop, block.stop))
         left = self.left[cell] - (result.stop - block.start)

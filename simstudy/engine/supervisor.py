@@ -38,135 +38,18 @@ class WorkerDied(Exception):
         self.outcome, self.traceback = outcome, traceback
 
 
-class WorkerProcess:
-    """One process. It starts at once, and loads the study while the caller goes on."""
+class Supervisor:
+    """Keeps one worker process going. It starts one when there is a block to run, and another after a death."""
 
     def __init__(self, shipment: Shipment, hash_seed: int = 0) -> None:
-        self.shipment = shipment
-        threads = str(shipment.blas_threads)
-        environment = {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
-        environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": str(hash_seed)}  # sets iterate alike
-        optimization = ["-O" for _ in range(sys.flags.optimize)]
-        self.process = subprocess.Popen(
-            [sys.executable, *optimization, "-c", _LAUNCH, *map(str, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | environment,
-            cwd=shipment.folder,
-        )
-        assert self.process.stdin and self.process.stdout
-        self.channel = Channel(self.process.stdout, self.process.stdin)
-        self.loaded = False
-        self.blocks = 0  # that it has been given
-        self._exchanging = threading.Lock()
-        self._text = bytearray()  # faulthandler's, since the last message
-        self._timer: threading.Timer | None = None
-        self._memory = time.monotonic(), 0.0  # when it was last checked, and what it was the first time
-
-    def load(self) -> None:
-        if not self.loaded:
-            try:
-                self._exchange(self.shipment, lambda delivery: None)
-            except WorkerDied as death:
-                raise InputError(
-                    f"While loading the study, {death.outcome.message}.\n{death.traceback}".rstrip()
-                ) from None
-            self.loaded = True
-
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        self.load()
-        self.blocks += 1
-        result = self._exchange(block, deliver)
-        assert isinstance(result, BlockResult)
-        return result
-
-    def has_leaked(self) -> bool:
-        checked, first = self._memory
-        if time.monotonic() < checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
-            return False
-        import psutil
-
-        try:
-            used = psutil.Process(self.process.pid).memory_info().rss
-        except psutil.Error:
-            return False
-        self._memory = time.monotonic(), first or used
-        share = psutil.virtual_memory().total / (2 * (os.cpu_count() or 1))
-        return bool(used - self._memory[1] > min(max(share, _SMALLEST_LEAK), _LARGEST_LEAK))
-
-    def close(self) -> None:
-        """An idle worker ends by itself, with its output flushed. A busy one is killed."""
-        if not self._exchanging.acquire(blocking=False):
-            self._kill()
-            self._exchanging.acquire()
-        try:
-            with contextlib.suppress(OSError):
-                self.channel.outgoing.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(_SECONDS_TO_ANSWER if self.loaded else 0)
-            self._kill()
-            self.process.wait()
-            self.channel.incoming.close()
-        finally:
-            self._exchanging.release()
-
-    def _exchange(self, request: object, deliver: Deliver) -> object:
-        with self._exchanging:
-            if self.channel.outgoing.closed:
-                raise RuntimeError("The run has ended.")
-            with contextlib.suppress(OSError):  # it has died, and reading shows how
-                self.channel.send(request)
-            try:
-                while (message := self._receive()) is None or isinstance(message, Delivery):
-                    if message is not None:
-                        deliver(message)
-            except BaseException:
-                self._kill()
-                raise
-        if isinstance(message, Exception):
-            raise message
-        return message
-
-    def _receive(self) -> object:
-        self._text.clear()
-        try:
-            return self.channel.receive(self._on_text)
-        except EOFError:
-            raise self._death() from None
-        finally:
-            if self._timer:
-                self._timer.cancel()
-
-    def _on_text(self, text: bytes) -> None:
-        self._text += text
-        if self._text == TIMEOUT_HEADING:
-            self._timer = threading.Timer(_SECONDS_TO_ANSWER, self._kill)
-            self._timer.start()
-
-    def _kill(self) -> None:
-        if self.process.poll() is None:
-            kill_children(self.process.pid)
-            self.process.kill()
-
-    def _death(self) -> WorkerDied:
-        code = self.process.wait()
-        text = self._text.decode(errors="replace")
-        if self.shipment.timeout and self._text.startswith(TIMEOUT_HEADING):
-            return WorkerDied(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), text)
-        cause = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
-        return WorkerDied(Outcome(CRASHED, f"the worker process died: {cause}"), text)
-
-
-class Supervisor:
-    """Keeps one worker process going."""
-
-    def __init__(self, shipment: Shipment) -> None:
-        self.shipment = shipment
-        self.worker: WorkerProcess | None = None
+        self.shipment, self.hash_seed = shipment, hash_seed
+        self.process: subprocess.Popen[bytes] | None = None
         self.closed = False
-        self._replacing = threading.Lock()
+        self._busy = threading.RLock()  # held by the thread that talks to the worker
+        self._starting = threading.Lock()  # so that no process starts unseen by close()
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
+        """Run a block. A fit that ends the worker becomes a row."""
         reached = dict.fromkeys(block.estimators, block.start)
 
         def pass_on(delivery: Delivery) -> None:
@@ -174,13 +57,49 @@ class Supervisor:
             deliver(delivery)
 
         try:
-            return self._call(block, pass_on)
+            return self.attempt(block, pass_on)
         except WorkerDied:
             return self._one_fit_at_a_time(block, reached, deliver)
 
+    def attempt(self, block: Block, deliver: Deliver = lambda delivery: None) -> BlockResult:
+        """Run a block, or raise WorkerDied."""
+        with self._busy:
+            self.start()
+            result = self._exchange(block, deliver)
+            assert isinstance(result, BlockResult)
+            if self._has_leaked():
+                self._end_process()
+        return result
+
+    def start(self) -> None:
+        """Start a worker and have it load the study, unless there is one."""
+        with self._busy:
+            with self._starting:
+                if self.closed:
+                    raise RuntimeError("The run has ended.")
+                if self.process:
+                    return
+                self.process = _launch(self.shipment, self.hash_seed)
+            assert self.process.stdin and self.process.stdout
+            self.channel = Channel(self.process.stdout, self.process.stdin)
+            self._memory = time.monotonic(), 0.0  # when it was last checked, and what it was the first time
+            try:
+                self._exchange(self.shipment, lambda delivery: None)
+            except WorkerDied as death:
+                message = f"While loading the study, {death.outcome.message}.\n{death.traceback}"
+                raise InputError(message.rstrip()) from None
+
     def close(self) -> None:
-        self.closed = True
-        self._end_worker()
+        """An idle worker ends by itself, with its output flushed. A busy one is killed."""
+        with self._starting:
+            self.closed = True
+        if not self._busy.acquire(blocking=False):
+            _kill(self.process)
+            self._busy.acquire()
+        try:
+            self._end_process()
+        finally:
+            self._busy.release()
 
     def _one_fit_at_a_time(self, block: Block, reached: dict[str, int], deliver: Deliver) -> BlockResult:
         """Run what was lost of a block again, as far as its first few deaths. The planner gets back the rest."""
@@ -208,46 +127,107 @@ class Supervisor:
 
     def _alone(self, single: Block, outbox: Outbox) -> BlockResult:
         """Earlier fits may have used up a worker's memory or corrupted it, so only a fresh one's death counts."""
-        was_fresh = self.worker is None
+        was_fresh = self.process is None
         try:
-            return self._call(single, outbox.add)
+            return self.attempt(single, outbox.add)
         except WorkerDied as death:
             if was_fresh or death.outcome.status == TIMEOUT:
                 raise
-        return self._call(single, outbox.add)
+        return self.attempt(single, outbox.add)
 
     def _rows_for_crash(self, single: Block, label: str, death: WorkerDied) -> BlockResult:
         """The scenario runs alone, for the truths, and to show whether it was the cause."""
         outcome = death.outcome
         single = replace(single, probe=False)
         try:
-            result = self._call(replace(single, known_failures={label: outcome}), lambda delivery: None)
+            result = self.attempt(replace(single, known_failures={label: outcome}))
         except WorkerDied as again:
             death = again
             outcome = Outcome(SCENARIO_ERROR, again.outcome.message)
             if again.outcome.status == TIMEOUT:
                 outcome = Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout or 0, "the scenario")))
-            result = self._call(replace(single, known_failures={SCENARIO_ERROR: outcome}), lambda delivery: None)
+            result = self.attempt(replace(single, known_failures={SCENARIO_ERROR: outcome}))
         result.delivery.fits[label].tracebacks[outcome.cause] = death.traceback
         return result
 
-    def _call(self, block: Block, deliver: Deliver) -> BlockResult:
-        with self._replacing:
-            if self.closed:
-                raise RuntimeError("The run has ended.")
-            worker = self.worker = self.worker or WorkerProcess(self.shipment)
+    def _exchange(self, request: object, deliver: Deliver) -> object:
+        """Send a request, and give the worker's answer. After any error the worker is gone."""
         try:
-            result = worker.run(block, deliver)
+            with contextlib.suppress(OSError):  # It has died, and reading shows how.
+                self.channel.send(request)
+            while (message := self._receive()) is None or isinstance(message, Delivery):
+                if message is not None:  # None is the watchdog's heartbeat.
+                    deliver(message)
         except BaseException:
-            self._end_worker()
+            _kill(self.process)
+            self._end_process()
             raise
-        if worker.has_leaked():
-            self._end_worker()
-        return result
+        if isinstance(message, Exception):
+            self._end_process()
+            raise message
+        return message
 
-    def _end_worker(self) -> None:
-        with self._replacing:
-            worker = self.worker
-            self.worker = None
-        if worker:
-            worker.close()
+    def _receive(self) -> object:
+        """Give the next message. A worker that faulthandler reports as overdue is killed, unless one soon comes."""
+        assert self.process
+        written = bytearray()  # by faulthandler
+        killer = threading.Timer(_SECONDS_TO_ANSWER, _kill, [self.process])
+
+        def on_text(text: bytes) -> None:
+            written.extend(text)
+            if written == TIMEOUT_HEADING:
+                killer.start()
+
+        try:
+            return self.channel.receive(on_text)
+        except EOFError:
+            code = self.process.wait()
+        finally:
+            killer.cancel()
+        traceback = written.decode(errors="replace")
+        if self.shipment.timeout and written.startswith(TIMEOUT_HEADING):
+            raise WorkerDied(Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout))), traceback)
+        cause = f"{signal.strsignal(-code)} (signal {-code})" if code < 0 else f"exit code {code}"
+        raise WorkerDied(Outcome(CRASHED, f"the worker process died: {cause}"), traceback)
+
+    def _has_leaked(self) -> bool:
+        checked, first = self._memory
+        if not self.process or time.monotonic() < checked + _SECONDS_BETWEEN_MEMORY_CHECKS:
+            return False
+        import psutil
+
+        try:
+            used = psutil.Process(self.process.pid).memory_info().rss
+        except psutil.Error:
+            return False
+        self._memory = time.monotonic(), first or used
+        share = psutil.virtual_memory().total / (2 * (os.cpu_count() or 1))
+        return bool(used - self._memory[1] > min(max(share, _SMALLEST_LEAK), _LARGEST_LEAK))
+
+    def _end_process(self) -> None:
+        if self.process:
+            with contextlib.suppress(OSError):
+                self.channel.outgoing.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(_SECONDS_TO_ANSWER)
+            _kill(self.process)
+            self.process.wait()
+            self.channel.incoming.close()
+            self.process = None
+
+
+def _launch(shipment: Shipment, hash_seed: int) -> subprocess.Popen[bytes]:
+    """Start a worker. Its hash seed is fixed, so that sets iterate alike in every worker."""
+    threads = str(shipment.blas_threads)
+    environment = os.environ | {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
+    environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": str(hash_seed)}
+    command = [sys.executable, *["-O"] * sys.flags.optimize, "-c", _LAUNCH, *map(str, sys.path)]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, cwd=shipment.folder
+    )
+
+
+def _kill(process: subprocess.Popen[bytes] | None) -> None:
+    if process and process.poll() is None:
+        kill_children(process.pid)
+        process.kill()

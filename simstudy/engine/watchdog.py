@@ -64,7 +64,7 @@ class Watchdog:
                 self._set_deadline(self.clocks[0] + self.limit)
             return function(*args, **keywords)
         finally:
-            self.overdue = False  # no interruption from here on
+            self.overdue = False  # The signal handler must not interrupt what follows.
             with self.lock:
                 late = self._is_late(setting_up=False)
                 self.deadline = None
@@ -107,7 +107,7 @@ class Watchdog:
                     self.channel.send(None)
 
     def _end_call(self, watched: int) -> None:
-        if not self.overdue and kill_children(os.getpid()):  # the next fit might count on one of them
+        if not self.overdue and kill_children(os.getpid()):  # The next fit might need a killed child, so exit.
             self.channel.outgoing.write(TIMEOUT_HEADING + b"\n")
             self.channel.outgoing.flush()
             faulthandler.dump_traceback(self.channel.outgoing)

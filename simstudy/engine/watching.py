@@ -10,7 +10,7 @@ import threading
 import time
 import types
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,8 @@ from simstudy.study.importing import drop_stale_bytecode
 from simstudy.study.inputs import Input, words_of
 from simstudy.study.ownership import is_own_file, is_own_module, is_own_namespace
 
-_SYSTEM_FOLDERS = (
-    "/usr/",
-    "/etc/",
-    "/bin/",
-    "/lib/",
-    "/run/",
-    "/System/",
-    sys.prefix + os.sep,
-    sys.base_prefix + os.sep,
-)
+_SYSTEM_FOLDERS = ("/usr/", "/etc/", "/bin/", "/lib/", "/run/", "/System/")
+_PYTHON_FOLDER, _BASE_PYTHON_FOLDER = sys.prefix + os.sep, sys.base_prefix + os.sep
 _LISTING_MODULES = ("os", "pathlib", "pathlib._local")
 _ENVIRONMENT_MODULES = ("os", "collections.abc", "_collections_abc", "posixpath", "ntpath")
 _READS_A_VARIABLE = "simstudy.getenv"
@@ -37,6 +29,7 @@ _MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
 _CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
 
 PathName = str | bytes | os.PathLike[str]
+Arguments = list[PathName] | tuple[PathName, ...]
 
 
 @dataclass
@@ -60,7 +53,7 @@ class Watcher:
         self.uses = Uses()
         self.started_processes = False
         self._seen: set[tuple[object, Input]] = set()
-        self._watched = {_absolute(named) for inputs in shipment.inputs.values() for named in inputs}
+        self._watched = {_absolute(named.name) for inputs in shipment.inputs.values() for named in inputs}
         self._written: set[str] = set()
         self._stamps: dict[str, object] = {}  # of files that other programs may write during this call
         self._owners: set[str] = set()
@@ -103,7 +96,7 @@ class Watcher:
         self._began = time.time()
         if owner not in self._owners:
             self._owners.add(owner)
-            files = (named for named in self.shipment.inputs.get(owner, ()) if named.kind == "file")
+            files = (named.name for named in self.shipment.inputs.get(owner, ()) if named.kind == "file")
             self._stamps = {path: _stamp(path) for path in map(_absolute, files)}
         try:
             yield
@@ -118,9 +111,7 @@ class Watcher:
         uses.inputs = dict(uses.inputs)
         if len(sys.modules) != self._modules_counted:
             self._modules_counted = len(sys.modules)
-            uses.versions = {
-                name: text for name, text in _loaded_versions().items() if name not in self._engines_libraries
-            }
+            uses.versions = _loaded_versions(without=self._engines_libraries)
         return uses
 
     def _on_event(self, event: str, arguments: tuple[object, ...]) -> None:
@@ -149,7 +140,7 @@ class Watcher:
             self._write(name)
         elif flags & os.O_RDWR:  # as np.memmap opens a file that it only reads
             self._existing([name])
-        elif not name.endswith(".py") or _absolute(Input("file", name)) not in self.shipment.snapshot.texts:
+        elif not name.endswith(".py") or _absolute(name) not in self.shipment.snapshot.texts:
             self._file(name)  # tracebacks and compilers read the user's modules, which count by their definitions
 
     def _exec(self, code: object) -> None:
@@ -159,9 +150,7 @@ class Watcher:
         if not known and not file.startswith("<") and is_own_file(file):
             self._existing([file], importing=True)
 
-    def _command(
-        self, command: PathName | list[PathName] | tuple[PathName, ...], folder: str | Path | None = None
-    ) -> None:
+    def _command(self, command: PathName | Arguments, folder: str | Path | None = None) -> None:
         self.started_processes = True
         parts = [os.fsdecode(part) for part in (command if isinstance(command, list | tuple) else [command])]
         words = [*parts, *(word for part in parts for word in words_of(part))]
@@ -175,7 +164,7 @@ class Watcher:
         """Files that may be read or written in a way that raises no event."""
         for name in filter(None, names):
             if os.path.isfile(name) and self._file(name, importing):  # noqa: PTH113 (it accepts any text)
-                self._stamps[_absolute(Input("file", os.fsdecode(name)))] = _stamp(os.fsdecode(name))
+                self._stamps[_absolute(name)] = _stamp(os.fsdecode(name))
 
     def _file(self, name: PathName | None, importing: bool = False) -> bool:
         return name is not None and self._note(Input("file", os.fsdecode(name)), importing)
@@ -191,7 +180,7 @@ class Watcher:
             self._note(Input("folder", os.fsdecode(folder or ".")))
 
     def _write(self, *paths: PathName) -> None:
-        for path in (_absolute(Input("file", os.fsdecode(path))) for path in paths):
+        for path in map(_absolute, paths):
             if len(self._written) > _MOST_PATHS:
                 self._written.clear()
             if path not in self._written:
@@ -207,28 +196,27 @@ class Watcher:
         owners = self._users(importing)
         moved = used.kind != "variable" and str(Path.cwd()) != self._folder
         for owner in owners:
-            self.uses.inputs[owner].add(used._replace(name=_absolute(used)) if moved else used)
+            self.uses.inputs[owner].add(used._replace(name=_absolute(used.name)) if moved else used)
         if owners:
-            self._watched.add(_absolute(used))
+            self._watched.add(_absolute(used.name))
         if owners and self.owner is not None:
             self._seen.add((self.owner, used))
         return bool(owners)
 
     def _may_be_an_input(self, used: Input) -> bool:
-        path = _absolute(used)
+        path = _absolute(used.name)
         if path in self._written or "__pycache__" in path or path.startswith(("/proc/", "/sys/")):
             return False
         if not is_own_file(path) or Path(path).is_char_device():
             return False
-        near = path.startswith(
-            tuple(folder + os.sep for folder in (self.shipment.folder, self.shipment.home) if folder)
-        )
-        in_the_system = path.startswith((*_SYSTEM_FOLDERS, os.path.expanduser(f"~{os.sep}.")))  # noqa: PTH111
-        if path.startswith(sys.prefix + os.sep) and "site-packages" in path:  # the user's own installed package
-            return True
-        if in_the_system and (not near or path.startswith(sys.prefix + os.sep)):
+        if path.startswith(_PYTHON_FOLDER):
+            return "site-packages" in path  # Only the user's own installed package counts there.
+        near = any(path.startswith(folder + os.sep) for folder in (self.shipment.folder, self.shipment.home) if folder)
+        hidden_in_home = os.path.expanduser(f"~{os.sep}.")  # noqa: PTH111
+        if not near and path.startswith((*_SYSTEM_FOLDERS, _BASE_PYTHON_FOLDER, hidden_in_home)):
             return False
-        made_by_this_call = self.owner is not None and self._began - _CLOCK_TICK < _modified(path) < time.time() + 1
+        stamp = _stamp(path) if self.owner is not None else None
+        made_by_this_call = stamp is not None and self._began - _CLOCK_TICK < stamp[0] / 1e9 < time.time() + 1
         return not made_by_this_call
 
     def _users(self, importing: bool) -> list[str]:
@@ -275,8 +263,8 @@ def _watch_environment(on_event: Callable[[str, tuple[object, ...]], None]) -> N
     os.environ.__class__ = type(plain.__name__, (plain,), {"__getitem__": read, "__iter__": listed})
 
 
-def _loaded_versions() -> dict[str, str]:
-    modules = ((name, module) for name, module in list(sys.modules.items()) if "." not in name)
+def _loaded_versions(without: Container[str] = ()) -> dict[str, str]:
+    modules = ((name, module) for name, module in list(sys.modules.items()) if "." not in name and name not in without)
     return {
         name: version
         for name, module in modules
@@ -285,18 +273,12 @@ def _loaded_versions() -> dict[str, str]:
     }
 
 
-def _absolute(used: Input) -> str:
-    return os.path.abspath(os.path.expanduser(used.name))  # noqa: PTH100, PTH111 (ten times as quick as Path)
-
-
-def _modified(path: str) -> float:
-    try:
-        return Path(path).stat().st_mtime
-    except OSError:
-        return 0.0
+def _absolute(name: PathName) -> str:
+    return os.path.abspath(os.path.expanduser(os.fsdecode(name)))  # noqa: PTH100, PTH111 (ten times as quick as Path)
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
+    """Give a file's time of modification, in nanoseconds, and its size."""
     try:
         found = Path(path).stat()
     except OSError:

@@ -52,7 +52,7 @@ def main() -> NoReturn:
         flush_output()
         if watcher and watcher.started_processes:
             kill_children(os.getpid())
-        os._exit(0)  # without the tenth of a second that it takes to unload the libraries
+        os._exit(0)  # A normal exit would spend a tenth of a second unloading the libraries.
 
 
 def _take_over_standard_streams() -> Channel:
@@ -82,7 +82,7 @@ def _load(shipment: Shipment, watcher: Watcher, channel: Channel) -> BlockRunner
     watcher.install()
     gc.disable()  # imports make many objects and no garbage
     try:
-        with warnings.catch_warnings(action="ignore"):  # the caller has shown them
+        with warnings.catch_warnings(action="ignore"):  # The caller has already shown these warnings.
             program = workspace.load()
         filters, numpy_errors = workspace.loads(shipment.warnings)
         np.seterr(**numpy_errors)
@@ -98,14 +98,14 @@ def _load(shipment: Shipment, watcher: Watcher, channel: Channel) -> BlockRunner
     guards.settings = ProcessSettings()
     guards.watchdog = Watchdog(shipment.timeout, channel) if shipment.timeout else None
     gc.freeze()
-    gc.set_threshold(10_000)  # a chunk's results are alive until it ends, and need no looking at
+    gc.set_threshold(10_000)  # A chunk's results live until it ends, so collecting them sooner is wasted.
     gc.enable()
     return BlockRunner(program, guards, workspace)
 
 
 def _collect_warnings(guards: Guards) -> None:
     def collect(message: Warning | str, category: type[Warning], *where: object, **more: object) -> None:
-        if not is_setting_up(sys._getframe()):  # or it would mark whichever fit came first
+        if not is_setting_up(sys._getframe()):  # An import's warning would mark whichever fit came first.
             guards.warnings.append(describe(message if isinstance(message, Warning) else category(message)).message)
 
     warnings.simplefilter("always", append=True)
