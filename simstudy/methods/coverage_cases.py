@@ -13,6 +13,7 @@ from annotated_types import Ge, Le
 from simstudy.contract import Estimate, Fit, FitError, InputError, Sample, block_form, nearest, one_data_set
 from simstudy.methods import principal, regression
 from simstudy.methods.numerics.compiled import Floats
+from simstudy.methods.numerics.odds_ratios import wald_inference
 from simstudy.methods.ordinal import cumulative_link
 from simstudy.methods.parameters import Size
 
@@ -159,8 +160,6 @@ def default_interval(
     dict
         The estimate of ``effect``. Where ``fit`` would give no limits, the fit fails.
     """
-    from scipy import special
-
     case = CASES[cell["case"]]
     fit = case.estimator(data, **case.options)
     own = _with_se(fit[case.estimand])
@@ -174,8 +173,8 @@ def default_interval(
     se = values.std(ddof=1)
     df = (fit.bootstrap_df or {}).get(case.estimand, math.inf)
     if df < 50:
-        reach = special.stdtrit(df, (1 + level) / 2) * se
-        lower, upper = min(lower, own.value - reach), max(upper, own.value + reach)
+        t_lower, t_upper, _ = wald_inference(own.value, se, level, df)
+        lower, upper = min(lower, t_lower), max(upper, t_upper)
     return {"effect": Estimate(own.value, se, lower=lower, upper=upper)}
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 import simstudy
 from simstudy import Fit
 from simstudy.methods import principal as p
-from simstudy.methods.principal import skewness
+from simstudy.methods.principal import joint
 from simstudy.methods.regression import mixed, random_intercept
 from simstudy.methods.regression.mixed import slope_p_values
 
@@ -102,7 +102,7 @@ def test_designs_with_no_slope_to_test(formula, rows):
 
 def test_checks_wait_until_notes_are_read(monkeypatch):
     calls = []
-    for module, name in ((skewness, "_warnings"), (mixed, "varying_slopes")):
+    for module, name in ((joint, "skewness_warnings"), (mixed, "varying_slopes")):
         monkeypatch.setattr(module, name, lambda *_: calls.append(1) or ["Mind this."])
     rng = np.random.default_rng(0)
     fits = [p.er_joint(p.principal(rng).data), random_intercept(growth(rng), "y ~ time", "id")]

@@ -5,10 +5,12 @@ Symmetric matrices are held in their lower triangle.
 
 import math
 
-from simstudy.methods.numerics.compiled import Floats, inline, kernel, scalar
+import numpy as np
+
+from simstudy.methods.numerics.compiled import Booleans, Floats, entry, inline, kernel, scalar
 
 # A column is collinear when the earlier ones leave less than this share of its sum of squares.
-COLLINEAR = 1e-11
+_COLLINEAR = 1e-11
 FULL_RANK = -1
 
 
@@ -73,13 +75,13 @@ def add_gram(columns: Floats, weight: Floats, length: int, gram: Floats) -> None
 def cholesky(matrix: Floats, size: int) -> int:
     """Factor the leading block in place as L·L', keeping 1/L[j, j] on the diagonal.
 
-    Returns FULL_RANK, or the first column whose pivot is not clearly positive.
+    Returns FULL_RANK, or the first column whose pivot is not clearly positive. This is the packs' one rank test.
     """
     for j in range(size):
         pivot = matrix[j, j]
         for m in range(j):
             pivot -= matrix[j, m] * matrix[j, m]
-        if not pivot > COLLINEAR * abs(matrix[j, j]):
+        if not pivot > _COLLINEAR * abs(matrix[j, j]):
             return j
         matrix[j, j] = 1.0 / math.sqrt(pivot)
         for k in range(j + 1, size):  # column by column, so that these rows do not wait for each other
@@ -88,6 +90,20 @@ def cholesky(matrix: Floats, size: int) -> int:
                 total -= matrix[k, m] * matrix[j, m]
             matrix[k, j] = total * matrix[j, j]
     return FULL_RANK
+
+
+@entry
+def first_collinear(gram: Floats) -> int:
+    """The first column that is collinear with the ones before it, or FULL_RANK."""
+    return cholesky(gram.copy(), len(gram))
+
+
+def independent(gram: Floats) -> Booleans:
+    """Which columns are not collinear with the ones before them."""
+    kept: Booleans = gram.diagonal() > _COLLINEAR**2 * gram[0, 0]  # A smaller column holds only rounding errors.
+    while (column := first_collinear(gram[np.ix_(kept, kept)])) != FULL_RANK:
+        kept[np.flatnonzero(kept)[column]] = False
+    return kept
 
 
 @scalar

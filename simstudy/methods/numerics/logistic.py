@@ -11,6 +11,8 @@ from simstudy.methods.numerics.linear import add_gram, combine, dot, fill
 from simstudy.methods.numerics.newton import Derivatives, maximiser, new_derivatives, whitening
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows, lay_out, new_tiles
 
+Response = tuple[float, float, Floats]  # (a, b, r) stands for the response s = a + b·r in each row.
+
 
 class Logistic(NamedTuple):
     """A logit on the constant and the covariates, and the rows of the tile in hand."""
@@ -52,25 +54,19 @@ def predict(model: Logistic, tile: int, beta: Floats) -> float:
 
 @inline
 def add_derivatives(
-    columns: Floats,
-    weight: Floats,
-    length: int,
-    response: tuple[float, float, Floats],
-    probability: Floats,
-    scratch: Floats,
-    gradient: Floats,
-    information: Floats,
+    model: Logistic, tile: int, response: Response, probability: Floats, gradient: Floats, information: Floats
 ) -> None:
-    """Add the score Σ w(s − π)·x and the information Σ wπ(1 − π)·x·x'. A ``response`` (a, b, r) is s = a + b·r."""
+    """Add one tile's score Σ w(s − π)·x and its information Σ wπ(1 − π)·x·x'."""
+    columns, weight, length = model.tiles.columns[tile], model.tiles.weight[tile], model.tiles.length[tile]
     base, slope, varying = response
     for i in range(length):
-        scratch[i] = weight[i] * probability[i] * (1.0 - probability[i])
+        model.scratch[i] = weight[i] * probability[i] * (1.0 - probability[i])
     for j in range(len(gradient)):
         total = 0.0
         for i in range(length):
             total += weight[i] * (base + slope * varying[i] - probability[i]) * columns[j, i]
         gradient[j] += total
-    add_gram(columns[: len(gradient)], scratch, length, information)
+    add_gram(columns[: len(gradient)], model.scratch, length, information)
 
 
 @kernel
@@ -83,16 +79,7 @@ def evaluate(model: Logistic, beta: Floats, at: Derivatives) -> float:
         weight, length, response = tiles.weight[tile], tiles.length[tile], 1.0 * (tile >= tiles.first[1])
         loglik += predict(model, tile, beta)
         loglik += response * dot(weight, model.log_odds, length)
-        add_derivatives(
-            tiles.columns[tile],
-            weight,
-            length,
-            (response, 0.0, weight),
-            model.probability,
-            model.scratch,
-            at.gradient,
-            at.complete,
-        )
+        add_derivatives(model, tile, (response, 0.0, weight), model.probability, at.gradient, at.complete)
     return loglik
 
 

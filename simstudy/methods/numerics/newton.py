@@ -41,19 +41,12 @@ class Derivatives(NamedTuple):
 
 @allocator
 def new_derivatives(size: int) -> Derivatives:
-    square = np.zeros((3, size, size))
-    flat = np.zeros((3, size))
-    return Derivatives(
-        flat[0],
-        square[0],
-        square[1],
-        square[2],
-        flat[1],
-        flat[2],
-        np.full(size, np.inf),
-        np.zeros(1, np.int64),
-        np.zeros(1),
-    )
+    # The rows are taken by index, since numba forgets that an unpacked row is contiguous, which slows every step.
+    vectors, matrices = np.zeros((3, size)), np.zeros((3, size, size))
+    gradient, step, origin = vectors[0], vectors[1], vectors[2]
+    complete, missing, factor = matrices[0], matrices[1], matrices[2]
+    known = np.full(size, np.inf)
+    return Derivatives(gradient, complete, missing, factor, step, origin, known, np.zeros(1, np.int64), np.zeros(1))
 
 
 @kernel
@@ -115,15 +108,15 @@ def maximiser(
                 gain = dot(at.gradient, at.step, size) / 2
                 assign(at.origin, theta)
                 distance = 0.0
+                length = math.sqrt(dot(at.step, at.step, size))
                 # From a flat stretch, a full step can leave the range in which probabilities are told from 0 or 1.
-                shrink = min(1.0, _LONGEST_STEP / math.sqrt(dot(at.step, at.step, size)))
+                shrink = min(1.0, _LONGEST_STEP / length)
                 for j in range(size):
                     theta[j] += shrink * at.step[j]
                     distance += (theta[j] - at.known[j]) ** 2
                 if share == 1.0 and distance < _SAME_MAXIMUM**2:
                     at.ending[0] = KNOWN
                     break
-                length = math.sqrt(dot(at.step, at.step, size))
                 if share == 1.0 and gain < GAIN_TOLERANCE and length < STEP_TOLERANCE:
                     return loglik + gain
                 if to_boundary and gain < _BOUNDARY_GAIN and length > 0.1:

@@ -1,4 +1,4 @@
-"""Odds ratios from estimates of their logarithms."""
+"""The packs' t and normal limits, and odds ratios from estimates of their logarithms."""
 
 import numpy as np
 
@@ -6,7 +6,9 @@ from simstudy.contract import Estimate
 from simstudy.methods.numerics.compiled import Floats
 
 
-def wald_inference(logs: Floats, errors: Floats, level: float, df: Floats | None = None) -> Floats:
+def wald_inference(
+    logs: Floats | float, errors: Floats | float, level: float, df: Floats | float | None = None
+) -> Floats:
     """The lower limits, the upper limits and the two-sided p-values, in three rows. With no ``df`` they are normal."""
     from scipy import special
 

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from simstudy.contract import Estimate, FitError, InputError, NotConverged
 from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, Numbers
-from simstudy.methods.numerics.linear import COLLINEAR
+from simstudy.methods.numerics.linear import FULL_RANK, first_collinear, independent
 from simstudy.methods.numerics.logistic import logistic_coefficients
-from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich, row_chunks
+from simstudy.methods.numerics.sandwich import ClusterSandwich, RowSandwich, quadratic_forms, row_chunks
 
 NOT_FULL_RANK = "'{column}' is constant, or collinear with the columns before it"
 _FEW_CLUSTERS = 30
@@ -56,29 +56,15 @@ def standardised(covariates: Floats) -> Floats:
     return Scaling(design, True).design
 
 
-def independent(gram: Floats) -> Booleans:
-    """Which columns are not collinear with the ones before them."""
-    rest = gram.copy()
-    kept = np.zeros(len(gram), bool)
-    for j in range(len(gram)):
-        kept[j] = rest[j, j] > COLLINEAR * max(gram[j, j], gram[0, 0] * COLLINEAR)
-        if kept[j]:
-            rest -= np.outer(rest[j], rest[j] / rest[j, j])
-    return kept
-
-
 def full_rank_gram(design: Floats, weight: Floats | Booleans | None, names: Sequence[str], where: str = "") -> Floats:
     """Σ w·x·x', or an error that names the column at fault. Rows of weight 0 do not count."""
     if weight is None:
         gram: Floats = design @ design.T
     else:
         gram = np.sum([(design[:, rows] * weight[rows]) @ design[:, rows].T for rows in row_chunks(design)], axis=0)
-    try:
-        if (np.diag(np.linalg.cholesky(gram)) ** 2 > COLLINEAR * np.diag(gram)).all():
-            return gram
-    except np.linalg.LinAlgError:
-        pass
-    raise FitError(NOT_FULL_RANK.format(column=names[int(independent(gram).argmin())]) + where)
+    if (column := first_collinear(gram)) != FULL_RANK:
+        raise FitError(NOT_FULL_RANK.format(column=names[column]) + where)
+    return gram
 
 
 def covariance(influence: Floats, cluster: Integers | None, other: Floats | None = None) -> Floats:
@@ -104,9 +90,9 @@ def check_clusters(cluster: Integers, name: str, arms: ArrayLike | None = None) 
 
 
 def estimate(value: float, influence: Floats, cluster: Integers | None) -> Estimate:
-    return Estimate(
-        float(value), se=variance(influence, cluster) ** 0.5, df=None if cluster is None else float(cluster.max())
-    )
+    """A statistic with its plain sandwich SE, which with G clusters has G − 1 degrees of freedom."""
+    df = None if cluster is None else float(cluster.max())
+    return Estimate(float(value), variance(influence, cluster) ** 0.5, df)
 
 
 class LeastSquares:
@@ -131,10 +117,6 @@ class LeastSquares:
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weight is None else values * self.weight
-
-    @cached_property
-    def leverage(self) -> Floats:
-        return self.weighted(np.einsum("ij,ij->j", self.inverse @ self.design, self.design))
 
 
 class Errors:
@@ -167,15 +149,15 @@ class Errors:
             return self.sandwich.covariance(np.eye(width)[first:], residuals, others)
         contrasts = regression.weighted(regression.inverse[first:] @ regression.design)  # each estimate is a row · y
         if kind == "hc3":
-            if (regression.leverage > 1 - 1e-9).any():
+            leverage = regression.weighted(quadratic_forms(regression.design, regression.inverse))
+            if (leverage > 1 - 1e-9).any():
                 raise FitError(
                     "some rows have leverage 1, such as a category's only member, so hc3 is undefined; use hc2"
                 )
-            contrasts /= 1 - regression.leverage
+            contrasts /= 1 - leverage
         factor = (df + width - (self.cluster is not None)) / df if kind == "hc1" else 1.0
-        return factor * covariance(
-            contrasts * residuals, self.cluster, None if others is residuals else contrasts * others
-        )
+        other = None if others is residuals else contrasts * others
+        return factor * covariance(contrasts * residuals, self.cluster, other)
 
     def degrees_of_freedom(self, contrasts: Floats) -> Floats:
         """For each combination of all the coefficients. NaN marks one that rests on a single row or cluster."""
@@ -237,7 +219,7 @@ def logit(design: Floats, names: Sequence[str], response: Floats, rows: Booleans
 
 def fitted_means(design: Floats, outcome: Floats, rows: Booleans, binary: bool) -> Floats:
     """E(Y | X) from a regression in some rows, for all. Predictions settle even where coefficients do
-    not, so collinear columns are dropped and separation is let be.
+    not, so collinear columns are dropped and separation is no error.
     """
     kept = design[independent(design[:, rows] @ design[:, rows].T)]
     within = kept[:, rows]

@@ -36,13 +36,13 @@ class RowSandwich:
         self.residual_variance = np.empty(design.shape[1])
         for rows in row_chunks(design):
             own = 1.0 if weight is None else weight[rows]
-            self.residual_variance[rows] = 1 - own * _quadratic_forms(design[:, rows], inverse)
+            self.residual_variance[rows] = 1 - own * quadratic_forms(design[:, rows], inverse)
             self.scale[rows] = own * _inverse_roots(self.residual_variance[rows], tolerance)
         self.columns, self.middle, self.scale_for_df = design, -inverse, self.scale
         if weight is not None and not _only_selects(weight):
             self.columns = np.vstack([design, design * weight])
             self.middle = _middle(design * weight, inverse)
-            self.residual_variance = 1 + _quadratic_forms(self.columns, self.middle)
+            self.residual_variance = 1 + quadratic_forms(self.columns, self.middle)
             self.scale_for_df = weight * _inverse_roots(self.residual_variance, tolerance)
 
     def covariance(self, contrasts: Floats, residuals: Floats, others: Floats) -> Floats:
@@ -209,7 +209,8 @@ def _rounding(inverse: Floats, rows: int) -> float:
     return max(1e-10, 1e-14 * rows * float(inverse.diagonal().max()))
 
 
-def _quadratic_forms(columns: Floats, matrix: Floats) -> Floats:
+def quadratic_forms(columns: Floats, matrix: Floats) -> Floats:
+    """x'·matrix·x for each of the data's rows x, which lie along the second axis."""
     return np.asarray(np.einsum("ij,ij->j", matrix @ columns, columns))
 
 

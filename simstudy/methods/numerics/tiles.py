@@ -90,22 +90,18 @@ def _lay_out_column(tiles: Tiles, values: Floats, column: int) -> None:
 
 
 @kernel
-def sandwich_se(tiles: Tiles, influence: Floats, cluster: Integers, totals: Floats) -> float:
-    """From each row's influence, laid out as the tiles are. ``cluster`` numbers the rows' clusters from 0,
-    or is empty. With G clusters the variance has the factor G/(G − 1).
+def influence_norm(tiles: Tiles, influence: Floats, unit: float, by_row: Floats) -> float:
+    """The root sum of squares of ``unit`` times the rows' influences, which is the SE if rows are independent.
+
+    ``influence`` is laid out as the tiles are. Unless ``by_row`` is empty, it receives the same values in the data's
+    order, from which ``regression.covariance`` gives the sandwich for clusters.
     """
-    variance = 0.0
-    if len(cluster) == 0:
-        for tile in range(tiles.first[-1]):
-            for i in range(tiles.length[tile]):
-                variance += tiles.weight[tile, i] * influence[tile, i] ** 2
-        return math.sqrt(variance)
-    count = 0
-    for i in range(len(cluster)):
-        totals[i], count = 0.0, max(count, cluster[i] + 1)
-    for group in range(len(tiles.sizes)):
-        for k in range(tiles.sizes[group]):
-            totals[cluster[tiles.order[group, k]]] += influence[tiles.first[group] + k // TILE, k % TILE]
-    for i in range(count):
-        variance += totals[i] ** 2
-    return math.sqrt(variance * count / (count - 1))
+    if len(by_row):
+        for group in range(len(tiles.sizes)):
+            for k in range(tiles.sizes[group]):
+                by_row[tiles.order[group, k]] = unit * influence[tiles.first[group] + k // TILE, k % TILE]
+    squares = 0.0
+    for tile in range(tiles.first[-1]):
+        for i in range(tiles.length[tile]):
+            squares += tiles.weight[tile, i] * influence[tile, i] ** 2
+    return math.sqrt(squares) * unit

@@ -1,21 +1,18 @@
 """The estimates of a block of trials, as a kernel fills them in and as the contract wants them."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError
-from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.principal.cells import ESTIMANDS, NO_NEVER_TAKERS, OK, failure
+from simstudy.methods.numerics.regression import estimate
+from simstudy.methods.principal.cells import ESTIMANDS, Fault, Output, failure
 from simstudy.methods.principal.instrument import full_compliance
-from simstudy.methods.principal.small_samples import ask_for_bootstrap, cluster_correction, is_corrected, one_cluster
+from simstudy.methods.principal.small_samples import ask_for_bootstrap, correct_for_clusters, is_corrected
 from simstudy.methods.principal.trial import Trial, Trials
 
-_SHOWN = {
-    name: ESTIMANDS.index(name) for name in ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")
-}
+_SHOWN = ("cace", "nace", "aace", "alpha_c", "alpha_n", "pi_deviation", "loglik")  # in this order
 _FEW_CLUSTERS = 20
 
 
@@ -26,67 +23,68 @@ class BlockEstimates:
         self.trials = trials
         count = len(trials.outcome)
         asked = [name in (estimands or ()) for name in ESTIMANDS]
-        self.wanted = np.array(asked if any(asked) else [name != "pi_deviation" for name in ESTIMANDS])
-        self.values = np.full((count, 2, len(ESTIMANDS)), np.nan)  # estimates and SEs
-        self.faults = np.zeros((count, 2), np.int64)  # a cause and a column
+        wanted = np.array(asked if any(asked) else [name != "pi_deviation" for name in ESTIMANDS])
+        self.values = np.full((count, 3, len(ESTIMANDS)), np.nan)
+        self.faults = np.zeros((count, 2), np.int64)
+        influence = np.zeros((count, len(ESTIMANDS), trials.cluster.shape[1]))
+        self.output = Output(wanted, self.values, self.faults, influence)
         self.failures: dict[int, FitError] = {}
         self.notes: list[str] = []
         self.correct = is_corrected(standard_error)
-        self.df: Floats | None = None  # for each trial and estimand, once any has degrees of freedom
-        if trials.cluster.size:
-            self.df = np.tile(trials.cluster.max(axis=1)[:, None], len(ESTIMANDS)).astype(float)
 
-    def refit(self, cause: int, estimator: Callable[[Trial], Fit]) -> None:
-        """Give the trials with this fault to an estimator for one trial."""
-        for position in np.flatnonzero(self.faults[:, 0] == cause).tolist():
+    def _refit(self, cause: Fault, estimator: Callable[[Trial], Fit], correct: bool) -> None:
+        """Give the trials with this fault to an estimator for one trial. ``correct`` allows for few clusters."""
+        for position in sorted(set(np.flatnonzero(self.faults[:, 0] == cause).tolist()) - self.failures.keys()):
             try:
-                fit = estimator(self.trials.trial(position))
+                trial = self.trials.trial(position)
+                fit = estimator(trial)
+                if correct and trial.cluster is not None:
+                    correct_for_clusters(fit, trial)
             except FitError as error:
+                self.values[position] = np.nan
                 self.failures[position] = error
                 continue
-            for name in fit.keys() & set(ESTIMANDS):
-                self.values[position, :, ESTIMANDS.index(name)] = fit[name].value, fit[name].se
-                if fit[name].df is not None:
-                    self.df = np.full(self.values[:, 0].shape, np.nan) if self.df is None else self.df
-                    self.df[position, ESTIMANDS.index(name)] = fit[name].df
-            self.faults[position, 0] = OK
+            for name, found in fit.items():
+                self.values[position, :, ESTIMANDS.index(name)] = found.value, found.se, found.df
+            self.faults[position, 0] = Fault.OK
             self.notes = fit.notes
 
-    def _correct_for_clusters(self, position: int, df: Floats) -> None:
-        trial = self.trials.trial(position)
-        for k in np.flatnonzero(self.values[position, 1] > 0).tolist():
-            factor, df[position, k] = cluster_correction(trial, ESTIMANDS[k])
-            self.values[position, 1, k] *= factor
-            if math.isnan(factor) and ESTIMANDS[k] == "cace":
-                self.values[position] = np.nan
-                self.failures[position] = FitError(one_cluster("cace"))
-                return
-            if math.isnan(factor):
-                self.notes = [*self.notes, f"{one_cluster(ESTIMANDS[k]).capitalize()}."]
+    def _with_cluster_sandwich(self, trial: Trial) -> Fit:
+        """The kernel's estimates that have an SE, which there took the rows to be independent."""
+        values, ses, _ = self.values[trial.position]
+        rows = zip(ESTIMANDS, values, ses, self.output.influence[trial.position], strict=True)
+        found = {name: estimate(value, influence, trial.cluster) for name, value, se, influence in rows if se >= 0}
+        return Fit(found, self.notes)
 
-    def fit(self, mixture: bool = False) -> Fit:
-        """``mixture`` marks an estimator that must tell the control arm's strata apart."""
-        if self.correct and self.trials.cluster.size:
-            assert self.df is not None
-            for position in np.flatnonzero(self.faults[:, 0] == OK).tolist():
-                self._correct_for_clusters(position, self.df)
+    def fit(self, mixture: bool = False, two_sided: Callable[[Trial], Fit] | None = None) -> Fit:
+        """Finish what the kernel left, and gather the estimates.
+
+        ``mixture`` marks an estimator that must tell the control arm's strata apart. ``two_sided`` fits a trial with
+        always-takers, if the kernel does not.
+        """
+        trials = self.trials
+        if trials.cluster.size:
+            self._refit(Fault.OK, self._with_cluster_sandwich, self.correct)
         if self.faults.any():
-            self.refit(NO_NEVER_TAKERS, functools.partial(full_compliance, kind="hc2" if self.correct else "hc0"))
+            if two_sided:
+                self._refit(Fault.TWO_SIDED, two_sided, self.correct)
+            itt = functools.partial(full_compliance, kind="hc2" if self.correct else "hc0")
+            self._refit(Fault.NO_NEVER_TAKERS, itt, correct=False)  # HC2 is already a correction.
             for position in set(np.flatnonzero(self.faults[:, 0]).tolist()) - self.failures.keys():
-                self.failures[position] = failure(self.trials, position, *self.faults[position])
+                self.failures[position] = failure(trials, position, *self.faults[position])
         estimates = {}
-        values, ses = (self.values == self.values).sum(axis=0).tolist()  # how many of each are not NaN
-        for name, k in _SHOWN.items():
-            if not self.wanted[k] or not (values[k] or (name == "cace" and self.failures)):
+        values, ses, dfs = (self.values == self.values).sum(axis=0).tolist()  # how many of each are not NaN
+        for name in _SHOWN:
+            k = ESTIMANDS.index(name)
+            if not self.output.wanted[k] or not (values[k] or (name == "cace" and self.failures)):
                 continue
             if values[k] + len(self.failures) < len(self.values):
                 raise FitError("the trials of this block have different estimands, so each is fitted alone")
-            spread = (self.values[:, 1, k], None if self.df is None else self.df[:, k]) if ses[k] else ()
-            estimates[name] = Estimate(self.values[:, 0, k], *spread, failure=self.failures)
+            se, df = self.values[:, 1, k] if ses[k] else None, self.values[:, 2, k] if dfs[k] else None
+            estimates[name] = Estimate(self.values[:, 0, k], se, df, failure=self.failures)
         if not estimates and self.failures:
             raise next(iter(self.failures.values()))
         fit = Fit(estimates, self.notes)
-        trials = self.trials
         # Only a lone trial can be real data. With clusters the correction above is enough, except for a mixture.
         if self.correct and len(self.values) == 1 and not self.failures and (mixture or not trials.cluster.size):
             ask_for_bootstrap(fit, trials.assigned[0], trials.received[0], len(trials.names) - 1, mixture)

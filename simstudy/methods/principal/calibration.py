@@ -109,7 +109,7 @@ def calibrate(
     scores = Scores(trial)
     low, high = float(trial.y.min()), float(trial.y.max())
     # Where both assumptions hold, the adherent cells differ by the CACE, so this keeps both at their real means.
-    adherent = Comparison(trial, trial.s, received, weight=1.0 * (trial.s == trial.z))
+    adherent = Comparison(trial, "received", weight=1.0 * (trial.s == trial.z))
     effect = adherent.effect(trial.y).value if cace is None else cace
     # Residuals from the covariates, within each (Z, S) cell.
     cells = [1.0 * rows for cell in ((1, 1), (1, 0), (0, 1)) if (rows := trial.cell(*cell)).any()]

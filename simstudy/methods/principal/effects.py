@@ -1,16 +1,64 @@
 """What a fitted mixture says of each stratum's mean outcome, with sandwich SEs by the delta method."""
 
 import math
+from typing import NamedTuple
 
 from simstudy.methods.numerics.compiled import Floats, kernel
-from simstudy.methods.numerics.linear import combine, fill
+from simstudy.methods.numerics.linear import combine, fill, solve
+from simstudy.methods.numerics.newton import Derivatives
+from simstudy.methods.numerics.tiles import influence_norm
 from simstudy.methods.principal import mixture
-from simstudy.methods.principal.cells import CELLS, NEVER_TAKER
+from simstudy.methods.principal.cells import ALPHA, CELLS, COMPLIER, DEVIATION, LOGLIK, NEVER_TAKER, Output
 from simstudy.methods.principal.mixture import NOBODY, RESIDUAL, SCRATCH, SHARE, Mixture, members, membership
+
+_EXTREME_RISK = 1e-5
+
+
+class Work(NamedTuple):
+    """The arrays that the fit of one trial works in."""
+
+    theta: Floats  # the search's parameters, and afterwards an estimate's gradient
+    outcome: Floats  # less any NACE that is assumed
+    influence: Floats  # (tile, row)
+    found: Floats  # what the search reports
 
 
 @kernel
-def stratum_mean(
+def estimate(model: Mixture, at: Derivatives, work: Work, nace: float, loglik: float, out: Output, trial: int) -> None:
+    """Fill in one trial's wanted estimands and their SEs, in the outcome's own units."""
+    tiles, places, normal = model.logit.tiles, model.places, model.normal
+    gradient, y, values = work.theta, work.outcome, out.values[trial]
+    origin, unit = tiles.centre[-1], tiles.scale[-1]
+    if not normal:
+        low = high = y[0]
+        for value in y:
+            low, high = min(low, value), max(high, value)
+        origin, unit = low, high - low
+    values[0, LOGLIK] = loglik - normal * len(y) * math.log(unit * math.sqrt(2 * math.pi))
+    for estimand in range(LOGLIK):
+        among, is_effect = COMPLIER if estimand == DEVIATION else estimand % ALPHA, estimand < ALPHA
+        if not out.wanted[estimand] or among >= model.strata:
+            continue
+        if is_effect and places[among, 0, 0] == places[among, 1, 0]:  # The model assumes this effect.
+            values[0, estimand] = nace if among == NEVER_TAKER else 0.0
+            continue
+        # One stratum's mean in one arm, less a second mean if the estimand is a difference.
+        fill(gradient, 0.0)
+        value, extreme, is_difference = 0.0, False, is_effect or estimand == DEVIATION
+        for term in range(1 + is_difference):
+            stratum = NEVER_TAKER if term and estimand == DEVIATION else among
+            mean = _stratum_mean(model, at.known, stratum, is_effect * (1 - term), among, 1.0 - 2 * term, gradient)
+            value += (1 - 2 * term) * mean
+            extreme |= not normal and min(mean, 1.0 - mean) < _EXTREME_RISK
+        values[0, estimand] = value * unit + (0.0 if is_difference else origin)
+        if not extreme:
+            solve(at.factor, gradient)
+            _row_influences(model, at.known, gradient, work.influence)
+            values[1, estimand] = influence_norm(tiles, work.influence, unit, out.influence[trial, estimand])
+
+
+@kernel
+def _stratum_mean(
     model: Mixture, theta: Floats, stratum: int, arm: int, among: int, sign: float, gradient: Floats
 ) -> float:
     """The stratum's mean outcome in one arm, at the covariates of the stratum ``among``.
@@ -36,14 +84,13 @@ def _mean_risk(
 ) -> float:
     tiles, rows, width, places = model.logit.tiles, model.rows, len(model.coefficients), model.places[stratum, arm]
     people = events = 0.0
-    for summed in range(2):  # the gradient needs the sums
+    for summed in range(2):  # The first pass finds the sums, which the gradient needs in the second.
         for tile in range(tiles.first[CELLS]):
             mixture.predict_strata(model, tile, theta)
             mixture.predict_outcome(model, tile, theta, stratum, arm, 0)
             for i in range(tiles.length[tile]):
-                share = (
-                    1.0 - rows[SHARE + 1, i] - rows[SHARE + 2, i] if among == NEVER_TAKER else rows[SHARE + among, i]
-                )
+                never_takers = 1.0 - rows[SHARE + 1, i] - rows[SHARE + 2, i]
+                share = never_takers if among == NEVER_TAKER else rows[SHARE + among, i]
                 share, risk = share * tiles.weight[tile, i], (tiles.columns[tile, width, i] > 0) - rows[RESIDUAL, i]
                 if not summed:
                     people, events = people + share, events + share * risk
@@ -59,7 +106,7 @@ def _mean_risk(
 
 
 @kernel
-def row_influences(model: Mixture, theta: Floats, direction: Floats, influence: Floats) -> None:
+def _row_influences(model: Mixture, theta: Floats, direction: Floats, influence: Floats) -> None:
     """g_i'·direction for each row, with the scores g_i = Σ_u r_u·∇log(π_u·f_u).
 
     With direction = H⁻¹·c, their sum of squares is the sandwich variance of c'θ.

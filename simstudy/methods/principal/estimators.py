@@ -11,11 +11,11 @@ from simstudy.methods.numerics.matching import Neighbours
 from simstudy.methods.numerics.regression import estimate, fitted_means
 from simstudy.methods.principal.bounds import cace_bounds, population_bounds
 from simstudy.methods.principal.instrument import Comparison, StandardError, full_compliance, instrumented
-from simstudy.methods.principal.joint import Family, Starts, fit_exclusion_model, fit_joint_model
+from simstudy.methods.principal.joint import Family, Starts, fit_joint_model
 from simstudy.methods.principal.roles import with_roles
 from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, Scores
 from simstudy.methods.principal.sensitivity import Scale, deviation_curve, nace_curve
-from simstudy.methods.principal.small_samples import SandwichKind, corrected, is_corrected
+from simstudy.methods.principal.small_samples import SandwichKind, ask_for_bootstrap, correct_for_clusters, is_corrected
 from simstudy.methods.principal.trial import Trial, Trials
 from simstudy.methods.principal.weighting import fit_weighting
 
@@ -79,7 +79,9 @@ def er_joint(
     >>> round(fit["cace"].value, 2)
     0.57
     """
-    return fit_exclusion_model(trials, nace, shared_slopes, adjust_outcome, family, starts, estimands, standard_error)
+    return fit_joint_model(
+        trials, "exclusion", nace, shared_slopes, adjust_outcome, family, starts, estimands, standard_error
+    )
 
 
 @block_estimator(threads=True)
@@ -238,7 +240,7 @@ def pi_matching(trial: Trial, neighbours: Annotated[int, Ge(1)] = 3, standard_er
     for estimand, received in (("cace", 1), ("nace", 0)):
         weight = trial.cell(1, received).astype(float)
         weight[controls] = Neighbours(score[weight > 0], score[controls], neighbours).weights()
-        comparison = Comparison(trial, trial.z, trial.roles["assigned"], standard_error, weight)
+        comparison = Comparison(trial, "assigned", standard_error, weight)
         try:
             fit[estimand] = comparison.effect(trial.y)
         except FitError as error:
@@ -305,12 +307,8 @@ def pi_multiply_robust(
     binary = trial.binary and outcome_model != "linear"
     y, z, s, p1, p0, e = trial.y, trial.z, trial.s, scores.p1, scores.p0, scores.e
     means, residuals = {}, {}
-    for cell, chance in (
-        ((1, 1), e * p1),
-        ((1, 0), e * (1 - p1)),
-        ((0, 0), (1 - e) * (1 - p0)),
-        ((0, 1), (1 - e) * p0),
-    ):
+    chances = {(1, 1): e * p1, (1, 0): e * (1 - p1), (0, 0): (1 - e) * (1 - p0), (0, 1): (1 - e) * p0}
+    for cell, chance in chances.items():
         if (rows := trial.cell(*cell)).any():
             means[cell] = fitted_means(trial.design, y, rows, binary)
             residuals[cell] = np.divide(y - means[cell], chance, out=np.zeros(len(y)), where=rows)
@@ -329,7 +327,11 @@ def pi_multiply_robust(
                 raise FitError("given the covariates, a stratum's estimated share is not positive")
             value = total.sum() / size.sum()
             fit[estimand] = estimate(value, (total - value * size) / size.sum(), trial.cluster)
-    return corrected(fit, trial) if correct else fit
+    if correct and trial.cluster is None:
+        ask_for_bootstrap(fit, z, s, len(trial.names) - 1)
+    elif correct:
+        correct_for_clusters(fit, trial)
+    return fit
 
 
 @with_roles()
@@ -410,7 +412,7 @@ def itt(trial: Trial, standard_error: StandardError = "hc2", estimands: Sequence
     0.28
     """
     name = "cace" if estimands and "cace" in estimands and "itt" not in estimands else "itt"
-    return Fit({name: Comparison(trial, trial.z, trial.roles["assigned"], standard_error).effect(trial.y)})
+    return Fit({name: Comparison(trial, "assigned", standard_error).effect(trial.y)})
 
 
 @with_roles()
@@ -445,9 +447,7 @@ def as_treated(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
     >>> round(fit["cace"].value, 2)
     0.49
     """
-    return Fit(
-        {"cace": Comparison(trial, trial.took.astype(float), trial.roles["received"], standard_error).effect(trial.y)}
-    )
+    return Fit({"cace": Comparison(trial, "received", standard_error).effect(trial.y)})
 
 
 @with_roles()
@@ -483,9 +483,7 @@ def per_protocol(trial: Trial, standard_error: StandardError = "hc2") -> Fit:
     0.5
     """
     adherent = trial.took == trial.treated
-    comparison = Comparison(
-        trial, trial.took.astype(float), trial.roles["received"], standard_error, adherent.astype(float)
-    )
+    comparison = Comparison(trial, "received", standard_error, adherent.astype(float))
     used = np.count_nonzero(adherent)
     treated = np.count_nonzero(adherent & trial.treated)
     where = "" if trial.cluster is None else f", in {np.count_nonzero(np.bincount(trial.cluster, adherent)):,} clusters"
@@ -683,7 +681,6 @@ def pi_sensitivity(
     >>> round(fit["cace[mean_difference=0.2]"].value, 2)
     0.42
     """
-    curve = deviation_curve(
-        trial, scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
-    )
+    weighting = {"adjust_outcome": adjust_outcome, "assignment_model": assignment_model, "score_model": score_model}
+    curve = deviation_curve(trial, scale, level, treated_ratio, standard_error=standard_error, **weighting)
     return curve.fit("assumed_deviation", assumed_deviation, tipping_points)

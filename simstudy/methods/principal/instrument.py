@@ -8,8 +8,8 @@ import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.linear import COLLINEAR
-from simstudy.methods.numerics.regression import Errors, LeastSquares, independent, without_se
+from simstudy.methods.numerics.linear import independent
+from simstudy.methods.numerics.regression import Errors, LeastSquares, standardised, without_se
 from simstudy.methods.principal.trial import ALL_TOOK, NO_COMPLIERS, Trial
 
 StandardError = Literal["hc0", "hc1", "hc2", "hc3", "classical"]
@@ -17,14 +17,13 @@ WEAK_F = 10.0
 
 
 class Comparison:
-    """Regressions on the covariates and one indicator, for the indicator's coefficient."""
+    """Regressions on the covariates and the column ``assigned`` or ``received``, for that column's coefficient."""
 
-    def __init__(
-        self, trial: Trial, indicator: Floats, name: str, kind: str = "hc2", weight: Floats | None = None
-    ) -> None:
+    def __init__(self, trial: Trial, role: str, kind: str = "hc2", weight: Floats | None = None) -> None:
         self.kind = kind
         self.cluster = trial.cluster
-        self.name = name
+        self.name = name = trial.roles[role]
+        indicator = trial.z if role == "assigned" else trial.took.astype(float)
         where = "" if weight is None else ", among the rows compared"
         try:
             self.regression = LeastSquares(np.vstack([trial.design, indicator]), [*trial.names, name], weight, where)
@@ -53,13 +52,11 @@ class Comparison:
 
 def _refuse_copy(trial: Trial, column: Floats, name: str) -> None:
     """Name the covariates, if they reproduce a column that varies."""
-    kept = independent(trial.design @ trial.design.T)
+    columns = standardised(np.vstack([trial.design[1:], column]))
+    *kept, is_new = independent(columns @ columns.T)
     design = trial.design[kept]
-    centred = column - column.mean()
-    if not centred.any() or len(centred) <= len(design) + 1:
-        return
-    slopes = np.linalg.solve(design @ design.T, design @ centred)
-    if ((centred - slopes @ design) ** 2).sum() <= COLLINEAR * (centred @ centred):
+    if not is_new and columns[-1].any() and len(column) > len(design) + 1:
+        slopes = np.linalg.solve(design @ design.T, design @ columns[-1])
         copies = [f"'{term}'" for term in np.array(trial.names)[kept][abs(slopes) > 1e-6 * abs(slopes).max()]]
         who = f"covariate {copies[0]} copies" if len(copies) == 1 else f"covariates {', '.join(copies)} together copy"
         raise FitError(f"the {who} '{name}': they are collinear, so no effect of it is left to estimate")
@@ -69,7 +66,7 @@ def instrumented(trial: Trial, nace: float = 0.0, kind: str = "hc2", level: floa
     """Compute ``wald`` for a trial that has been read. ``kind`` is its option ``standard_error``."""
     from scipy import special
 
-    comparison = Comparison(trial, trial.z, trial.roles["assigned"], kind)
+    comparison = Comparison(trial, "assigned", kind)
     outcome = trial.y - nace * trial.cell(1, 0) if nace else trial.y
     t_y, r_y = comparison.regression.fit(outcome)
     t_s, r_s = comparison.regression.fit(trial.s)
@@ -123,4 +120,4 @@ def full_compliance(trial: Trial, kind: str = "hc2") -> Fit:
     """What any estimator of the CACE comes to when there are no never-takers."""
     if not trial.full_compliance:
         raise FitError(ALL_TOOK)
-    return Fit({"cace": Comparison(trial, trial.z, trial.roles["assigned"], kind).effect(trial.y)}, [FULL_COMPLIANCE])
+    return Fit({"cace": Comparison(trial, "assigned", kind).effect(trial.y)}, [FULL_COMPLIANCE])

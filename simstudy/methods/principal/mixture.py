@@ -15,7 +15,7 @@ import numpy as np
 from simstudy.methods.numerics.compiled import Floats, Integers, allocator, inline, kernel, scalar
 from simstudy.methods.numerics.elementary import expit, log, tail
 from simstudy.methods.numerics.linear import add_gram, assign, combine, dot, fill
-from simstudy.methods.numerics.logistic import Logistic, add_derivatives, expit_rows, predict
+from simstudy.methods.numerics.logistic import Logistic, Response, add_derivatives, expit_rows, predict
 from simstudy.methods.numerics.newton import Derivatives
 from simstudy.methods.numerics.tiles import Tiles, aligned_rows
 from simstudy.methods.principal.cells import ALWAYS_TAKER, CELLS, COMPLIER, CONTROL, NEVER_TAKER, REFUSED, TOOK
@@ -92,12 +92,8 @@ def predict_strata(model: Mixture, tile: int, theta: Floats) -> float:
 def _predict_three(model: Mixture, tile: int, theta: Floats) -> float:
     tiles, rows, width, total = model.logit.tiles, model.rows, len(model.coefficients), 0.0
     for stratum in range(1, 3):
-        combine(
-            tiles.columns[tile],
-            theta[(stratum - 1) * width : stratum * width],
-            tiles.length[tile],
-            rows[LOG_ODDS + stratum],
-        )
+        beta = theta[(stratum - 1) * width : stratum * width]
+        combine(tiles.columns[tile], beta, tiles.length[tile], rows[LOG_ODDS + stratum])
     for i in range(tiles.length[tile]):
         complier, always = rows[LOG_ODDS + COMPLIER, i], rows[LOG_ODDS + ALWAYS_TAKER, i]
         largest = max(complier, always, 0.0)
@@ -158,7 +154,7 @@ def classify(model: Mixture, cell: int, tile: int, theta: Floats) -> float:
 
 
 @inline
-def membership(model: Mixture, cell: int, tile: int, stratum: int) -> tuple[float, float, Floats]:
+def membership(model: Mixture, cell: int, tile: int, stratum: int) -> Response:
     """(a, b, r) such that a + b·r is each row's posterior probability of the stratum."""
     first, second, _ = members(model, cell)
     if second == NOBODY:
@@ -213,16 +209,8 @@ def evaluate(model: Mixture, theta: Floats, at: Derivatives) -> float:
             loglik += predict_strata(model, tile, theta)
             loglik += classify(model, cell, tile, theta)
             add_moments(model, cell, tile)
-            add_derivatives(
-                tiles.columns[tile],
-                tiles.weight[tile],
-                tiles.length[tile],
-                membership(model, cell, tile, COMPLIER),
-                rows[SHARE + COMPLIER],
-                rows[SCRATCH],
-                at.gradient[:width],
-                at.complete,
-            )
+            response = membership(model, cell, tile, COMPLIER)
+            add_derivatives(model.logit, tile, response, rows[SHARE + COMPLIER], at.gradient[:width], at.complete)
             if model.strata == 3:
                 _add_always_takers_logit(model, cell, tile, at)
             if members(model, cell)[1] != NOBODY:
@@ -237,7 +225,7 @@ def _add_always_takers_logit(model: Mixture, cell: int, tile: int, at: Derivativ
     columns, weight, length = tiles.columns[tile], tiles.weight[tile], tiles.length[tile]
     response, gradient = membership(model, cell, tile, ALWAYS_TAKER), at.gradient[width : 2 * width]
     fill(square, 0.0)
-    add_derivatives(columns, weight, length, response, rows[SHARE + ALWAYS_TAKER], rows[SCRATCH], gradient, square)
+    add_derivatives(model.logit, tile, response, rows[SHARE + ALWAYS_TAKER], gradient, square)
     for j in range(width):
         for k in range(j + 1):
             at.complete[width + j, width + k] += square[j, k]
@@ -254,12 +242,8 @@ def _add_always_takers_logit(model: Mixture, cell: int, tile: int, at: Derivativ
 def _add_missing_information(model: Mixture, cell: int, tile: int, theta: Floats, missing: Floats) -> None:
     """Σ r(1 − r)·contrast·contrast'."""
     (first, second, arm), tiles, rows, contrast = members(model, cell), model.logit.tiles, model.rows, model.contrast
-    columns, length, width, terms = (
-        tiles.columns[tile],
-        tiles.length[tile],
-        len(model.coefficients),
-        model.places.shape[2] - 1,
-    )
+    columns, length = tiles.columns[tile], tiles.length[tile]
+    width, terms = len(model.coefficients), model.places.shape[2] - 1
     count = 0
     for slot in range(2):
         stratum, sign = (second, -1.0) if slot else (first, 1.0)
@@ -323,8 +307,8 @@ def add_outcome_derivatives(places: Integers, moments: Floats, normal: bool, the
                 at.gradient[sd] += precision * squares - weight
                 at.complete[sd, sd] += 2.0 * weight
                 at.missing[sd, sd] -= 2.0 * (precision * squares - weight)
-                known = (
-                    arm == 0 if stratum == ALWAYS_TAKER else arm == 1 and (stratum == NEVER_TAKER or len(places) == 2)
-                )
+                # The stratum is known in the cells that hold no other, and there the moments give the likelihood.
+                alone_if_treated = stratum == NEVER_TAKER or len(places) == 2
+                known = arm == 0 if stratum == ALWAYS_TAKER else arm == 1 and alone_if_treated
                 loglik -= known * (0.5 * precision * squares + weight * theta[sd])
     return loglik

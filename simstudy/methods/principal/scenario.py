@@ -134,9 +134,9 @@ def _truths(compliance: tuple[float, ...], strata: tuple[Stratum, ...], binary: 
     density = np.exp(-(x**2) / 2) / np.exp(-(x**2) / 2).sum()
     log_odds = intercept + slope * x + curvature * (x**2 - 1)
     truths, itt = {}, 0.0
-    for name, sign, part, (alpha, gamma, lambda_, _) in zip(
-        ("cace", "nace"), (1, -1), (1, 1 - always), strata, strict=False
-    ):
+    # Always-takers have no effect, so they add nothing to the ITT.
+    for name, sign, part, stratum in (("cace", 1, 1, strata[0]), ("nace", -1, 1 - always, strata[1])):
+        alpha, gamma, lambda_, _ = stratum
         weight = density * part * np.exp(-np.logaddexp(0, -sign * log_odds))
         truths[name] = gamma
         if binary:

@@ -10,19 +10,7 @@ from simstudy.methods.numerics.elementary import expit
 from simstudy.methods.numerics.linear import FULL_RANK, assign, cholesky, fill, solve
 from simstudy.methods.numerics.newton import BOUNDARY, KNOWN, Derivatives, ascent_step, maximiser
 from simstudy.methods.principal import mixture
-from simstudy.methods.principal.cells import (
-    CELLS,
-    COMPLIER,
-    CONTROL,
-    CROSSED,
-    NEVER_TAKER,
-    NO_CONVERGENCE,
-    OK,
-    REFUSED,
-    SEPARATION,
-    SMALL_STRATUM,
-    TOOK,
-)
+from simstudy.methods.principal.cells import CELLS, COMPLIER, CONTROL, CROSSED, NEVER_TAKER, REFUSED, TOOK, Fault
 from simstudy.methods.principal.mixture import LOG_ODDS, NOBODY, POSTERIOR, RESIDUAL, Mixture, members
 
 # A rival maximum gives the controls to the strata the other way round. The first start lies between
@@ -42,14 +30,14 @@ _maximise = maximiser(mixture.evaluate, max_steps=100)
 @kernel
 def highest_maximum(
     model: Mixture, at: Derivatives, logit_at: Derivatives, theta: Floats, starts: int, found: Floats
-) -> int:
-    """Leaves the maximum in ``at.known``, with its information factored. Returns a cause of failure or OK."""
+) -> Fault:
+    """Leaves the maximum in ``at.known``, with its information factored."""
     sizes, terms, beta = model.logit.tiles.sizes, model.places.shape[2] - 1, logit_at.origin
     mixture.sum_cell_moments(model)
     if model.normal and _fits_a_stratum_exactly(model):
-        return SMALL_STRATUM
+        return Fault.SMALL_STRATUM
     fill(beta, 0.0)
-    for _ in range(2):  # a rough logit in the treated arm
+    for _ in range(2):  # Two Newton steps give a rough logit in the treated arm.
         logistic.evaluate(model.logit, beta, logit_at)
         ascent_step(logit_at)
         for j in range(len(beta)):
@@ -89,14 +77,14 @@ def highest_maximum(
     if highest == -math.inf or (found[ON_BOUNDARY] and model.strata == 2):
         assign(theta, beta)
         if math.isnan(logistic.fit_logistic(model.logit, theta[: len(beta)], logit_at, False)):
-            return SEPARATION
+            return Fault.SEPARATION
     if highest == -math.inf:
-        return NO_CONVERGENCE
+        return Fault.NO_CONVERGENCE
     if wanted > 1 and not last_is_best:
         mixture.evaluate(model, at.known, at)
         if ascent_step(at) != 1.0 and not found[ON_BOUNDARY]:
-            return NO_CONVERGENCE
-    return OK
+            return Fault.NO_CONVERGENCE
+    return Fault.OK
 
 
 @kernel
@@ -132,14 +120,17 @@ def _set_start(model: Mixture, at: Derivatives, beta: Floats, theta: Floats, sta
         always = sizes[CROSSED] / (sizes[CROSSED] + sizes[CONTROL]) * (sizes[TOOK] + sizes[REFUSED]) / sizes[TOOK]
         assign(theta[width:], beta)
         theta[0], theta[width] = beta[0] + math.log(1.0 - always), beta[0] + math.log(always)
-    only_controls = model.normal and model.strata == 2  # no other row has a part in the E step
-    one_tile = only_controls and tiles.first[CONTROL + 1] - tiles.first[CONTROL] == 1  # its scores then stay put
+    only_controls = model.normal and model.strata == 2  # No other row then has a part in the E step.
+    # If the controls fill one tile, nothing overwrites their principal scores between the rounds.
+    one_tile = only_controls and tiles.first[CONTROL + 1] - tiles.first[CONTROL] == 1
     for stage in range(3):
         if stage == 1 and start == 0:
             continue
         for cell in range(CELLS):
             mixed = members(model, cell)[1] != NOBODY
-            for tile in range(tiles.first[cell], tiles.first[cell + 1] if mixed or not model.normal else 0):
+            if model.normal and not mixed:  # The moments of a cell with one stratum do not change.
+                continue
+            for tile in range(tiles.first[cell], tiles.first[cell + 1]):
                 if stage == 0 or not one_tile:
                     mixture.predict_strata(model, tile, theta)
                 if stage == 0 and only_controls:
@@ -158,7 +149,7 @@ def _set_start(model: Mixture, at: Derivatives, beta: Floats, theta: Floats, sta
 def _maximise_outcome(model: Mixture, at: Derivatives, theta: Floats) -> bool:
     """The M step: weighted least squares, or a step of it for a Bernoulli outcome, and then the SDs."""
     first = (model.strata - 1) * len(model.coefficients)
-    sds = len(theta) - model.strata * model.normal  # they come last
+    sds = len(theta) - model.strata * model.normal  # The log SDs come last in θ.
     for half in range(1 + model.normal):
         fill(at.gradient, 0.0)
         fill(at.complete, 0.0)

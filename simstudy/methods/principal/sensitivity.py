@@ -4,21 +4,21 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError, InputError
-from simstudy.methods.numerics.compiled import Floats, Numbers
+from simstudy.methods.numerics.compiled import Numbers
+from simstudy.methods.numerics.odds_ratios import wald_inference
 from simstudy.methods.numerics.regression import fitted_means, variance
 from simstudy.methods.principal.block_estimates import sole_fit
 from simstudy.methods.principal.instrument import instrumented
-from simstudy.methods.principal.joint import fit_exclusion_model
-from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, Scores
-from simstudy.methods.principal.small_samples import SandwichKind
+from simstudy.methods.principal.joint import fit_joint_model
+from simstudy.methods.principal.scores import Scores
 from simstudy.methods.principal.trial import Trial
-from simstudy.methods.principal.weighting import fit_weighting
+from simstudy.methods.principal.weighting import cace_influence, fit_weighting
 from simstudy.methods.wording import significant
 
 Scale = Literal["mean_difference", "standardized", "mean_ratio", "odds_ratio"]
@@ -26,8 +26,8 @@ _REACH = 2.0  # how far tipping points are sought: in SDs of the outcome, or in 
 _STEPS = 40
 
 
-def limits(found: Estimate, level: float) -> tuple[float, float]:
-    """Give the confidence limits that ``fit`` prints for an estimate.
+def inference(found: Estimate, level: float) -> tuple[float, float, float]:
+    """Give the confidence limits and the p-value that ``fit`` prints for an estimate.
 
     Parameters
     ----------
@@ -38,23 +38,15 @@ def limits(found: Estimate, level: float) -> tuple[float, float]:
 
     Returns
     -------
-    tuple of float
-        Its own limits, or else the estimate ± t·SE. They are NaN where there is no SE or no finite interval.
+    lower, upper, p_value : float
+        Its own, or else those of its t statistic. The limits are NaN where there is no SE or no finite interval.
     """
-    from scipy import special
-
-    if found.lower is not None:
-        return (math.nan, math.nan) if found.two_rays or math.isinf(found.lower) else (found.lower, found.upper)
-    reach = float(special.stdtrit(found.df or math.inf, (1 + level) / 2)) * (found.se or math.nan)
-    return found.value - reach, found.value + reach
-
-
-def _p_value(found: Estimate) -> float:
-    from scipy import special
-
-    if found.p_value is not None:
-        return float(found.p_value)
-    return 2 * float(special.stdtr(found.df or math.inf, -abs(found.value) / (found.se or math.nan)))
+    if found.lower is None:
+        lower, upper, p_value = wald_inference(found.value, found.se or math.nan, level, found.df).tolist()
+        return lower, upper, p_value
+    if found.two_rays or math.isinf(found.lower):
+        return math.nan, math.nan, found.p_value
+    return found.lower, found.upper, found.p_value
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,8 @@ class Curve:
 
         def margin(distance: float) -> float:
             """It is positive where the interval includes 0."""
-            return _p_value(cace(distance)) - (1 - self.level)
+            _, _, p_value = inference(cace(distance), self.level)
+            return p_value - (1 - self.level)
 
         steps = np.linspace(0, _REACH, _STEPS + 1).tolist()
         zero, all_estimated = _nearest_root(lambda distance: cace(distance).value, steps)
@@ -167,23 +160,14 @@ def nace_curve(trial: Trial, method: str, level: float, **options: Any) -> Curve
     def fit(nace: float) -> Fit:
         if method == "wald":
             return instrumented(trial, nace, given.get("standard_error", "hc2"), level)
-        return sole_fit(fit_exclusion_model(trial.trials, nace, estimands=["cace"], **given))
+        return sole_fit(fit_joint_model(trial.trials, "exclusion", nace, estimands=["cace"], **given))
 
     if trial.shares["never-takers"] == 0:
         raise FitError("there are no never-takers, so the NACE plays no part")
     return Curve("nace", lambda nace: fit(nace)["cace"], float(trial.y.std()), level, fit(0.0))
 
 
-def deviation_curve(
-    trial: Trial,
-    scale: str,
-    level: float,
-    treated_ratio: float = 1.0,
-    adjust_outcome: bool | None = None,
-    assignment_model: AssignmentModel | None = None,
-    score_model: ScoreModel = "by_arm",
-    standard_error: SandwichKind | None = None,
-) -> Curve:
+def deviation_curve(trial: Trial, scale: str, level: float, treated_ratio: float = 1.0, **options: Any) -> Curve:
     """Trace ``pi_weighting``'s CACE, less the bias that an assumed deviation from ignorability gives it.
 
     Among controls with S = 0, compliers have the share q and the mean μ_c, and μ = q·μ_c + (1 − q)·μ_n. The
@@ -195,8 +179,10 @@ def deviation_curve(
     ----------
     trial
         The trial.
-    scale, level, treated_ratio, adjust_outcome, assignment_model, score_model, standard_error
+    scale, level, treated_ratio
         As for ``pi_sensitivity``.
+    **options
+        Those of ``pi_weighting``. One that is None keeps its default.
 
     Returns
     -------
@@ -215,13 +201,16 @@ def deviation_curve(
         raise FitError("treated_ratio compares compliers with always-takers, and this trial has none")
     if not treated_ratio > 0:
         raise InputError("treated_ratio must be positive.")
-    if score_model == "multinomial" and trial.two_sided:
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.get("score_model") == "multinomial" and trial.two_sided:
         raise FitError("with always-takers, the sensitivity analysis is only of score_model=by_arm")
-    scores = Scores(trial, (assignment_model or "logistic") if trial.two_sided else "constant")
-    kind = "auto" if standard_error is None else standard_error
-    baseline = sole_fit(fit_weighting(trial.trials, adjust_outcome, assignment_model, score_model, ["cace"], kind))
+    scores = Scores(trial, given.get("assignment_model", "logistic") if trial.two_sided else "constant")
+    baseline = sole_fit(fit_weighting(trial.trials, estimands=["cace"], **given))
     at_baseline = baseline["cace"]
-    influence = _weighting_influence(scores, adjust_outcome is None or adjust_outcome)
+    if trial.two_sided:
+        influence = scores.stratum_mean("cace", 1)[1] - scores.stratum_mean("cace", 0)[1]
+    else:
+        influence = cace_influence(trial, given.get("adjust_outcome", True))
     mean = fitted_means(trial.design, y, controls, trial.binary)
     sd = float((y - mean)[controls].std())
     treated = scores.stratum_mean(
@@ -247,31 +236,7 @@ def deviation_curve(
 
         control = scores.stratum_mean("cace", 0, lambda p1, p0: outcome(p1, p0) - y)
         # As a multiple of pi_weighting's SE, so that any small-sample correction of that one carries over.
-        variance_ratio = variance(influence + treated[1] - control[1], trial.cluster) / variance(
-            influence, trial.cluster
-        )
-        return replace(
-            at_baseline,
-            value=at_baseline.value + treated[0] - control[0],
-            se=at_baseline.se * math.sqrt(variance_ratio),
-        )
+        ratio = variance(influence + treated[1] - control[1], trial.cluster) / variance(influence, trial.cluster)
+        return Estimate(at_baseline.value + treated[0] - control[0], at_baseline.se * math.sqrt(ratio), at_baseline.df)
 
     return Curve(scale, cace, {"mean_difference": float(y.std()), "standardized": 1.0}.get(scale, 0.0), level, baseline)
-
-
-def _weighting_influence(scores: Scores, adjusted: bool) -> Floats:
-    """Each row's influence on ``pi_weighting``'s CACE, which its kernel does not keep.
-
-    For the regression on d = (1, X, Z) with weights w, it is the last element of (Σ w·d·d')⁻¹·w·d·(Y − d'θ), plus
-    the logit's share (M-estimation). A control's weight is π, so ∂log(w)/∂(log odds) is 1 − π.
-    """
-    trial = scores.trial
-    logit = scores.models[0]
-    if trial.two_sided or not adjusted or logit is None:
-        return scores.stratum_mean("cace", 1)[1] - scores.stratum_mean("cace", 0)[1]
-    design = np.vstack([trial.design, trial.z])
-    weight = np.where(trial.treated, trial.s, scores.p1)
-    contrasts = np.linalg.solve((design * weight) @ design.T, design * weight)
-    centred = trial.y - trial.y.mean()
-    own: Floats = contrasts[-1] * (centred - contrasts @ centred @ design)
-    return own + logit.influence(own * ~trial.treated * (1 - scores.p1))

@@ -1,10 +1,7 @@
 """The check that a normal joint model needs: its mixture takes a skewed outcome for a second stratum."""
 
-import functools
-
 import numpy as np
 
-from simstudy.contract import Fit
 from simstudy.methods.numerics.compiled import Floats
 from simstudy.methods.numerics.regression import fitted_means
 from simstudy.methods.principal.trial import Trial, Trials
@@ -14,31 +11,7 @@ _ALARM = 0.01
 _FEWEST_DF = 7  # D'Agostino's test needs 8 values, of which the mean takes one.
 
 
-def with_skewness_check(fit: Fit, trials: Trials, adjusted: bool, family: str) -> Fit:
-    """Have a joint model's fit warn of skewed residuals, if its notes are ever read.
-
-    Parameters
-    ----------
-    fit
-        The fit to a block of trials. Only a block of one has notes.
-    trials
-        That block.
-    adjusted
-        Whether the outcome's model has the covariates.
-    family
-        The option of that name.
-
-    Returns
-    -------
-    Fit
-        The same fit.
-    """
-    if len(trials.outcome) == 1:
-        fit.check = functools.partial(_warnings, trials, adjusted, family)
-    return fit
-
-
-def _warnings(trials: Trials, adjusted: bool, family: str) -> list[str]:
+def skewness_warnings(trials: Trials, adjusted: bool, family: str) -> list[str]:
     """D'Agostino's (1970) test of skewness in each cell and in all together, with Bonferroni's correction."""
     from scipy import stats
 

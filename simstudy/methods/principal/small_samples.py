@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.contract import Estimate, Fit, FitError, InputError
 from simstudy.methods.numerics.compiled import Floats
-from simstudy.methods.numerics.regression import independent
+from simstudy.methods.numerics.linear import independent
 from simstudy.methods.numerics.sandwich import ClusterSandwich
 from simstudy.methods.principal.trial import Trial
 
@@ -89,71 +89,38 @@ def ask_for_bootstrap(fit: Fit, assigned: Floats, received: Floats, covariates: 
         )
 
 
-def cluster_correction(trial: Trial, estimand: str) -> tuple[float, float]:
-    """Correct a cluster sandwich for the few clusters that it may rest on.
+def correct_for_clusters(fit: Fit, trial: Trial) -> None:
+    """Correct a fit's cluster sandwiches, in place, for the few clusters that they may rest on.
 
     A least-squares comparison of the stratum's treated and control cells, given the covariates, stands in for the
-    estimator. The factor removes the bias of that comparison's sandwich, and the degrees of freedom are Bell &
-    McCaffrey's (2002) for it.
-
-    Parameters
-    ----------
-    trial
-        A trial with clusters.
-    estimand
-        Such as ``cace``.
-
-    Returns
-    -------
-    factor, df : float
-        ``factor`` multiplies an SE that has the usual G/(G − 1). Both are NaN if the comparison rests on one cluster.
-    """
-    assert trial.cluster is not None
-    treated, control = (trial.cell(*cell) for cell in _CELLS[estimand])
-    if not (treated.any() and control.any()):
-        return math.nan, math.nan
-    rows = treated | control
-    design = np.vstack([trial.design[0], trial.z, trial.design[1:]])[:, rows]
-    design = design[independent(design @ design.T)]
-    sandwich = ClusterSandwich(design, np.linalg.inv(design @ design.T), None, trial.cluster[rows])
-    contrast = np.eye(len(design))[1]
-    clusters = trial.cluster.max() + 1
-    df = float(sandwich.degrees_of_freedom(contrast[None])[0])
-    if math.isnan(df):
-        return math.nan, math.nan
-    return math.sqrt((clusters - 1) / clusters / sandwich.shrinkage(contrast)), df
-
-
-def one_cluster(estimand: str) -> str:
-    """The reason that an estimand has no SE, where :func:`cluster_correction` gives NaN."""
-    return f"one side of the comparison for {estimand} rests on a single cluster, so it has no cluster-robust SE"
-
-
-def corrected(fit: Fit, trial: Trial) -> Fit:
-    """Correct one trial's fit for few clusters or, if it has none, for few people. It is changed in place.
+    estimator. Each SE is rescaled to remove the bias of that comparison's sandwich, and gets Bell & McCaffrey's (2002)
+    degrees of freedom for it. If the comparison rests on one cluster there is no SE, and for the CACE no fit.
 
     Parameters
     ----------
     fit
-        Estimates with plain sandwich SEs, named as in ``er_joint``.
+        Estimates named as in ``er_joint``, whose SEs have the usual factor G/(G − 1).
     trial
-        The trial that was fitted.
-
-    Returns
-    -------
-    Fit
-        The same fit.
+        The trial that was fitted, which has clusters.
     """
-    if trial.cluster is None:
-        ask_for_bootstrap(fit, trial.z, trial.s, len(trial.names) - 1)
-        return fit
-    for name, found in list(fit.items()):
-        factor, df = cluster_correction(trial, name)
-        if not math.isnan(df):
-            fit[name] = Estimate(found.value, found.se * factor, df)
-        elif name == "cace":
-            raise FitError(one_cluster(name))
-        else:
+    assert trial.cluster is not None
+    clusters = trial.cluster.max() + 1
+    for name, found in fit.items():
+        treated, control = (trial.cell(*cell) for cell in _CELLS[name])
+        df = math.nan
+        if treated.any() and control.any():
+            rows = treated | control
+            design = np.vstack([trial.design[0], trial.z, trial.design[1:]])[:, rows]
+            design = design[independent(design @ design.T)]
+            sandwich = ClusterSandwich(design, np.linalg.inv(design @ design.T), None, trial.cluster[rows])
+            contrast = np.eye(len(design))[1]
+            df = float(sandwich.degrees_of_freedom(contrast[None])[0])
+        if math.isnan(df):
+            reason = f"one side of the comparison for {name} rests on a single cluster, so it has no cluster-robust SE"
+            if name == "cace":
+                raise FitError(reason)
             fit[name] = Estimate(found.value)
-            fit.notes.append(f"{one_cluster(name).capitalize()}.")
-    return fit
+            fit.notes.append(f"{reason.capitalize()}.")
+        else:
+            factor = math.sqrt((clusters - 1) / clusters / sandwich.shrinkage(contrast))
+            fit[name] = Estimate(found.value, found.se * factor, df)

@@ -33,6 +33,7 @@ class Trials:
         self.covariates = np.empty((count, len(terms), self.outcome.shape[1]))
         for j, values in enumerate(terms.values()):
             self.covariates[:, j] = values.reshape(count, -1)
+        self.arrays = self.outcome, self.assigned, self.received, self.covariates  # as the kernels take them
         self.cluster: Integers = np.zeros((count, 0), np.int64)  # numbered from 0, if there are any
         if cluster is not None:
             groups = variables.groups[cluster].codes.reshape(count, -1)
@@ -108,10 +109,8 @@ class Trial:
         self.arms = trials.arms  # for assigned and received, the labels of 0 and 1
         self.y, self.z, self.s = (column[position] for column in (trials.outcome, trials.assigned, trials.received))
         self.cluster = trials.cluster[position] if trials.cluster.size else None
-        columns = zip(
-            (*self.roles.values(), *self.names[1:]), (self.y, self.z, self.s, *trials.covariates[position]), strict=True
-        )
-        for name, column in columns:
+        columns = self.y, self.z, self.s, *trials.covariates[position]
+        for name, column in zip((*self.roles.values(), *self.names[1:]), columns, strict=True):
             if not np.isfinite(column.sum()):
                 raise FitError(f"column '{name}' has infinite values")
         self.treated = self._indicator(self.z, "assigned")

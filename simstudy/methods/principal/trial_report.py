@@ -13,9 +13,9 @@ from simstudy.methods.principal import diagnostics
 from simstudy.methods.principal.block_estimates import sole_fit
 from simstudy.methods.principal.bounds import cace_bounds, population_bounds
 from simstudy.methods.principal.instrument import WEAK_F, instrumented
-from simstudy.methods.principal.joint import fit_exclusion_model
+from simstudy.methods.principal.joint import fit_joint_model
 from simstudy.methods.principal.scores import Scores
-from simstudy.methods.principal.sensitivity import Curve, deviation_curve, limits, nace_curve
+from simstudy.methods.principal.sensitivity import Curve, deviation_curve, inference, nace_curve
 from simstudy.methods.principal.trial import Trial
 from simstudy.methods.principal.weighting import fit_weighting
 from simstudy.methods.wording import significant
@@ -107,13 +107,13 @@ def sections(fit: "TrialFit", level: float) -> list[Section]:
 def _uptake(trial: Trial, level: float) -> list[Part]:
     if trial.full_compliance:
         return [diagnostics.counts(trial), "Everyone received what they were assigned."]
-    strength = [instrumented(trial)["first_stage_f"].value]
+    robust = weakest = instrumented(trial)["first_stage_f"].value
+    text = f"{robust:.1f} with the robust variance"
     if trial.cluster is None:
-        strength.append(instrumented(trial, kind="classical")["first_stage_f"].value)
-    text = f"{strength[0]:.1f} with the robust variance" + "".join(
-        f" and {f:.1f} with the classical one" for f in strength[1:]
-    )
-    verdict = "That is weak: rely on the Anderson-Rubin limits." if min(strength) < WEAK_F else "That is not weak."
+        classical = instrumented(trial, kind="classical")["first_stage_f"].value
+        text += f" and {classical:.1f} with the classical one"
+        weakest = min(robust, classical)
+    verdict = "That is weak: rely on the Anderson-Rubin limits." if weakest < WEAK_F else "That is not weak."
     return [
         diagnostics.counts(trial),
         diagnostics.shares(trial),
@@ -124,12 +124,10 @@ def _uptake(trial: Trial, level: float) -> list[Part]:
 
 def _cross_checks(trial: Trial, level: float) -> list[Part]:
     def verdict(name: str, found: Estimate, assumption: str) -> str:
-        lower, upper = limits(found, level)
-        reading = (
-            f"That is consistent with {assumption}" if lower <= 0 <= upper else f"That is evidence against {assumption}"
-        )
+        lower, upper, _ = inference(found, level)
+        reading = "consistent with" if lower <= 0 <= upper else "evidence against"
         interval = f"{100 * level:g}% interval {significant(lower)} to {significant(upper)}"
-        return f"{name} is {significant(found.value)} ({interval}). {reading}"
+        return f"{name} is {significant(found.value)} ({interval}). That is {reading} {assumption}."
 
     if trial.full_compliance:
         return ["With full compliance there is nothing to check."]
@@ -139,17 +137,16 @@ def _cross_checks(trial: Trial, level: float) -> list[Part]:
     ]
     try:
         nace = sole_fit(fit_weighting(trial.trials))["nace"]
-        parts.append(
-            verdict("By weighting, the effect of the offer on never-takers", nace, "the exclusion restriction.")
-        )
+        name = "By weighting, the effect of the offer on never-takers"
+        parts.append(verdict(name, nace, "the exclusion restriction"))
     except FitError as error:
         parts.append(f"Weighting gives no check: {error}.")
     try:
-        joint = sole_fit(fit_exclusion_model(trial.trials, estimands=["pi_deviation"]))
+        joint = sole_fit(fit_joint_model(trial.trials, "exclusion", estimands=["pi_deviation"]))
         if (gap := joint["pi_deviation"]).se is None:
             raise FitError("its maximum is on the boundary")
         name = "By the joint model, the gap between compliers and never-takers under control, at the same covariates,"
-        parts += [verdict(name, gap, "principal ignorability."), *joint.warnings]
+        parts += [verdict(name, gap, "principal ignorability"), *joint.warnings]
     except FitError as error:
         parts.append(f"The joint model gives no check: {error}.")
     implied = diagnostics.implications(trial)
@@ -158,11 +155,8 @@ def _cross_checks(trial: Trial, level: float) -> list[Part]:
     count = "1 is" if len(broken) == 1 else f"{len(broken)} are"
     margin = "more than twice the SE at worst" if clear else "less than twice the SE"
     finding = "None is." if broken.empty else f"{count}, by {margin}."
-    return [
-        *parts,
-        f"Under the exclusion restriction, no share below may be negative. {finding} Passing does not prove it.",
-        implied,
-    ]
+    rule = f"Under the exclusion restriction, no share below may be negative. {finding} Passing does not prove it."
+    return [*parts, rule, implied]
 
 
 def _overlap(trial: Trial, level: float) -> list[Part]:
@@ -241,7 +235,7 @@ def _curves(curves: dict[str, Curve], label: str) -> list[Part]:
             except FitError as error:
                 parts.append(f"{name} gives no curve: {error}.")
                 continue
-            value, lower, upper = np.array([(point.value, *limits(point, curve.level)) for point in points]).T
+            value, lower, upper, _ = np.array([(point.value, *inference(point, curve.level)) for point in points]).T
             if np.isnan(lower).any():
                 notes.append("Where it has no band, it has no finite interval.")
             parts.append(f"{name}: {' '.join(notes)}")

@@ -8,28 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.contract import Fit, FitError, InputError
-from simstudy.methods.numerics.compiled import Booleans, Floats, Integers, entry, inline, kernel
+from simstudy.methods.numerics.compiled import Floats, entry, inline, kernel
 from simstudy.methods.numerics.linear import FULL_RANK, add_gram, cholesky, combine, dot, fill, solve
 from simstudy.methods.numerics.logistic import Logistic, fit_logistic, new_logistic, predict
 from simstudy.methods.numerics.newton import Derivatives, new_derivatives
-from simstudy.methods.numerics.tiles import aligned_rows, new_tiles, sandwich_se
+from simstudy.methods.numerics.tiles import aligned_rows, influence_norm, new_tiles
+from simstudy.methods.principal import cells
 from simstudy.methods.principal.block_estimates import BlockEstimates
-from simstudy.methods.principal.cells import (
-    ALPHA,
-    CELLS,
-    COLLINEAR_COVARIATE,
-    CONTROL,
-    CROSSED,
-    OK,
-    SEPARATION,
-    TWO_SIDED,
-    TrialArrays,
-    load_trial,
-)
-from simstudy.methods.principal.latent_scores import latent_weighting
-from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, two_sided_weighting
-from simstudy.methods.principal.small_samples import SandwichKind
-from simstudy.methods.principal.trial import Trials
+from simstudy.methods.principal.cells import ALPHA, CELLS, CONTROL, ESTIMANDS, Fault, Output, TrialArrays
+from simstudy.methods.principal.scores import AssignmentModel, ScoreModel, latent_weighting, two_sided_weighting
+from simstudy.methods.principal.trial import Trial, Trials
 
 
 def fit_weighting(
@@ -38,25 +26,31 @@ def fit_weighting(
     assignment_model: AssignmentModel | None = None,
     score_model: ScoreModel = "by_arm",
     estimands: Sequence[str] | None = None,
-    standard_error: SandwichKind = "auto",
+    standard_error: str = "auto",
 ) -> Fit:
     """Compute ``pi_weighting``, which describes the options, for trials that have been read."""
     if score_model not in ("by_arm", "multinomial"):
         raise InputError(f"score_model must be by_arm or multinomial, not {score_model}.")
     estimates = BlockEstimates(trials, estimands, standard_error)
-    arrays = trials.outcome, trials.assigned, trials.received, trials.covariates, trials.cluster
     terms = len(trials.names) if adjust_outcome is None or adjust_outcome else 1
-    _fit_trials(*arrays, terms, estimates.wanted, estimates.values, estimates.faults)
-    if adjust_outcome and (estimates.faults[:, 0] == TWO_SIDED).any():
+    _fit_trials(trials.arrays, terms, estimates.output)
+    if adjust_outcome and (estimates.faults[:, 0] == Fault.TWO_SIDED).any():
         raise FitError("with always-takers the effects are differences of weighted means, so leave out adjust_outcome")
-    if assignment_model and (score_model == "multinomial" or (estimates.faults[:, 0] == OK).any()):
+    if assignment_model and (score_model == "multinomial" or (estimates.faults[:, 0] == Fault.OK).any()):
         raise FitError("assignment_model serves only a trial with always-takers, and score_model=by_arm")
     estimates.notes = ["One-sided: Stuart & Jo's weighted regression."]
     if score_model == "multinomial":
         estimates.notes.append("With two strata, the multinomial logit is the treated arm's.")
     by_arm = functools.partial(two_sided_weighting, assignment_model=assignment_model or "logistic")
-    estimates.refit(TWO_SIDED, by_arm if score_model == "by_arm" else latent_weighting)
-    return estimates.fit()
+    return estimates.fit(two_sided=by_arm if score_model == "by_arm" else latent_weighting)
+
+
+def cace_influence(trial: Trial, adjusted: bool) -> Floats:
+    """Each row's influence on the CACE, in a block of one trial that has no always-takers."""
+    influence = np.zeros((1, len(ESTIMANDS), len(trial.y)))
+    out = BlockEstimates(trial.trials, ["cace"]).output._replace(influence=influence)
+    _fit_trials(trial.trials.arrays, len(trial.names) if adjusted else 1, out)
+    return influence[0, ESTIMANDS.index("cace")]
 
 
 class _Regression(NamedTuple):
@@ -73,20 +67,10 @@ class _Regression(NamedTuple):
 
 
 @entry
-def _fit_trials(
-    outcome: Floats,
-    assigned: Floats,
-    received: Floats,
-    covariates: Floats,
-    cluster: Integers,
-    terms: int,
-    wanted: Booleans,
-    values: Floats,
-    faults: Integers,
-) -> None:
-    width = covariates.shape[1] + 1
-    tiles = new_tiles(outcome.shape[1], width - 1, CELLS)
-    logit, at, beta, totals = new_logistic(tiles), new_derivatives(width), np.zeros(width), np.zeros(cluster.shape[1])
+def _fit_trials(data: TrialArrays, terms: int, out: Output) -> None:
+    _, covariates, rows = data[3].shape
+    width = covariates + 1
+    tiles = new_tiles(rows, covariates, CELLS)
     work = _Regression(
         aligned_rows(len(tiles.length)),
         np.zeros((2, width + 1, width + 1)),
@@ -97,42 +81,34 @@ def _fit_trials(
         aligned_rows(3),
         aligned_rows(len(tiles.length)),
     )
-    data = outcome, assigned, received, covariates, cluster
-    _fit_each(logit, at, work, (beta, totals), data, wanted, values, faults)
+    _fit_each(new_logistic(tiles), new_derivatives(width), np.zeros(width), work, data, out)
 
 
 @kernel
 def _fit_each(
-    logit: Logistic,
-    at: Derivatives,
-    work: _Regression,
-    scratch: tuple[Floats, Floats],
-    data: TrialArrays,
-    wanted: Booleans,
-    values: Floats,
-    faults: Integers,
+    logit: Logistic, at: Derivatives, beta: Floats, work: _Regression, data: TrialArrays, out: Output
 ) -> None:
-    outcome, assigned, received, covariates, cluster = data
-    beta, totals = scratch
+    outcome, assigned, received, covariates = data
+    wanted, values, faults, influence = out
     tiles, width, terms = logit.tiles, len(beta), len(work.theta) - 1
     for r in range(len(outcome)):
-        fault, column = load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], at.factor)
+        fault, column = cells.load_trial(tiles, outcome[r], assigned[r], received[r], covariates[r], at.factor)
         fill(beta, 0.0)
-        if fault == OK and tiles.sizes[CROSSED] > 0:
-            fault = TWO_SIDED
-        elif fault == OK and math.isnan(fit_logistic(logit, beta, at, False)):
-            fault = SEPARATION
-        if fault == OK:
+        if fault == Fault.OK and tiles.sizes[cells.CROSSED] > 0:
+            fault = Fault.TWO_SIDED
+        elif fault == Fault.OK and math.isnan(fit_logistic(logit, beta, at, False)):
+            fault = Fault.SEPARATION
+        if fault == Fault.OK:
             _score_rows(logit, beta, work.scores)
         for stratum in range(2):
-            if fault != OK or not (wanted[stratum] or wanted[ALPHA + stratum]):
+            if fault != Fault.OK or not (wanted[stratum] or wanted[ALPHA + stratum]):
                 continue
             collinear = _regress(logit, stratum, work)
             if collinear != FULL_RANK:
-                fault, column = COLLINEAR_COVARIATE, min(collinear, width - 1)
+                fault, column = Fault.COLLINEAR_COVARIATE, min(collinear, width - 1)
                 fill(values[r], math.nan)
             for estimand in (stratum, ALPHA + stratum):
-                if fault != OK or not wanted[estimand]:
+                if fault != Fault.OK or not wanted[estimand]:
                     continue
                 # An alpha is the intercept when X is centred at the mean of the stratum's treated members.
                 is_effect = estimand < ALPHA
@@ -143,8 +119,8 @@ def _fit_each(
                 values[r, 0, estimand] = value if is_effect else value + tiles.centre[width]
                 solve(work.normal, work.contrast)
                 _row_influences(logit, at.factor, stratum, work, is_effect or terms < width)
-                values[r, 1, estimand] = sandwich_se(tiles, work.influence, cluster[r], totals) * tiles.scale[width]
-        faults[r, 0], faults[r, 1] = fault, column
+                values[r, 1, estimand] = influence_norm(tiles, work.influence, tiles.scale[-1], influence[r, estimand])
+        faults[r, 0], faults[r, 1] = fault.value, column
 
 
 @kernel
