@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import enum
 import functools
+import inspect
 import os
 import types
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value")
+ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value", "reject", "truth")
 # In an option's ``Annotated`` type: ``fit`` also passes this estimator the rows that lack only that column.
 MAY_BE_MISSING = "may be missing"
 
@@ -57,7 +58,8 @@ class Sample:
     data
         Whatever the estimators take, such as an array, a data frame or a mapping of columns.
     truth
-        The true value of each estimand in this data set.
+        The true value of each estimand in this data set: a number, or for a vector an array, a Series or a mapping.
+        A matrix is an array or a data frame.
 
     Examples
     --------
@@ -74,12 +76,16 @@ class Sample:
 
 @dataclass(slots=True)
 class Estimate:
-    """One estimand's estimate. In the block form, each field may be an array with an entry for each replication.
+    """One estimand's estimate, or a test of it.
+
+    For a vector, each field is an array, a Series or a mapping, or one number for all the elements. In the block form,
+    axis 0 of an array is always the replications.
 
     Parameters
     ----------
     value
-        The estimate. One that is not finite is a failed fit.
+        The estimate. One that is not finite is a failed fit, unless it is NaN and ``reject`` is false. A test that has
+        ``p_value`` or ``reject`` needs none.
     se
         Its standard error.
     df
@@ -87,7 +93,11 @@ class Estimate:
     lower, upper
         The estimator's own confidence limits, which are used in place of those from ``se``.
     p_value
-        Its own test, which is used for power.
+        Its own test, which rejects at p ≤ α.
+    reject
+        A test's decision at the study's level, or that a term was selected. It comes before ``p_value``.
+    truth
+        A truth that depends on the fit, in place of the scenario's.
     two_rays
         Whether the confidence set is everything outside the two limits.
     failure
@@ -102,13 +112,15 @@ class Estimate:
     1.0
     """
 
-    value: Any
+    value: Any = None
     se: Any = None
     df: Any = None
     lower: Any = None
     upper: Any = None
     p_value: Any = None
     _: KW_ONLY
+    reject: Any = None
+    truth: Any = None
     two_rays: Any = False
     failure: Any = None
 
@@ -139,7 +151,7 @@ class Section:
 
 
 class Fit(dict[str, Any]):
-    """Estimates by estimand, with what a person fitting real data should know. A simulation reads only the mapping.
+    """Estimates by estimand, with whatever else the fit has to tell. A study stores the estimates and the extras.
 
     Parameters
     ----------
@@ -149,6 +161,9 @@ class Fit(dict[str, Any]):
         Remarks for :func:`simstudy.fit` to print.
     sections
         Given the confidence level, it returns the :class:`Section` objects of the fit's report.
+    extras
+        Numbers, booleans or labels that describe the fit as a whole, such as a chosen penalty. In the block form, each
+        has an entry for each replication, or one for all.
 
     Examples
     --------
@@ -171,8 +186,11 @@ class Fit(dict[str, Any]):
         estimates: Mapping[str, Any],
         notes: Iterable[str] = (),
         sections: Callable[[float], Sequence[Section]] | None = None,
+        *,
+        extras: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(estimates)
+        self.extras = extras or {}
         self._notes = list(notes)
         self._warnings: list[str] = []
         if sections:
@@ -286,7 +304,7 @@ def block_scenario(function: Callable[..., Sample] | None = None, *, threads: bo
     @functools.wraps(function)
     def draw_one(rng: np.random.Generator, *args: Any, **parameters: Any) -> Sample:
         block = function([rng], *args, **parameters)
-        truth = {name: float(np.ravel(value)[0]) for name, value in block.truth.items()}
+        truth = {name: one_result(value, 0, 1, f"the truth of '{name}'") for name, value in block.truth.items()}
         return Sample(one_data_set(block.data, 0), truth)
 
     return _with_block(draw_one, function, threads)
@@ -298,7 +316,7 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
     Parameters
     ----------
     function
-        Its data has one replication in each row, and its ``rng``, if it takes one, is a list.
+        Its data has one replication in each row, as has each entry of its ``truth``. Its ``rng`` is a list.
     threads
         A promise that the function releases the GIL, cannot crash, and leaves global state (random, warnings) alone,
         so that it needs no process of its own.
@@ -324,17 +342,20 @@ def block_estimator(function: Callable[..., Any] | None = None, *, threads: bool
     def fit_one(data: Any, *args: Any, **options: Any) -> Any:
         if "rng" in options:
             options["rng"] = [options["rng"]]
+        if isinstance(options.get("truth"), Mapping) and _requires_truth(function):
+            options["truth"] = stack_truths([options["truth"]])
         block = function(block_of_one(data), *args, **options)
         if not isinstance(block, Mapping):
-            return _only_estimate(block)
-        fit = {estimand: _only_estimate(estimate) for estimand, estimate in block.items()}
-        if fit and all(estimate.failure for estimate in fit.values()):
+            return _only_estimate(block, "the estimate")
+        fit = {estimand: _only_estimate(estimate, f"'{estimand}'") for estimand, estimate in block.items()}
+        if fit and all(getattr(estimate, "failure", None) for estimate in fit.values()):
             raise next(iter(fit.values())).failure
         if not isinstance(block, Fit):
             return fit
         single = dict.__new__(type(block))  # a subclass keeps its methods, such as plot
         single.update(fit)
         vars(single).update(vars(block))  # reading the notes would run the check
+        single.extras = {name: one_result(value, 0, 1, f"the extra '{name}'") for name, value in block.extras.items()}
         return single
 
     return _with_block(fit_one, function, threads)
@@ -456,6 +477,37 @@ def one_data_set(block: Any, position: int) -> Any:
     return block[position]
 
 
+def one_result(value: Any, position: int, count: int, what: str) -> Any:
+    """One replication's part of a truth, a field or an extra that was given for a block of ``count``."""
+    if isinstance(value, Mapping):
+        return {label: one_result(part, position, count, what) for label, part in value.items()}
+    values = _as_array(value)
+    if values.ndim == 0:
+        return values.item()
+    if len(values) not in (1, count):
+        raise InputError(
+            f"in the block form axis 0 is the replications, so {what} needs {count} row(s), not {len(values)}. "
+            "For one vector in all of them, give it as vector[None]"
+        )
+    position = min(position, len(values) - 1)
+    if hasattr(value, "columns"):
+        return value.iloc[position]
+    return values.item(position) if values.ndim == 1 else values[position]
+
+
+def stack_truths(truths: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The truths of some replications as arrays, with the replications on axis 0."""
+    return {
+        name: np.array([list(t[name].values()) if isinstance(t[name], Mapping) else t[name] for t in truths], float)
+        for name in truths[0]
+    }
+
+
+def _requires_truth(function: Callable[..., Any]) -> bool:
+    parameter = inspect.signature(function).parameters.get("truth")
+    return parameter is not None and parameter.default is parameter.empty
+
+
 def _with_block(single: Any, block: Callable[..., Any], threads: bool) -> Any:
     single.block, single.threads = block, threads
     single.__block_owner__ = single  # functools.wraps copies all three, and this tells the copy from the original
@@ -466,11 +518,12 @@ def _is_marked(function: Any) -> bool:
     return type(function) is types.FunctionType and getattr(function, "__block_owner__", None) is function
 
 
-def _only_estimate(block: Any) -> Estimate:
+def _only_estimate(block: Any, what: str) -> Any:
+    if hasattr(block, "pvalue"):  # The engine reads SciPy's results, at the study's level.
+        return block
     block = block if isinstance(block, Estimate) else Estimate(block)
-    first = [
-        values if values is None else float(values.item(0) if type(values) is np.ndarray else np.ravel(values)[0])
-        for values in (block.value, block.se, block.df, block.lower, block.upper, block.p_value)
-    ]
-    two_rays = block.two_rays is not False and bool(np.any(block.two_rays))
-    return Estimate(*first, two_rays=two_rays, failure=(block.failure or {}).get(0))
+    single = Estimate(failure=(block.failure or {}).get(0))
+    for name in (*ESTIMATE_FIELDS, "two_rays"):
+        if (value := getattr(block, name)) is not None:
+            setattr(single, name, one_result(value, 0, 1, what))
+    return single

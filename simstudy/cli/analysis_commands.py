@@ -10,7 +10,8 @@ from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.options import OPTION_NAMES
-from simstudy.report.factors import measure_columns, select
+from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
+from simstudy.report.factors import measure_columns, names_an_element, select
 from simstudy.report.layout import write_summary
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.imported import FILE_OPTIONS
@@ -20,10 +21,10 @@ from simstudy.study.grammar import parse_mapping, parse_scalar, split_commas, sp
 from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
 
-_FLAGS = ("drop_outliers", "two_rays")
+_FLAGS = ("drop_outliers", "two_rays", "elements")
 _LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing")
 _NUMBERS = ("level", "study_level", "null", "digits", "width", "height", "dpi", "outlier_limits", "truth", "df")
-_COLUMNS = ("estimate", "se", "variance", "lower", "upper", "p_value", "estimator", "estimand", "by")
+_COLUMNS = tuple(name for name in ROLE_NAMES if name not in (*_NUMBERS, *_FLAGS, "replication", "element"))
 _KINDS = dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES) | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
 _SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
 _FIGURE_FORMATS = (".png", ".pdf", ".svg")
@@ -32,6 +33,7 @@ _FIGURE_FORMATS = (".png", ".pdf", ".svg")
 def summarize_command(source: str, words: Iterable[str], form: str) -> str:
     analysis, options = _open(source, words, ())
     where = options.pop("where", {})
+    options.setdefault("elements", form in ("csv", "json") or names_an_element(where))
     summary = select(analysis.summary(**options), where)
     return write_summary(summary, form, measure_columns(summary) if "measures" in options else None)
 
@@ -88,14 +90,20 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
     return analysis, options
 
 
+def _is_function(measure: str) -> bool:
+    return "." in measure.partition("[")[0] and not measure.startswith((MEASURE_PREFIX, EXTRA_PREFIX))
+
+
 def _value(key: str, text: str) -> Any:
     if key == "truth" and text.startswith("{"):
         return parse_mapping(text)
+    if key == "null_cell":
+        return parse_mapping(text) if text.startswith("{") else text
     if key in _FLAGS:
         return read_flags(read_value(text, Kind.VALUE), bool)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))
     if key == "measures":
-        return [Importer(None).function(name) if "." in name else name for name in value]
+        return [Importer(None).function(name) if _is_function(name) else name for name in value]
     if isinstance(value, list) and len(value) == 1 and key not in _LISTS:
         return value[0]
     return value

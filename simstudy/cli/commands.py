@@ -174,9 +174,10 @@ def summarize(source: str, words: tuple[str, ...], form: str) -> None:
 
     \b
     Options: measures, level, null, reference, failures=separate|common|miss,
-             drop_outliers, outlier_limits, mcse=auto|normal|robust
-    Columns of a file: estimate, se, variance, df, lower, upper, p_value, truth, estimator,
-             estimand, replication, by; and study_level, two_rays
+             drop_outliers, outlier_limits, mcse=auto|normal|robust,
+             null_cell={shift: 0}, given=EXTRA, elements=true|false
+    Columns of a file: estimate, se, variance, df, lower, upper, p_value, reject, truth, estimator,
+             estimand, element, replication, by, seconds, extras; and study_level, two_rays
     Reading it: sheet, encoding, sep, decimal, missing, case
     """
     from simstudy.cli.analysis_commands import summarize_command
@@ -214,8 +215,8 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
     simstudy plot DIR sweep measures=bias,coverage x=nace facet=pi_deviation output=figure.pdf
 
     \b
-    KIND: sweep, lollipop, nested_loop, heat_map, best_map (of measures)
-          zip, scatter, bland_altman, distribution, se_scatter (of estimates)
+    KIND: sweep, lollipop, nested_loop, heat_map, best_map, power, cost (of measures)
+          zip, scatter, bland_altman, distribution, se_scatter, p_values, curve (of estimates)
 
     scenario.NAME=, estimators= and estimands= select. Other words are as for summarize.
     """

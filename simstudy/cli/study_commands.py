@@ -10,13 +10,14 @@ from typing import Any
 import pandas as pd
 
 from simstudy.cli.values import Kind, read_value
-from simstudy.contract import InputError, nearest
+from simstudy.contract import InputError
 from simstudy.engine.processes import output_to_stderr
 from simstudy.engine.progress import Progress
-from simstudy.measures.catalogue import MEASURES
 from simstudy.report.best import best_table
 from simstudy.report.digits import supported_decimals
+from simstudy.report.factors import find_measures
 from simstudy.report.layout import write_summary
+from simstudy.simulating.precision import find_measure_of_a_cell
 from simstudy.simulating.provenance import replay_command
 from simstudy.simulating.replaying import replay
 from simstudy.simulating.requests import resolve
@@ -42,10 +43,8 @@ _OPTIONS_HEADINGS = {
 def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The tables to print, and whether the published figures agree."""
     study = resolve(source, overrides=words)
-    measures = study.settings.measures
-    for name in measures:
-        if name not in MEASURES:
-            raise InputError(f"There is no measure '{name}'. {nearest(name, MEASURES)}")
+    for name in study.settings.measures:
+        find_measure_of_a_cell(name)
     design = study.design
     progress = _announce(study)
     output = study.settings.output or str(Path("results", design.name))
@@ -61,14 +60,14 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         except InputError as error:  # overrides may have left too little for it
             progress.say(f"No {figure['kind']} figure: {error}")
     if any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
-        return best_table(results.summary(), design.level).write(form), True
+        return best_table(results._brief_summary(), design.level).write(form), True
     comparison = results.comparison
     if comparison and not comparison.figures.empty and form not in ("csv", "json"):
         return comparison.write(form), comparison.agrees
     if comparison:
         for line in comparison.verdict():
             progress.say(line)
-    return write_summary(results.summary(), form, measures), comparison is None or comparison.agrees
+    return _printed(results, form, study.settings.measures), comparison is None or comparison.agrees
 
 
 @output_to_stderr()
@@ -98,7 +97,9 @@ def replay_from_words(folder: str, words: Iterable[str], pdb: bool, save: str | 
     number = read_value(given.pop("replication"), Kind.VALUE)
     names = given.pop("estimators", given.pop("estimator", ""))
     with contextlib.nullcontext() if pdb else output_to_stderr():  # the debugger talks on standard output
-        rows = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save).estimates
+        replayed = replay(folder, number, given, estimators=split_list(names), pdb=pdb, save=save)
+    extras = replayed.fits.set_index("estimator").iloc[:, replayed.fits.columns.get_loc("message") + 1 :]
+    rows = replayed.estimates.join(extras, on="estimator")
     if form not in ("csv", "json"):
         rows = rows.loc[:, "estimator":].replace("", None).dropna(axis="columns", how="all")
     return write_table(rows, form)
@@ -131,7 +132,7 @@ def merge_command(words: Iterable[str], form: str) -> str:
     output = split_words(word for word in words if word.startswith("output=")).get("output")
     results = merge([word for word in words if not word.startswith("output=")], output)
     print(f"Results are in {output or results.path}", file=sys.stderr)
-    return write_summary(results.summary(), form)
+    return _printed(results, form, [])
 
 
 def list_command(form: str, name: str | None = None) -> str:
@@ -176,6 +177,13 @@ def incident_lines(results: Results, folder: str) -> list[str]:
         lines.append(f"To see the first of these again: {replay_command(folder, failures.to_dict('records')[0])}")
         lines.append("To fit them all again, add retry=true.")
     return lines
+
+
+def _printed(results: Results, form: str, measures: list[str]) -> str:
+    if form in ("csv", "json"):
+        return write_summary(results.summary(), form)
+    summary = results._brief_summary()
+    return write_summary(summary, form, find_measures(summary, measures))
 
 
 def _announce(study: Study) -> Progress:

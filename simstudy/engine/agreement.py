@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from simstudy.engine.fit_columns import OK, WHOLE_FIT, Fits
+from simstudy.engine.vectors import element_name
 from simstudy.study.describing import sketch
 from simstudy.study.ownership import is_own_class
 
@@ -58,21 +59,40 @@ def row_of(fits: Fits, position: int = 0, kept: list[str] | None = None) -> Row:
     outcome = fits.outcomes[int(fits.columns[WHOLE_FIT][position])]
     if outcome.status != OK:
         return Row({}, outcome.message or outcome.status)
-    estimated = {name for name in fits.estimands() if fits.columns[name, "outcome"][position] == 0}
-    estimated &= set(kept or estimated)
-    numbers = {
-        key: float(column[position])
-        for key, column in fits.columns.items()
-        if key[0] in estimated and key[1] != "outcome" and not math.isnan(column[position])
-    }
-    scales = {}
-    for name in estimated:
-        se = numbers.get((name, "se"), 0.0)
-        estimates = fits.columns[name, "estimate"]
-        estimates = estimates[np.isfinite(estimates)][:1000]
-        # The median absolute deviation, scaled to be the SD of a normal distribution.
-        scales[name] = se if 0 < se < math.inf else 1.4826 * float(np.median(np.abs(estimates - np.median(estimates))))
+    numbers: dict[tuple[str, str], float] = {}
+    ses = {}
+    for estimand, name, fields in fits.at(position):
+        if fields.pop("outcome") == 0 and (not kept or estimand in kept or name in kept):
+            numbers |= {(name, key): value for key, value in fields.items() if not math.isnan(value)}
+            ses[name] = fields.get("se", 0.0)
+    scales = {name: se for name, se in ses.items() if 0 < se < math.inf}
+    if len(scales) < len(ses):
+        scales = _spreads(fits) | scales
+    for name, extra in fits.extras.items():
+        if isinstance(value := extra[position], str):
+            numbers[f"the extra '{name}'", f"count of '{value}'"] = 1.0
+        elif value is not None:
+            numbers[f"the extra '{name}'", "value"] = float(value)
     return Row(numbers, scales=scales)
+
+
+def _spreads(fits: Fits) -> dict[str, float]:
+    """The median absolute deviation of each estimand's estimates, scaled to be the SD of a normal distribution."""
+    groups = [([name], fits.columns[name, "estimate"][None, :1000]) for name in fits.scalars("estimate")]
+    for name, vector in fits.vectors.items():
+        groups.append(([element_name(name, label) for label in vector.labels], vector.whole("estimate")[:, :50]))
+    spreads: dict[str, float] = {}
+    for names, estimates in groups:
+        deviations = np.abs(estimates - _medians(estimates)[:, None])
+        spreads |= dict(zip(names, np.nan_to_num(1.4826 * _medians(deviations)).tolist(), strict=True))
+    return spreads
+
+
+def _medians(matrix: np.ndarray) -> np.ndarray:
+    """The upper median of each row's finite values."""
+    finite = np.isfinite(matrix)
+    ordered = np.sort(np.where(finite, matrix, np.nan), axis=1)
+    return ordered[np.arange(len(matrix)), finite.sum(axis=1) // 2]
 
 
 def summarize_data(data: object) -> list[float]:

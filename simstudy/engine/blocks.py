@@ -10,10 +10,10 @@ import numpy as np
 
 from simstudy.engine.agreement import summarize_data
 from simstudy.engine.calls import CellCalls, Draws, Guards
-from simstudy.engine.fit_columns import SCENARIO_ERROR, Fits, Outcome, join
+from simstudy.engine.fit_columns import FIRST_CALL, SCENARIO_ERROR, Fits, Outcome, join
 from simstudy.engine.functions import StartedFunctions
 from simstudy.engine.generators import RandomSource, generators_in
-from simstudy.engine.returns import record_failure
+from simstudy.engine.recording import record_failure
 from simstudy.engine.watching import Uses
 from simstudy.engine.workspace import Workspace
 from simstudy.study.model import Program
@@ -22,6 +22,7 @@ from simstudy.study.model import Program
 _CHUNK_SECONDS = 0.012
 _LARGEST_CHUNK = 512
 _LARGEST_SHARED_PREPARATION = 32 << 20
+_LARGEST_DELIVERY = 8 << 20
 _FAILURES_TO_GIVE_UP = 8
 SLOW_SECONDS = 0.2  # a fit that took this long is saved at once
 
@@ -76,15 +77,18 @@ class OutOfMemory(BaseException):
 
 
 class Outbox:
-    """Gathers fits, to deliver them together unless one was slow. Without ``deliver`` it keeps them all."""
+    """Gathers fits, to deliver them together unless they are slow or large. Without ``deliver`` it keeps them all."""
 
     def __init__(self, cell: int, deliver: Deliver | None = None) -> None:
         self.cell, self.deliver = cell, deliver
         self.waiting: list[Delivery] = []
+        self.bytes = 0
 
     def add(self, delivery: Delivery) -> None:
         self.waiting.append(delivery)
-        if self.deliver and any(fits.seconds > SLOW_SECONDS for fits in delivery.fits.values()):
+        self.bytes += sum(fits.bytes for fits in delivery.fits.values())
+        is_slow = any(fits.seconds > SLOW_SECONDS for fits in delivery.fits.values())
+        if self.deliver and (is_slow or self.bytes > _LARGEST_DELIVERY):
             self.deliver(self.take())
 
     def take(self) -> Delivery:
@@ -100,6 +104,7 @@ class Outbox:
                 pieces[label].append(fits)
         whole.fits = {label: join(found, found[0].start, found[-1].stop) for label, found in pieces.items()}
         self.waiting.clear()
+        self.bytes = 0
         return whole
 
 
@@ -185,6 +190,8 @@ class BlockRunner:
             return fits
         fits = calls.fit(self.program.estimators[label], draws)
         fits.first_call = label not in self.called
+        if fits.first_call:
+            fits.set_constant(FIRST_CALL, 1.0)
         only_fit_so_far = not self.called and len(block.estimators) == block.stop - block.start == 1
         self.called.add(label)
         out_of_memory = any(outcome.message.startswith("MemoryError") for outcome in fits.outcomes)
@@ -219,4 +226,7 @@ class BlockRunner:
 
 
 def _no_draws(start: int, stop: int, cause: BaseException | Outcome) -> Draws:
-    return Draws(start, stop, data_sets=[None] * (stop - start), failures=dict.fromkeys(range(stop - start), cause))
+    count = stop - start
+    return Draws(
+        start, stop, data_sets=[None] * count, truths=[{}] * count, failures=dict.fromkeys(range(count), cause)
+    )

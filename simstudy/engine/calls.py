@@ -3,20 +3,21 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from simstudy.contract import InputError, Sample, one_data_set, stack_data_sets
-from simstudy.engine import returns
+from simstudy.contract import InputError, one_data_set, one_result, stack_data_sets, stack_truths
+from simstudy.engine import recording, returns
 from simstudy.engine.copies import IMMUTABLE, private_copy
-from simstudy.engine.fit_columns import OK, SCENARIO_ERROR, WHOLE_FIT, Column, Fits, Outcome
+from simstudy.engine.fit_columns import OK, SCENARIO_ERROR, SECONDS, WHOLE_FIT, Fits, Outcome
 from simstudy.engine.functions import StartedFunctions
 from simstudy.engine.generators import Held, RandomSource, Seeder, generators_in, numbered, states
 from simstudy.engine.processes import ProcessSettings
 from simstudy.engine.streams import Seeds, generator, is_unused, seeds
+from simstudy.engine.vectors import Vector
 from simstudy.engine.watchdog import FitTimeout, Watchdog
 from simstudy.engine.watching import Watcher
 from simstudy.study.dependencies import SCENARIO
@@ -69,7 +70,8 @@ class Draws:
     stop: int
     block: object = None
     data_sets: list[object] | None = None
-    truth: dict[str, Column] = field(default_factory=dict)
+    truths: list[returns.Truths] = field(default_factory=list)  # of each replication, or one for a block
+    stated_truths: list[Mapping[str, object]] = field(default_factory=list)  # as the scenario gave them, if wanted
     failures: dict[int, BaseException | Outcome] = field(default_factory=dict)
     warnings: dict[int, str] = field(default_factory=dict)
     first_rng: np.random.Generator | None = None
@@ -78,6 +80,34 @@ class Draws:
     def ignored_stream(self) -> bool:
         """Whether the first replication left its generator untouched."""
         return self.first_rng is not None and 0 not in self.failures and is_unused(self.first_rng)
+
+    @functools.cached_property
+    def recorded_truths(self) -> Fits:
+        fits = Fits(self.start, self.stop)
+        if self.data_sets is None:
+            recording.record_block_truths(fits, self.truths[0])
+        else:
+            recording.record_truths(fits, self.truths)
+        for column in fits.columns.values():
+            column.flags.writeable = False  # Every estimator's fits share it.
+        return fits
+
+    def each_truth(self) -> list[returns.Truths]:
+        if self.data_sets is not None:
+            return self.truths
+        if Vector not in map(type, self.truths[0].values()):  # Only the scalars' names are needed.
+            return self.truths * (self.stop - self.start)
+        return [returns.truths_at(self.truths[0], position) for position in range(self.stop - self.start)]
+
+    def truths_of_block(self) -> returns.Truths:
+        return self.truths[0] if self.data_sets is None else returns.as_block(self.truths)
+
+    def stated_truth(self, position: int) -> dict[str, object]:
+        """A copy of what the scenario gave as the truth of one replication."""
+        if self.data_sets is not None:
+            return dict(private_copy(self.stated_truths[position]))
+        count = self.stop - self.start
+        return {name: private_copy(one_result(v, position, count, name)) for name, v in self.stated_truths[0].items()}
 
     def copies(self) -> Iterator[object]:
         count = self.stop - self.start
@@ -102,6 +132,7 @@ class CellCalls:
         mutable = [value for value in cell.parameters.values() if type(value) not in IMMUTABLE]
         self.in_parameters = generators_in(mutable) if guards.seeder and mutable else []
         self.in_prepared: list[RandomSource] = []
+        self.keeps_truths = any("truth" in estimator.supplied for estimator in program.estimators.values())
 
     def prepare(self) -> object:
         assert self.program.prepare and self.functions.prepare
@@ -149,15 +180,16 @@ class CellCalls:
         """Fits that hold what the scenario contributes: truths, failures and warnings."""
         fits = Fits(draws.start, draws.stop)
         fits.columns[WHOLE_FIT] = np.zeros(len(fits))
-        fits.columns |= {(name, "truth"): column for name, column in draws.truth.items()}
+        fits.columns |= draws.recorded_truths.columns
+        fits.vectors = {name: vector.copy() for name, vector in draws.recorded_truths.vectors.items()}
         for position, text in draws.warnings.items():
-            returns.record_failure(fits, position, Outcome(OK, text))
+            recording.record_failure(fits, position, Outcome(OK, text))
         for position, error in draws.failures.items():
             outcome = _scenario_outcome(error)
-            returns.record_failure(fits, position, outcome)
+            recording.record_failure(fits, position, outcome)
             fits.breach |= isinstance(error, InputError)
             if isinstance(error, BaseException) and outcome.cause not in fits.tracebacks:
-                fits.tracebacks[outcome.cause] = returns.users_traceback(error)
+                fits.tracebacks[outcome.cause] = recording.users_traceback(error)
         return fits
 
     def draws_unasked(self, estimator: Estimator) -> bool:
@@ -182,7 +214,7 @@ class CellCalls:
             if not draws.ignored_stream or generators_in([data]):
                 return False
             moved = [after for was, after in zip(before, states(held), strict=False) if after != was]
-            traces.append((exact_digest([data, draws.truth]), moved))
+            traces.append((exact_digest([data, draws.truths]), moved))
             if traces[-1] != traces[0]:
                 return False
             if len(traces) > 1 and time.perf_counter() - began > _PROBE_SECONDS:
@@ -228,24 +260,22 @@ class CellCalls:
             self.guards.draws_globally.add(purpose)
         return each(self._seeder(purpose, start, stop, held))
 
-    def _draw_block(self, call_block: Callable[..., object], start: int, stop: int) -> Draws:
+    def _draw_block(self, call_block: Callable[..., Any], start: int, stop: int) -> Draws:
         rngs = [generator(words) for words in self._seeds("scenario", start, stop)]
         function = self._timed(call_block)
         sample = function(rngs, **_fresh(self.scenario_keywords, [])())
-        if not isinstance(sample, Sample):
-            raise returns.not_a_sample(sample)
-        truth = returns.read_truth(sample, block=True)
+        truth = returns.read_truth(sample, len(rngs))
         columns = sample.data.values() if hasattr(sample.data, "values") else [sample.data]
         if any(len(column) != len(rngs) for column in columns):
             raise returns.Breach("in the block form, each column needs one row for each replication")
-        truths = {name: returns.per_replication(value, len(rngs)) for name, value in truth.items()}
-        return Draws(start, stop, block=sample.data, truth=truths, first_rng=rngs[0])
+        stated = [private_copy(dict(sample.truth))] if self.keeps_truths else []
+        return Draws(start, stop, block=sample.data, truths=[truth], stated_truths=stated, first_rng=rngs[0])
 
     def _draw_each(self, start: int, stop: int, seed: SeedReplication | None) -> Draws:
-        function = self._timed(self.functions.scenario.call)
+        function: Callable[..., Any] = self._timed(self.functions.scenario.call)
         guards = self.guards
         keywords = _fresh(self.scenario_keywords, self._held(None))
-        data_sets, truths = [], []
+        data_sets = []
         draws = Draws(start, stop)
         for position, words in enumerate(self._seeds("scenario", start, stop)):
             if seed:
@@ -255,22 +285,21 @@ class CellCalls:
                 draws.first_rng = rng
             try:
                 sample = function(rng, **keywords())
-                if not isinstance(sample, Sample):
-                    raise returns.not_a_sample(sample)
                 # Copied at once, since the scenario may fill the same arrays again.
                 truth = returns.read_truth(sample)
                 data = private_copy(sample.data)
+                stated = private_copy(dict(sample.truth)) if self.keeps_truths else None
             except guards.failures as error:
-                truth = {}
+                truth = stated = {}
                 data = None
                 draws.failures[position] = error
             data_sets.append(data)
-            truths.append(truth)
+            draws.truths.append(truth)
+            if self.keeps_truths:
+                draws.stated_truths.append(stated or {})
             if guards.warnings:
                 draws.warnings[position] = guards.take_warnings()
         draws.data_sets = data_sets
-        for name in {name: None for truth in truths for name in truth}:
-            draws.truth[name] = np.array([truth.get(name, np.nan) for truth in truths])
         return draws
 
     def _fit_block(self, call_block: Callable[..., object], estimator: Estimator, draws: Draws) -> Fits:
@@ -279,8 +308,14 @@ class CellCalls:
             rows = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop)
             keywords["rng"] = [generator(words) for words in rows]
         fits = self.new_fits(draws)
-        result = self._timed(call_block)(draws.as_block(), **keywords)
-        returns.record_block(fits, result, draws.truth)
+        if "truth" in estimator.supplied:
+            keywords["truth"] = stack_truths([draws.stated_truth(position) for position in range(len(fits))])
+        data = draws.as_block()
+        began = time.perf_counter()
+        result = self._timed(call_block)(data, **keywords)
+        fits.set_constant(SECONDS, (time.perf_counter() - began) / len(fits))
+        level = self.program.level
+        recording.record_block(fits, returns.read_block(result, draws.truths_of_block(), level, len(fits)), level)
         return fits
 
     def _fit_each(self, estimator: Estimator, draws: Draws, seed: SeedReplication | None) -> Fits:
@@ -290,28 +325,42 @@ class CellCalls:
         wants_rng = "rng" in estimator.supplied
         words = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop) if wants_rng else ()
         fits = self.new_fits(draws)
+        wants_truth = "truth" in estimator.supplied
+        level = self.program.level
+        clock = time.perf_counter
         results = []
-        for position, data in enumerate(draws.copies()):
-            result = None
+        seconds = []
+        for position, (data, truths) in enumerate(zip(draws.copies(), draws.each_truth(), strict=True)):
+            read = None
+            took = np.nan
             if position not in draws.failures:
                 if seed:
                     seed(position)
-                options = {**keywords(), "rng": generator(words[position])} if wants_rng else keywords()
+                options = keywords()
+                if wants_rng:
+                    options["rng"] = generator(words[position])
+                if wants_truth:
+                    options["truth"] = draws.stated_truth(position)
+                began = clock()
                 try:
-                    result = returns.read_fit(function(data, **options), draws.truth)
+                    read = returns.read_fit(function(data, **options), truths, level)
+                    took = clock() - began
                 except guards.failures as error:
-                    returns.record_failure(fits, position, error)
+                    took = clock() - began
+                    recording.record_failure(fits, position, error)
                     guards.warnings.clear()
                 if guards.warnings:
                     texts = filter(None, (draws.warnings.get(position), guards.take_warnings()))
-                    returns.record_failure(fits, position, Outcome(OK, "; ".join(texts)))
-            results.append(result)
-        returns.record_fits(fits, results)
+                    recording.record_failure(fits, position, Outcome(OK, "; ".join(texts)))
+            results.append(read)
+            seconds.append(took)
+        fits.columns[SECONDS] = np.array(seconds)
+        recording.record_fits(fits, results, level)
         return fits
 
     def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, object]]:
         supplies = {"cell": self.cell.parameters, "level": self.program.level, "estimands": self.program.estimands}
-        supplied = {name: supplies[name] for name in estimator.supplied if name != "rng"}
+        supplied = {name: supplies[name] for name in estimator.supplied if name in supplies}
         return _fresh(estimator.options | supplied, self._held(estimator))
 
     def _timed(self, function: Callable[..., Result]) -> Callable[..., Result]:
@@ -339,8 +388,8 @@ def _scenario_outcome(error: BaseException | Outcome) -> Outcome:
     if isinstance(error, Outcome):
         return error
     if isinstance(error, FitTimeout):
-        return returns.describe(FitTimeout(error.limit, "the scenario"))
-    return Outcome(SCENARIO_ERROR, returns.describe(error).message)
+        return recording.describe(FitTimeout(error.limit, "the scenario"))
+    return Outcome(SCENARIO_ERROR, recording.describe(error).message)
 
 
 def _fresh(keywords: dict[str, object], held: Held) -> Callable[[], dict[str, object]]:

@@ -1,12 +1,15 @@
 """The results of one estimator on consecutive replications of one cell."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from simstudy.engine.vector_columns import VectorColumns
+from simstudy.engine.vectors import element_name
 
 Column = NDArray[np.float64]
 Numbers = NDArray[np.number]
@@ -20,9 +23,11 @@ TIMEOUT = "timeout"
 CRASHED = "crashed"
 SCENARIO_ERROR = "scenario_error"
 
-FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value")
+FIELDS = ("estimate", "se", "df", "lower", "upper", "p_value", "reject")
 _RECENT = 20  # outcomes searched for a match; join() removes any repeats that this lets through
 WHOLE_FIT = ("", "outcome of the fit")
+SECONDS = ("", "seconds")
+FIRST_CALL = ("", "first call")  # This is 1 in a worker's first chunk, whose time may include imports or compiling.
 
 
 class Outcome(NamedTuple):
@@ -48,6 +53,7 @@ class Fits:
 
     The fields are FIELDS, "truth" and "outcome". An outcome is a position in ``outcomes``, or NaN
     where the fit did not return the estimand. WHOLE_FIT holds the outcome of the call as a whole.
+    A vector has the same fields in ``vectors``. An extra is None where a fit did not give it.
     """
 
     start: int  # counting from 0
@@ -62,6 +68,9 @@ class Fits:
     first_call: bool = True
     breach: bool = False  # a mistake in the study or its code, as against failing on its data
     constant: set[tuple[str, str]] = field(default_factory=set)  # the columns made by set_constant
+    vectors: dict[str, VectorColumns] = field(default_factory=dict)
+    extras: dict[str, NDArray[np.object_]] = field(default_factory=dict)
+    level: float | None = None  # that of any limits which were asked of another library's result
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -85,8 +94,36 @@ class Fits:
             self.outcomes.append(outcome)
         return self.outcomes.index(outcome, -_RECENT)
 
-    def estimands(self, having: str = "outcome") -> list[str]:
+    def extra(self, name: str) -> NDArray[np.object_]:
+        if name not in self.extras:
+            self.extras[name] = np.full(len(self), None)
+        return self.extras[name]
+
+    def scalars(self, having: str = "outcome") -> list[str]:
         return [estimand for estimand, name in self.columns if name == having]
+
+    def estimands(self, having: str = "outcome") -> list[str]:
+        """The scalars, and the vectors as wholes."""
+        return self.scalars(having) + [name for name, vector in self.vectors.items() if having in vector.fields]
+
+    def at(self, position: int) -> Iterator[tuple[str, str, dict[str, float]]]:
+        """Each scalar and element that one fit returned: the estimand, its own name, and its fields and outcome."""
+        for estimand in self.scalars():
+            keys = [(estimand, name) for name in (*FIELDS, "truth", "outcome")]
+            fields = {key[1]: float(self.columns[key][position]) for key in keys if key in self.columns}
+            if not np.isnan(fields["outcome"]):
+                yield estimand, estimand, fields
+        for estimand, vector in self.vectors.items():
+            columns = [vector.whole(name)[:, position].tolist() for name in vector.fields]
+            returned = ~np.isnan(vector.whole("outcome")[:, position])
+            for label, is_returned, *numbers in zip(vector.labels, returned.tolist(), *columns, strict=True):
+                if is_returned:
+                    yield estimand, element_name(estimand, label), dict(zip(vector.fields, numbers, strict=True))
+
+    @property
+    def bytes(self) -> int:
+        """The memory that its vectors take."""
+        return sum(matrix.nbytes for vector in self.vectors.values() for matrix in vector.fields.values())
 
     def with_status(self, status: str) -> NDArray[np.bool_]:
         """Which fits as a whole have this status."""
@@ -97,19 +134,26 @@ class Fits:
     def successes(self) -> NDArray[np.bool_]:
         """Which fits gave an estimate of some estimand."""
         estimated = np.zeros(len(self), bool)
-        for name in self.estimands():
+        for name in self.scalars():
             estimated |= self.columns[name, "outcome"] == 0
+        for outcome in self._outcomes_of_vectors():
+            estimated |= (outcome == 0).any(axis=0)
         return estimated & self.with_status(OK)
 
     def failures(self) -> NDArray[np.bool_]:
         """Which fits lack an estimate of some estimand."""
         failed = ~self.successes()
-        for name in self.estimands():
+        for name in self.scalars():
             failed |= self.columns[name, "outcome"] != 0
+        for outcome in self._outcomes_of_vectors():
+            failed |= (outcome > 0).any(axis=0) | np.isnan(outcome).all(axis=0)
         return failed
 
     def any_success(self) -> bool:
         return bool(self.successes().any())
+
+    def _outcomes_of_vectors(self) -> list[Column]:
+        return [vector.fields["outcome"] for vector in self.vectors.values() if "outcome" in vector.fields]
 
 
 def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
@@ -137,6 +181,12 @@ def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
                 whole.set_constant(key, values[0])
             elif not (constant and key in whole.constant and whole.columns[key][0] == values[0]):
                 whole.column(key)[target] = values
+        _join_vectors(whole, piece, source, target, recode, is_first=first == reached == start)
+        for name in whole.extras.keys() - piece.extras.keys():
+            whole.extras[name][target] = None
+        for name, extra in piece.extras.items():
+            whole.extra(name)[target] = extra[source]
+        whole.level = whole.level or piece.level
         covered[target] = True
         reached = max(reached, last)
         whole.tracebacks = piece.tracebacks | whole.tracebacks
@@ -146,9 +196,25 @@ def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
     if not covered.all():
         for key in {WHOLE_FIT, *whole.columns}:
             whole.column(key)[~covered] = np.nan
+        for vector in whole.vectors.values():
+            vector.put(~covered, (), {})
     whole.outcomes = list(codes)
     whole.first_call, whole.replay_seconds = min(timings, default=(True, 0.0))
     return whole
+
+
+def _join_vectors(whole: Fits, piece: Fits, source: slice, target: slice, recode: Column, is_first: bool) -> None:
+    for name in whole.vectors.keys() - piece.vectors.keys():
+        whole.vectors[name].put(target, (), {})
+    for name, vector in piece.vectors.items():
+        fields = vector.part(source)
+        if "outcome" in fields and len(piece.outcomes) > 1:
+            fields["outcome"] = recode[np.nan_to_num(fields["outcome"], nan=-1).astype(np.intp)]
+        if name not in whole.vectors:
+            # A constant stands for the later pieces too, until one differs.
+            constants = {key: matrix for key, matrix in fields.items() if is_first and matrix.shape[1] == 1}
+            whole.vectors[name] = VectorColumns(len(whole), vector.labels, constants).copy()
+        whole.vectors[name].put(target, vector.labels, fields)
 
 
 def repeated(value: ArrayLike, count: int) -> NDArray[Any]:

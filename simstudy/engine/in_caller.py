@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.engine import returns, shipping
+from simstudy.engine import recording, shipping
 from simstudy.engine.blocks import BlockRunner
 from simstudy.engine.calls import Guards
 from simstudy.engine.copies import IMMUTABLE
@@ -83,11 +83,12 @@ def uncopied_variables(runner: BlockRunner) -> set[tuple[int, str]]:
 
 def replicate(
     runner: BlockRunner, cell: int, position: int, labels: list[str], debug: bool
-) -> tuple[object, dict[str, float], Iterator[tuple[str, Fits]]]:
+) -> tuple[object, dict[str, object], Iterator[tuple[str, Fits]]]:
     """The data, the truths, and the fits, each of which is made when it is asked for."""
     program = runner.program
     runner.guards.failures = ()
     calls = runner.calls(cell)
+    calls.keeps_truths = True
     with _debugging(debug):
         if program.prepare:
             prepared = calls.prepare()
@@ -101,10 +102,10 @@ def replicate(
                     fits = calls.fit(program.estimators[label], draws)
             except (Exception, SystemExit) as error:
                 fits = calls.new_fits(draws)
-                returns.record_failure(fits, 0, error)
+                recording.record_failure(fits, 0, error)
             yield label, fits
 
-    return next(draws.copies()), {name: float(column[0]) for name, column in draws.truth.items()}, fit_each()
+    return next(draws.copies()), draws.stated_truth(0), fit_each()
 
 
 def _has_state(value: object) -> bool:
@@ -137,6 +138,6 @@ def _debugging(debug: bool) -> Iterator[None]:
         yield
     except BaseException as error:  # Ctrl-C too, which is how a hang is caught
         if debug:
-            print(returns.users_traceback(error), file=sys.stderr)
+            print(recording.users_traceback(error), file=sys.stderr)
             pdb.post_mortem(error.__traceback__)
         raise

@@ -4,7 +4,10 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from simstudy.contract import InputError, nearest
+from simstudy.engine.agreement import row_of
 from simstudy.engine.blocks import Block, Delivery
 from simstudy.engine.fit_columns import OK, Fits, Outcome
 from simstudy.study.design import Design
@@ -91,7 +94,7 @@ class ConstantData:
         self.study = study
         self.cells: set[int] = set()  # those whose data never changes
         self.an_estimator_draws = any("rng" in estimator.supplied for estimator in study.program.estimators.values())
-        self._first: dict[tuple[int, str, str], float] = {}  # estimate, by cell, estimator and estimand
+        self._first: dict[tuple[int, str], dict[tuple[str, str], float]] = {}  # A fit's numbers, by cell and label.
         self._planned: Counter[str] = Counter()
         self._fitted: Counter[str] = Counter()
         self._succeeded: set[str] = set()
@@ -108,13 +111,12 @@ class ConstantData:
         self.an_estimator_draws = bool(delivery.drawing)
         for label, fits in delivery.fits.items():
             self._fitted[label] += len(fits)
-            for estimand in fits.estimands():
-                estimates = fits.columns.get((estimand, "estimate"))
-                found = [] if estimates is None else estimates[fits.columns[estimand, "outcome"] == 0].tolist()
-                if found:
-                    self._succeeded.add(label)
-                    first = self._first.setdefault((delivery.cell, label, estimand), found[0])
-                    self.an_estimator_draws |= any(estimate != first for estimate in found)
+            for position in np.flatnonzero(fits.successes())[:_FITS_BEFORE_STOPPING].tolist():
+                self._succeeded.add(label)
+                row = row_of(fits, position).numbers
+                self.an_estimator_draws |= self._first.setdefault((delivery.cell, label), row) != row
+                if self.an_estimator_draws:
+                    return
 
     def makes_the_run_pointless(self) -> bool:
         """Whether nothing at all varies between replications."""

@@ -1,178 +1,351 @@
-"""What scenarios and estimators return, checked against the contract and turned into columns."""
+"""What scenarios and estimators return, checked against the contract and read as plain numbers."""
 
 import math
 import numbers
-import traceback
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from simstudy.contract import ESTIMATE_FIELDS, Estimate, FitError, InputError, NotConverged, Sample
-from simstudy.engine import fit_columns as status
-from simstudy.engine.fit_columns import FIELDS, WHOLE_FIT, Column, Fits, Outcome
-from simstudy.engine.watchdog import FitTimeout
+from simstudy.contract import ESTIMATE_FIELDS, Estimate, Fit, InputError, Sample, one_result
+from simstudy.engine import library_results
+from simstudy.engine.fit_columns import FIELDS, Column, Outcome
+from simstudy.engine.vectors import Labels, Vector, element_name, in_order_of, read_block_numbers, read_numbers, shown
 
-_PACKAGE = Path(__file__).parents[1]
-_NOT_GIVEN = (math.nan,) * (len(FIELDS) - 1)
-_LONGEST_MESSAGE = 1000
+# The numbers of one scalar, in order. "valued" is 0 for a test that has no estimate.
+READ_FIELDS = (*FIELDS, "truth", "two_rays", "valued")
+_FIELD_NAMES = dict(zip((*ESTIMATE_FIELDS, "two_rays"), READ_FIELDS, strict=False))
+_BARE_NUMBER = (math.nan,) * (len(READ_FIELDS) - 3) + (0.0, 1.0)
+_INTERCEPTS = ("Intercept", "const", "(Intercept)")
+_ALLOWED = "a dict, an Estimate, a number, a tidy data frame, a fitted statsmodels model or a SciPy test result"
 
 Failure = BaseException | Outcome | str
-ReadEstimate = tuple[str, tuple[float, ...], Failure | None]  # the estimand, its fields, and why it has no value
+Extra = bool | int | float | str | None
+Truths = Mapping[str, Vector | Column | float]
+ReadScalar = tuple[str, tuple[float, ...], Failure | None]  # the estimand, READ_FIELDS, and why it has no value
 
 
 class Breach(InputError):
     """A scenario or an estimator returned something that the contract does not allow."""
 
 
-def not_a_sample(returned: object) -> Breach:
-    return Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(returned).__name__}")
+@dataclass(slots=True)
+class ReadEstimate:
+    """A vector in one fit, or any estimand in a block. Replications lie along the first axis, and elements the last."""
+
+    estimand: str
+    labels: Labels | None  # None for a scalar
+    fields: dict[str, NDArray[np.float64]]
+    failure: Any = None
 
 
-def read_truth(sample: Sample, block: bool = False) -> dict[str, Column | float]:
-    try:
-        return {str(name): np.array(value, float) if block else float(value) for name, value in sample.truth.items()}
-    except (AttributeError, TypeError, ValueError):
-        raise Breach("a Sample's truth must map each estimand's name to one number") from None
+@dataclass(slots=True)
+class ReadFit:
+    scalars: list[ReadScalar] = field(default_factory=list)
+    arrays: list[ReadEstimate] = field(default_factory=list)
+    extras: dict[str, Any] = field(default_factory=dict)
+    used_level: bool = False  # Another library was asked for limits at the study's level.
 
 
-def by_estimand(result: object, truths: Collection[str]) -> Iterable[tuple[str, Any]]:
-    """The (estimand, estimate) pairs of anything that an estimator may return."""
-    if isinstance(result, Estimate | numbers.Real | np.ndarray | np.bool_):
-        if len(truths) != 1:
-            raise Breach(f"a lone estimate needs a scenario with one truth, not {len(truths)}; return a dict")
-        return [(next(iter(truths)), result)]
-    if not hasattr(result, "items"):
-        raise Breach(f"an estimator must return a dict, an Estimate or a number, not {type(result).__name__}")
-    return result.items()
-
-
-def read_fit(result: object, truths: Collection[str]) -> list[ReadEstimate]:
-    """One fit, as (estimand, fields, failure). This runs once a replication, so it is kept lean."""
-    rows: list[ReadEstimate] = []
-    nan = math.nan
-    for estimand, given in result.items() if type(result) is dict else by_estimand(result, truths):
+def read_truth(sample: object, count: int | None = None) -> Truths:
+    """``count`` is the number of replications, in the block form."""
+    if not isinstance(sample, Sample):
+        raise Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(sample).__name__}")
+    if not hasattr(sample.truth, "items"):
+        raise Breach("a Sample's truth must map each estimand's name to one number or a vector")
+    truths: dict[str, Vector | Column | float] = {}
+    for name, value in sample.truth.items():
         try:
-            if not isinstance(given, Estimate):
-                rows.append((estimand, (float(given), *_NOT_GIVEN, 0.0), None))
-                continue
-            fields = (
-                float(given.value),
-                nan if given.se is None else float(given.se),
-                nan if given.df is None else float(given.df),
-                nan if given.lower is None else float(given.lower),
-                nan if given.upper is None else float(given.upper),
-                nan if given.p_value is None else float(given.p_value),
-                float(given.two_rays),
-            )
+            if count is not None:
+                truths[str(name)] = read_block_numbers(value, count)
+            else:
+                truths[str(name)] = float(value) if isinstance(value, float | int) else read_numbers(value)
         except (TypeError, ValueError) as error:
-            raise Breach(f"'{estimand}' must be a number, or an Estimate of numbers: {error}") from None
-        rows.append((estimand, fields, given.failure))
-    return rows
+            raise Breach(f"the truth of '{name}' must be one number or a vector of numbers: {error}") from None
+    return truths
 
 
-def record_fits(fits: Fits, results: Sequence[list[ReadEstimate] | None]) -> None:
-    """Record what :func:`read_fit` gave for each replication, or None where the call failed."""
-    gathered: dict[str, tuple[list[int], list[tuple[float, ...]], dict[int, Failure]]] = {}
-    for position, rows in enumerate(results):
-        for estimand, fields, failure in rows or ():
-            if estimand not in gathered:
-                gathered[estimand] = [], [], {}
-            positions, table, failures = gathered[estimand]
-            positions.append(position)
-            table.append(fields)
-            if failure:
-                failures[position] = failure
-    for estimand, (positions, table, failures) in gathered.items():
-        *columns, two_rays = np.array(table).T
-        _record(fits, str(estimand), np.array(positions), dict(zip(FIELDS, columns, strict=True)), two_rays, failures)
+def truths_at(block: Truths, position: int) -> Truths:
+    """One replication's part of a block's true vectors. A scalar only marks its name."""
+    return {
+        name: truth._replace(values=truth.values[position % len(truth.values)]) if isinstance(truth, Vector) else truth
+        for name, truth in block.items()
+    }
 
 
-def record_block(fits: Fits, result: object, truths: Collection[str]) -> None:
-    """Record what a block estimator returned."""
-    read = []
-    for estimand, given in by_estimand(result, truths):
-        estimate = given if isinstance(given, Estimate) else Estimate(given)
-        fields = zip(FIELDS, (getattr(estimate, name) for name in ESTIMATE_FIELDS), strict=True)
-        try:
-            columns = {name: per_replication(value, len(fits)) for name, value in fields if value is not None}
-        except (TypeError, ValueError):
-            raise Breach(f"in the block form, '{estimand}' needs one number for each replication") from None
-        read.append((str(estimand), columns, estimate))
-    for estimand, columns, estimate in read:
-        _record(fits, estimand, np.arange(len(fits)), columns, estimate.two_rays, estimate.failure or {})
+def as_block(each: Sequence[Truths]) -> Truths:
+    """The truths of several replications as those of a block, which needs the same labels in all."""
+    layouts = {tuple((name, getattr(truth, "labels", None)) for name, truth in truths.items()) for truths in each}
+    if len(layouts) > 1:
+        raise Breach("the replications of a block have different estimands")
+    return {
+        name: truth._replace(values=np.array([truths[name][0] for truths in each]))  # type: ignore[index]
+        if isinstance(truth, Vector)
+        else truth
+        for name, truth in each[0].items()
+    }
 
 
-def per_replication(value: ArrayLike, count: int) -> Column:
-    column = np.empty(count)
-    column[:] = value
-    return column
+def read_fit(result: Any, truths: Truths, level: float) -> ReadFit:
+    """Read one fit. This runs once a replication, so a scalar is read without NumPy."""
+    read = ReadFit([], [], {})
+    nan = math.nan
+    for estimand, given in result.items() if type(result) is dict else _by_estimand(result, truths, level, read):
+        if type(truths.get(estimand)) is not Vector:
+            try:
+                if not isinstance(given, Estimate):
+                    read.scalars.append((estimand, (float(given), *_BARE_NUMBER), None))
+                    continue
+                fields = (
+                    nan if given.value is None else float(given.value),
+                    nan if given.se is None else float(given.se),
+                    nan if given.df is None else float(given.df),
+                    nan if given.lower is None else float(given.lower),
+                    nan if given.upper is None else float(given.upper),
+                    nan if given.p_value is None else float(given.p_value),
+                    nan if given.reject is None else float(given.reject),
+                    nan if given.truth is None else float(given.truth),
+                    float(given.two_rays),
+                    given.value is not None,
+                )
+                if given.value is not None or given.p_value is not None or given.reject is not None:
+                    read.scalars.append((estimand, fields, given.failure))
+                    continue
+            except (TypeError, ValueError):
+                pass  # It may be a vector, or another library's result.
+        _read_estimate(read, str(estimand), given, truths, level, None)
+    if read.scalars and not read.arrays and Vector in map(type, truths.values()):
+        _gather_elements(read, truths, level)
+    return read
 
 
-def record_failure(fits: Fits, position: int, error: Failure, key: tuple[str, str] = WHOLE_FIT) -> None:
-    outcome = error if isinstance(error, Outcome) else describe(error)
-    fits.column(key)[position] = fits.code(outcome)
-    fits.breach |= isinstance(error, InputError)
-    if isinstance(error, BaseException) and error.__traceback__ and outcome.cause not in fits.tracebacks:
-        fits.tracebacks[outcome.cause] = users_traceback(error)
+def read_block(result: object, truths: Truths, level: float, count: int) -> ReadFit:
+    """Read what a block estimator returned. After a Breach, its fits are read one by one."""
+    if not (isinstance(result, Mapping) or is_lone(result)):
+        raise Breach("in the block form, an estimator must return a dict, an Estimate or an array")
+    read = ReadFit()
+    for estimand, given in result.items() if isinstance(result, Mapping) else [_lone(result, truths)]:
+        _read_estimate(read, str(estimand), given, truths, level, count)
+    names = [estimate.estimand for estimate in read.arrays if estimate.labels is None]
+    if len(names) == len(read.arrays) and _elements_among(names, truths):
+        raise Breach("in the block form, a vector's elements must be returned together")
+    for name, given in result.extras.items() if isinstance(result, Fit) else ():
+        what = f"the extra '{name}'"
+        read.extras[str(name)] = [_read_extra(name, one_result(given, row, count, what)) for row in range(count)]
+    return read
 
 
-def describe(error: Failure) -> Outcome:
-    text = " ".join(str(error).split())[:_LONGEST_MESSAGE].encode(errors="replace").decode()
-    if isinstance(error, FitTimeout):
-        return Outcome(status.TIMEOUT, text)
-    if isinstance(error, NotConverged):
-        return Outcome(status.NOT_CONVERGED, text or "the fit did not converge")
-    if isinstance(error, FitError | InputError | str):
-        return Outcome(status.ERROR, text)
-    return Outcome(status.ERROR, f"{type(error).__name__}: {text}".removesuffix(": "))
+def is_lone(result: object) -> bool:
+    """Whether it is one estimand's result, without a name."""
+    return isinstance(result, Estimate | numbers.Real | np.ndarray | np.bool_ | list) or library_results.is_test(result)
 
 
-def users_traceback(error: BaseException) -> str:
-    """The traceback without simstudy's own frames. Empty if no other code had a part in it."""
-    report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack if not Path(frame.filename).is_relative_to(_PACKAGE)]
-    return "".join(report.format()).encode(errors="replace").decode() if report.stack else ""
+def _by_estimand(result: Any, truths: Truths, level: float, read: ReadFit) -> Iterable[tuple[str, Any]]:
+    """The (estimand, estimate) pairs of anything that an estimator may return. Its extras go into ``read``."""
+    if is_lone(result):
+        return [_lone(result, truths)]
+    if isinstance(result, Fit):
+        if result.extras and not result:
+            raise Breach("a Fit needs at least one estimand beside its extras, such as {'correct': chosen == true}")
+        read.extras = {str(name): _read_extra(name, value) for name, value in result.extras.items()}
+    if library_results.is_tidy_frame(result) or library_results.is_model(result):
+        return _terms(_from_library(read, "the result", result, level), truths)
+    if hasattr(result, "columns"):
+        if len(truths) == 1 and isinstance(next(iter(truths.values())), Vector):
+            return [_lone(result, truths)]
+        raise Breach(
+            "a tidy data frame needs a column named estimate, p_value or reject, and names its rows in a column named "
+            f"term or in its index. This one has {shown([str(name) for name in result.columns])}"
+        )
+    if not hasattr(result, "items"):
+        raise Breach(f"an estimator must return {_ALLOWED}, not {type(result).__name__}")
+    if hasattr(result, "iloc") and not truths.keys() & set(result.index) and _unlabelled_vector(truths):
+        return _terms(Estimate(read_numbers(result)), truths)
+    pairs: Iterable[tuple[str, object]] = result.items()
+    return pairs
 
 
-def _record(
-    fits: Fits,
-    estimand: str,
-    rows: NDArray[np.intp],
-    columns: dict[str, Column],
-    two_rays: ArrayLike,
-    failures: Mapping[int, Failure],
-) -> None:
-    outcome = fits.column((estimand, "outcome"))
-    outcome[rows] = 0
-    faults: list[tuple[NDArray[np.bool_], Failure]] = [
-        (~np.isfinite(columns["estimate"]), Outcome(status.NON_FINITE, "the estimate is not finite"))
-    ]
-    columns = {name: column for name, column in columns.items() if not np.isnan(column).all()}
-    if "lower" in columns and "upper" in columns:
-        # Two rays are stored as swapped limits: the set is then [lower, ∞) with (−∞, upper].
-        lower = columns["lower"]
-        upper = columns["upper"]
-        rays = np.asarray(two_rays, bool)
-        faults.append(((lower > upper) & ~rays, Breach("lower is above upper, and two_rays is not set")))
-        swap = rays & (lower < upper)
-        whole_line = rays & (lower == upper)
-        columns["lower"] = np.where(whole_line, -np.inf, np.where(swap, upper, lower))
-        columns["upper"] = np.where(whole_line, np.inf, np.where(swap, lower, upper))
-    if "se" in columns:
-        faults.append((columns["se"] < 0, Breach("se is negative")))
-    if "df" in columns:
-        faults.append((columns["df"] <= 0, Outcome(status.ERROR, "df is not positive")))
-    if "p_value" in columns:
-        outside = (columns["p_value"] < 0) | (columns["p_value"] > 1 + 1e-9)
-        faults.append((outside, Breach("p_value is outside 0 to 1")))
-    for name, column in columns.items():
-        fits.column((estimand, name))[rows] = column
-    for wrong, fault in reversed(faults):
-        for position in rows[wrong].tolist():
-            if position not in failures:
-                record_failure(fits, position, fault, (estimand, "outcome"))
-    for position, failure in failures.items():
-        record_failure(fits, position, failure, (estimand, "outcome"))
+def _lone(result: object, truths: Truths) -> tuple[str, object]:
+    if len(truths) == 1:
+        return next(iter(truths)), result
+    only_tests = isinstance(result, Estimate) and (result.p_value is not None or result.reject is not None)
+    if not truths and (only_tests or library_results.is_test(result)):
+        return "test", result
+    raise Breach(f"a lone estimate needs a scenario with one truth, not {len(truths)}; return a dict")
+
+
+def _terms(table: Estimate, truths: Truths) -> list[tuple[str, object]]:
+    """A table's rows. Each is an estimand, unless the truth is one vector without labels, which they fill in order."""
+    fields = {name: value for name in ESTIMATE_FIELDS if (value := getattr(table, name)) is not None}
+    first = next(iter(fields.values()))
+    if not isinstance(first, Vector):
+        return [_lone(table, truths) if truths else ("estimate", table)]
+
+    def rows(which: int | list[int]) -> Estimate:
+        return Estimate(**{name: vector.values[which] for name, vector in fields.items()})
+
+    terms = dict(enumerate(first.labels))
+    pairs: list[tuple[str, object]] = []
+    if (name := _unlabelled_vector(truths)) and not _elements_among(first.labels, truths):
+        elements = [row for row, term in terms.items() if term not in truths]
+        if len(elements) > np.size(truths[name][0]):  # type: ignore[index]
+            elements = [row for row in elements if terms[row] not in _INTERCEPTS]
+        labels = tuple(terms.pop(row) for row in elements)
+        shape = (len(labels),)
+        vectors = {key: Vector(vector.values[elements], labels, shape, True) for key, vector in fields.items()}
+        pairs.append((name, Estimate(**vectors)))
+    return pairs + [(term, rows(row)) for row, term in terms.items()]
+
+
+def _unlabelled_vector(truths: Truths) -> str | None:
+    vectors = [(name, truth) for name, truth in truths.items() if isinstance(truth, Vector)]
+    return vectors[0][0] if len(vectors) == 1 and not vectors[0][1].labelled else None
+
+
+def _elements_among(names: Iterable[str], truths: Truths) -> dict[str, dict[str, str]]:
+    """For each true vector, the label of each name that stands for one of its elements."""
+    free = {str(name) for name in names if name not in truths}
+    found = {}
+    for estimand, truth in truths.items():
+        if free and isinstance(truth, Vector):
+            labels = {name: label for label in truth.labels if (name := element_name(estimand, label)) in free}
+            if labels := labels or {label: label for label in truth.labels if truth.labelled and label in free}:
+                found[estimand] = labels
+    return found
+
+
+def _gather_elements(read: ReadFit, truths: Truths, level: float) -> None:
+    """Make a vector of the scalars that are named after the elements of a true one, as a model's terms are."""
+    scalars = {str(scalar[0]): scalar for scalar in read.scalars}
+    for estimand, labels in _elements_among(scalars, truths).items():
+        if taken := labels.keys() - scalars.keys():
+            raise Breach(f"'{min(taken)}' is a label of several true vectors. Return it under its vector's name")
+        elements = [scalars.pop(name) for name in labels]
+        table = np.array([fields for _, fields, _ in elements]).T
+        table[0, [bool(failure) for _, _, failure in elements]] = np.nan
+        shape = (len(labels),)
+        vectors = {
+            name: Vector(values, tuple(labels.values()), shape, True)
+            for name, values in zip(_FIELD_NAMES, table, strict=False)
+            if not np.isnan(values).all() or (name == "value" and table[-1].any())
+        }
+        labelled = {estimand: truths[estimand]._replace(labelled=True)}  # type: ignore[union-attr]
+        _read_estimate(read, estimand, Estimate(**vectors), labelled, level, None)
+    read.scalars = list(scalars.values())
+
+
+def _from_library(read: ReadFit, what: str, given: object, level: float) -> Estimate:
+    try:
+        if library_results.is_tidy_frame(given):
+            return library_results.from_tidy_frame(given)
+        if library_results.is_model(given):
+            estimate = library_results.from_model(given, level)
+        elif library_results.is_test(given):
+            estimate = library_results.from_test(given, level)
+        else:
+            return Estimate(given)
+    except (TypeError, ValueError) as error:
+        raise Breach(f"{what} cannot be read: {error}") from None
+    read.used_level |= estimate.lower is not None
+    return estimate
+
+
+def _read_estimate(read: ReadFit, name: str, given: object, truths: Truths, level: float, count: int | None) -> None:
+    """Add an estimand whose fields may be vectors, of one fit or of a block of ``count``."""
+    estimate = given if isinstance(given, Estimate) else _from_library(read, f"'{name}'", given, level)
+    if count is None and library_results.is_test(given) and np.shape(estimate.p_value)[:1] == (1,):
+        # A block estimator has made this test on a block of one.
+        estimate = Estimate(**{key: one_result(getattr(estimate, key), 0, 1, name) for key in ESTIMATE_FIELDS})
+    if type(given) is tuple and not isinstance(truths.get(name), Vector):
+        raise Breach(f"'{name}' is a tuple. For an estimate and its SE, return Estimate(value, se=se)")
+    fields: dict[str, Any] = {}
+    for attribute, key in _FIELD_NAMES.items():
+        value = getattr(estimate, attribute)
+        if value is not None and not (key == "two_rays" and value is False):
+            try:
+                fields[key] = read_numbers(value) if count is None else read_block_numbers(value, count)
+            except (TypeError, ValueError) as error:
+                raise Breach(f"'{name}' must be a number, a vector, or an Estimate of those: {error}") from None
+    if not fields.keys() & {"estimate", "p_value", "reject"}:
+        if not estimate.failure:
+            raise Breach(f"'{name}' needs a value, a p_value or reject")
+        fields["estimate"] = math.nan if count is None else np.full(count, np.nan)
+
+    truth = truths.get(name)
+    if isinstance(fields.get("truth"), Vector) or ("truth" in fields and not isinstance(truth, Vector)):
+        truth = fields["truth"] if isinstance(fields["truth"], Vector) else None
+    vectors = [value for key, value in fields.items() if isinstance(value, Vector) and key != "truth"]
+    has_one = all(len(vector.labels) == 1 for vector in vectors)
+    is_scalar = (truth is not None and not isinstance(truth, Vector) and has_one) or (
+        not vectors and (not isinstance(truth, Vector) or len(truth.labels) == 1)
+    )
+    if not is_scalar:
+        read.arrays.append(_read_vector(name, fields, truth, estimate.failure, count))
+        return
+    if isinstance(truth, Vector):
+        fields["truth"] = truth
+    fields = {key: value.values[..., 0] if isinstance(value, Vector) else value for key, value in fields.items()}
+    if count is None:
+        numbers = {"two_rays": 0.0, "valued": "estimate" in fields} | fields
+        read.scalars.append((name, tuple(float(numbers.get(key, math.nan)) for key in READ_FIELDS), estimate.failure))
+    else:
+        read.arrays.append(ReadEstimate(name, None, fields, estimate.failure))
+
+
+def _read_vector(name: str, fields: dict[str, Any], truth: object, failure: Any, count: int | None) -> ReadEstimate:
+    """Put every field in the order of the truth's elements, or where there is no truth in that of its longest field."""
+    vectors = {key: value for key, value in fields.items() if isinstance(value, Vector)}
+    if isinstance(truth, Vector):
+        reference = truth
+        if not vectors.keys() - {"truth"} and not np.isnan(fields.get("estimate", 0.0)).all():
+            raise Breach(f"'{name}' is one number, but its truth has {truth.describe()}")
+        fields = {"truth": truth} | fields
+    elif truth is None:
+        reference = max(vectors.values(), key=lambda vector: (vector.labelled, len(vector.labels)))
+    else:
+        raise Breach(f"'{name}' has {next(iter(vectors.values())).describe()}, but its truth is one number")
+
+    selects = "reject" in fields
+    shape = (len(reference.labels),) if count is None else (count, len(reference.labels))
+    aligned = {}
+    for key, value in fields.items():
+        if not isinstance(value, Vector):
+            aligned[key] = np.broadcast_to(np.asarray(value)[..., None], shape)
+        elif (values := in_order_of(reference, value, selects)) is None:
+            raise _mismatch(name, key, value, reference, "its truth" if reference is truth else "another field")
+        else:
+            aligned[key] = values
+    if selects and vectors:
+        # A label that is left out was not selected.
+        listing = vectors.get("reject") or next(iter(vectors.values()))
+        if len(listing.labels) < len(reference.labels):
+            listed = in_order_of(reference, listing._replace(values=np.ones(len(listing.labels))), True)
+            aligned["reject"] = np.where(listed == 1, aligned["reject"], 0.0)
+    return ReadEstimate(name, reference.labels, aligned, failure)
+
+
+def _mismatch(name: str, key: str, given: Vector, reference: Vector, whose: str) -> Breach:
+    advice = ""
+    if given.labelled and reference.labelled:
+        if unknown := [label for label in given.labels if label not in set(reference.labels)]:
+            advice = f". Not expected: {shown(unknown)}"
+        else:
+            lacking = [label for label in reference.labels if label not in set(given.labels)]
+            advice = f". Lacking: {shown(lacking)}. If those were not selected, pass reject=True for the others"
+    elif given.labelled and given.shape == reference.shape:
+        advice = ". Those are out of order, so give the truth labels too"
+    return Breach(f"the {key} of '{name}' has {given.describe()}, but {whose} has {reference.describe()}{advice}")
+
+
+def _read_extra(name: object, value: object) -> Extra:
+    if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
+        value = np.asarray(value).item()
+    if isinstance(value, str):
+        return str(value).encode(errors="replace").decode()
+    if value is None or isinstance(value, bool) or (type(value) is int and abs(value) < 2**53):
+        return value
+    if isinstance(value, numbers.Real):
+        return None if value != value else float(value)
+    raise Breach(f"the extra '{name}' must be one number, boolean or label, not {type(value).__name__}")

@@ -20,7 +20,7 @@ from simstudy.engine.calls import Guards
 from simstudy.engine.channel import Channel
 from simstudy.engine.generators import Seeder
 from simstudy.engine.processes import ProcessSettings, flush_output, kill_children
-from simstudy.engine.returns import describe, users_traceback
+from simstudy.engine.recording import describe, users_traceback
 from simstudy.engine.shipping import Shipment
 from simstudy.engine.watchdog import Watchdog, is_setting_up
 from simstudy.engine.watching import Watcher

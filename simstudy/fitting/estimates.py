@@ -11,10 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError, Sample
-from simstudy.engine import returns
+from simstudy.engine import recording, returns
 from simstudy.engine.fit_columns import FIELDS, Fits
 from simstudy.fitting.request import Method
 from simstudy.measures.intervals import critical_values, two_sided_p_values
+from simstudy.tables import cell_text
 
 _DEFAULT_RESAMPLES = 1000
 _ENOUGH_DF = 50  # with fewer degrees of freedom, the percentile limits are too narrow
@@ -44,12 +45,14 @@ def fit_one(
         return method.function(rows, **options | {name: supplies[name] for name in method.signature.supplied} | more)
 
     result = call(table.copy(deep=False), **({"cluster": own["cluster"]} if clusters_itself else {}))
-    found, lacking = _read(result)
+    found, lacking = _read(result, level)
     notes = [*getattr(result, "notes", ()), *lacking]
     if found.empty:
         raise FitError(" ".join(notes).removesuffix(".") or "it returned no estimate")
     found = _with_limits(found, level)
     need, refusal = getattr(result, "needs_bootstrap", None), getattr(result, "not_resampled", None)
+    if found["estimate"].isna().all():
+        refusal = "it is a test, with no estimate to resample"
     if asked or (cluster and not clusters_itself):
         if refusal:
             raise InputError(f"{method.name} takes no {'bootstrap' if asked else 'cluster'}=: {refusal}.")
@@ -74,17 +77,25 @@ def fit_one(
     return resampled, result, [*notes, " ".join([remark, *remarks])]
 
 
-def _read(result: object) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each estimand that has an estimate, and a note for each that has none."""
+def _read(result: object, level: float) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each estimand that has a result, and a note for each that has none and for the extras."""
     record = Fits(0, 1)
-    returns.record_fits(record, [returns.read_fit(result, ["estimate"])])
+    read = returns.read_fit(_with_a_name(result), {}, level)
+    recording.record_fits(record, [read], level)
     notes, rows = [], []
-    for estimand in record.estimands():
-        if code := int(record.columns[estimand, "outcome"][0]):
+    for _, estimand, fields in record.at(0):
+        if code := int(fields["outcome"]):
             notes.append(f"no {estimand}: {record.outcomes[code].message}.")
         else:
-            rows.append({"estimand": estimand} | {name: record.column((estimand, name))[0] for name in FIELDS})
+            rows.append({"estimand": estimand} | {name: fields.get(name, np.nan) for name in FIELDS})
+    if read.extras:
+        notes.append(", ".join(f"{name} = {cell_text(value)}" for name, value in read.extras.items()) + ".")
     return pd.DataFrame(rows), notes
+
+
+def _with_a_name(result: object) -> object:
+    """Real data has no truth to name a lone estimate after."""
+    return {"estimate": result} if returns.is_lone(result) else result
 
 
 def _with_limits(found: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -118,7 +129,7 @@ def _cluster_limits(
     for m, k, rows in _small_groups(table, codes):
         welch = (1 / m + 1 / k) ** 2 / (1 / m**2 / (m - 1) + 1 / k**2 / (k - 1)) if m > 1 else 0.0
         if (candidates := found["se"].notna().to_numpy() & (df > welch)).any():
-            rests = candidates & _lacking(found, call, table[~rows])
+            rests = candidates & _lacking(found, call, table[~rows], level)
             df[rests] = welch
             factor[rests] = (1 / (m - 1) + 1 / (k - 1)) / (1 / m + 1 / k) if m > 1 else np.nan
     return _t_limits(found, found["se"] * np.sqrt(factor), np.maximum(df, 1), level)
@@ -140,11 +151,13 @@ def _small_groups(table: pd.DataFrame, clusters: NDArray[np.intp]) -> Iterator[t
                 yield holding, others, rows
 
 
-def _lacking(found: pd.DataFrame, call: Callable[[pd.DataFrame], object], rows: pd.DataFrame) -> NDArray[np.bool_]:
+def _lacking(
+    found: pd.DataFrame, call: Callable[[pd.DataFrame], object], rows: pd.DataFrame, level: float
+) -> NDArray[np.bool_]:
     """Which estimands have no estimate in these rows."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            values = _read(call(rows))[0].set_index("estimand")["estimate"].reindex(found["estimand"])
+            values = _read(call(rows), level)[0].set_index("estimand")["estimate"].reindex(found["estimand"])
     except Exception:  # an estimator may fail in any way when an arm is gone
         return np.ones(len(found), bool)
     # A generalised inverse gives 0 for what it cannot estimate. But a median of whole numbers may truly be 0.
@@ -218,13 +231,13 @@ def _resampler(table: pd.DataFrame, cluster: str | None) -> Callable[[np.random.
 
 
 def _named(function: Any, baselines: Any) -> Any:
-    """With a lone estimate under the name that the fit gave it, since a resample has no truth to name it."""
+    """With its estimands under the names that the fit gave them."""
 
     @functools.wraps(function, updated=())
     def estimator(data: Any, **options: Any) -> Any:
         result = function(data, **options)
         if getattr(result, "baselines", None) != baselines:
             raise FitError("the resample lacks a baseline category")
-        return dict(returns.by_estimand(result, ["estimate"]))
+        return _with_a_name(result)
 
     return estimator

@@ -192,7 +192,9 @@ def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) ->
         notes += [f"{who}: {remark}" for remark in remarks if remark not in found]
     if not parts:
         raise InputError(" ".join([*failures, *(note for note in notes if note.startswith("Dropped"))]))
-    estimates = pd.concat(parts, ignore_index=True)[[*COLUMNS, "covariates"] if swept else list(COLUMNS)]
+    estimates = pd.concat(parts, ignore_index=True)
+    further = [name for name in ("reject", "covariates") if name in estimates and estimates[name].notna().any()]
+    estimates = estimates[[*COLUMNS, *further]]
     if (estimates["lower"] > estimates["upper"]).any():
         notes.append(
             "Where lower is above upper, the confidence set is two rays: everything from lower up, and from upper down."

@@ -4,20 +4,26 @@ e is the error, s the model SE, S the empirical SE and n the number of replicati
 follows from its measure's formula by the delta method (see statistic.py).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 
 from simstudy.contract import InputError, nearest
-from simstudy.measures import statistic
+from simstudy.measures import selection, statistic
+from simstudy.measures.adjusted_power import adjusted_power
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Column, Matrix, Statistic
+from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 
 _NORMAL_IQR = 2 * NormalDist().inv_cdf(0.75)
 TRUTH, SE, INTERVAL = "a truth", "an SE", "an SE or limits"
 BOTH = "a truth, and an SE or limits"
+TEST = "an SE, limits, a p-value or a decision"
+SELECTION = f"a vector with a truth, and {TEST}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,9 @@ class Measure:
     normal_mcse: Callable[..., Column] | None = None  # the textbook MCSE, where that holds only for normal estimates
     is_share: bool = False
     counts_failures: bool = False  # it can be computed with failed fits among the replications
+    # A measure of a "vector" takes its counts over elements. One of a "fit" is the mean of the column of its name.
+    of: Literal["estimand", "vector", "fit"] = "estimand"
+    is_own: bool = False  # A user wrote it.
 
 
 def _zero(level: float) -> float:
@@ -40,6 +49,10 @@ def _zero(level: float) -> float:
 
 def _one(level: float) -> float:
     return 1.0
+
+
+def _alpha(level: float) -> float:
+    return round(1 - level, 12)
 
 
 def _median_bias(r: Replications) -> Statistic:
@@ -55,7 +68,7 @@ def _median_variance(r: Replications) -> Statistic:
 
 def _model_se_error_mcse(r: Replications) -> Column:
     variance = r.mean_variance
-    spread = (variance.mcse / variance.value) ** 2 / 4 + 1 / (2 * (r.n - 1))
+    spread = (variance.mcse / variance.value) ** 2 / 4 + 1 / (2 * (r.estimated - 1))
     return 100 * np.sqrt(variance.value / r.variance.value * spread)
 
 
@@ -71,7 +84,7 @@ def _covers_mean_estimate(r: Replications, shift: Matrix | float = 0.0) -> Stati
 
 def _bias_eliminated_coverage(r: Replications) -> Statistic:
     """The mean that it covers has an error too, which matters when misses fall mostly on one side."""
-    step = np.sqrt(r.variance.value) * r.n**-0.25
+    step = np.sqrt(r.variance.value) * r.estimated**-0.25
     slope = (_covers_mean_estimate(r, step).value - _covers_mean_estimate(r, -step).value) / (2 * step)
     return _covers_mean_estimate(r) + r.centre.mapped(np.zeros(len(r.n)), np.nan_to_num(slope))
 
@@ -83,22 +96,16 @@ def _interval_width(r: Replications) -> Statistic:
     return r.mean(width)
 
 
-def _power(r: Replications) -> Statistic:
-    """From p-values where a group has them, and otherwise from the interval, which the test then matches."""
-    rejects = ~r.covers(r.null)
-    known = r.has_interval
-    if (tested := r.has("p_value")[:, None]).any():
-        alpha = round(1 - r.level, 12)  # 1 − 0.95 is a little over 0.05
-        rejects = np.where(tested, r.p_value < alpha, rejects)
-        known = np.where(tested, ~np.isnan(r.p_value), known)
-    return r.hit_rate(rejects, known)
+def _size(r: Replications) -> Statistic:
+    return replace(r, failed=r.failed & r.is_null).hit_rate(r.rejects, r.decided & r.is_null)
 
 
 def _relative_precision_mcse(r: Replications, reference: Replications) -> Column:
     own, other = (side.scatter - side.centre.value[:, None] for side in (r, reference))
-    covariance = r.mean(own * other).value * r.n / (r.n - 1)
+    products = r.mean(own * other)
+    covariance = products.value * products.sizes / (products.sizes - 1)
     unshared = np.maximum(1 - covariance**2 / (r.variance.value * reference.variance.value), 0)
-    return 200 * reference.variance.value / r.variance.value * np.sqrt(unshared / (r.n - 1))
+    return 200 * reference.variance.value / r.variance.value * np.sqrt(unshared / (products.sizes - 1))
 
 
 _SINGLE = [
@@ -107,7 +114,7 @@ _SINGLE = [
         "empirical_se",
         "Empirical SE",
         lambda r: r.variance**0.5,
-        normal_mcse=lambda r: np.sqrt(r.variance.value / (2 * (r.n - 1))),
+        normal_mcse=lambda r: np.sqrt(r.variance.value / (2 * (r.estimated - 1))),
     ),
     Measure("model_se", "Model SE", lambda r: r.mean_variance**0.5, SE),
     Measure("mean_se", "Mean SE", lambda r: r.mean_se, SE),
@@ -167,7 +174,7 @@ _SINGLE = [
         is_share=True,
     ),
     Measure("interval_width", "Interval width", _interval_width, "an SE or both limits"),
-    Measure("power", "Power", _power, "an SE, limits or a p-value", is_share=True, counts_failures=True),
+    Measure("power", "Power", lambda r: r.hit_rate(r.rejects, r.decided), TEST, is_share=True, counts_failures=True),
     Measure(
         "failure_rate",
         "Failure rate",
@@ -175,6 +182,25 @@ _SINGLE = [
         is_share=True,
         counts_failures=True,
     ),
+]
+# A parameter, or a user's own measure, may have one of these names. The measure's column is then "measure.NAME".
+_GIVING_WAY = [
+    Measure("size", "Size", _size, f"a truth equal to null=, and {TEST}", _alpha, is_share=True, counts_failures=True),
+    Measure("adjusted_power", "Size-adjusted power", adjusted_power, "null_cell=, and an SE or a p-value"),
+    Measure("fdr", "FDR", selection.false_discovery_rate, SELECTION, of="vector"),
+    Measure("fwer", "FWER", selection.family_wise_error_rate, SELECTION, is_share=True, of="vector"),
+    Measure("true_positive_rate", "True positive rate", selection.true_positive_rate, SELECTION, of="vector"),
+    Measure("false_positive_rate", "False positive rate", selection.false_positive_rate, SELECTION, of="vector"),
+    Measure("exact_selection", "Exact selection", selection.exact_selection, SELECTION, is_share=True, of="vector"),
+    Measure(
+        "simultaneous_coverage",
+        "Simultaneous coverage",
+        selection.simultaneous_coverage,
+        f"a vector with {BOTH}",
+        is_share=True,
+        of="vector",
+    ),
+    Measure("seconds", "Seconds a fit", statistic.mean, "the time of each fit", of="fit"),
 ]
 _PAIRED = [
     Measure(
@@ -194,26 +220,42 @@ _PAIRED = [
     ),
 ]
 
-MEASURES = {measure.name: measure for measure in _SINGLE}
+MEASURES = {measure.name: measure for measure in _SINGLE + _GIVING_WAY}
 COMPARISONS = {measure.name: measure for measure in _PAIRED}
+RESERVED_MEASURES = tuple(measure.name for measure in _SINGLE + _PAIRED)
 
 
-def find_measure(name: str) -> Measure:
-    if name not in MEASURES:
-        hint = "It needs a reference." if name in COMPARISONS else nearest(name, [*MEASURES, *COMPARISONS])
-        raise InputError(f"There is no measure '{name}' here. {hint}")
-    return MEASURES[name]
+def find_measure(name: str, extras: Collection[str] | None = None) -> Measure:
+    """A bundled measure, or an extra's mean.
+
+    Before any fit is made the ``extras`` are not known. A name is then taken for one, unless it resembles a measure's.
+    """
+    if (bundled := name.removeprefix(MEASURE_PREFIX)) in MEASURES:
+        return MEASURES[bundled]
+    extra = name.removeprefix(EXTRA_PREFIX)
+    known = [*MEASURES, *COMPARISONS]
+    if extra in (extras or ()) or (extras is None and (extra != name or not get_close_matches(name.lower(), known))):
+        return Measure(EXTRA_PREFIX + extra, name, statistic.mean, f"fits that give the extra '{extra}'", of="fit")
+    hint = "It needs a reference." if name in COMPARISONS else nearest(name, [*known, *(extras or ())])
+    if extras is None:
+        hint += f" If it is an extra, write {EXTRA_PREFIX}{name}."
+    raise InputError(f"There is no measure '{name}' here. {hint}")
+
+
+def bundled_measure(column: str) -> Measure | None:
+    """The one that a summary's column holds, if any."""
+    return (MEASURES | COMPARISONS).get(column.removeprefix(MEASURE_PREFIX))
 
 
 def label_of(column: str) -> str:
     """For any column of measures in a summary."""
     base = column.removesuffix("_difference")
-    known = (MEASURES | COMPARISONS).get(base)
+    known = bundled_measure(base)
     return (known.label if known else base) + ("" if base == column else ", difference")
 
 
 def target_of(column: str, level: float) -> float | None:
-    known = (MEASURES | COMPARISONS).get(column)
+    known = bundled_measure(column)
     if known is None:
         return 0.0 if column.endswith("_difference") else None
     return known.target(level) if known.target else None

@@ -4,20 +4,24 @@ import numbers as abstract
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, Role, listed, nearest
-from simstudy.measures.groups import Grouped
+from simstudy.measures.catalogue import MEASURES
+from simstudy.measures.extras import encode_extra
+from simstudy.measures.groups import Extra, Grouped
 from simstudy.measures.statistic import Integers, Matrix, is_constant
-from simstudy.measures.summary import SUMMARY_COLUMNS
-from simstudy.tables import Category, ColumnReader, alike, as_groups, find_column, match_columns
+from simstudy.measures.summary import GIVING_WAY, SUMMARY_COLUMNS
+from simstudy.naming import EXTRA_PREFIX, free_name
+from simstudy.tables import Category, ColumnReader, alike, as_category, as_groups, find_column, match_columns
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
 _VARIANCE = re.compile(r"(?i)(.*[_. ])?var(iance)?([_. ].*)?")
+_ELEMENT = "element label"
 _LABELS = ("estimator", "estimand", "replication")
 Columns = str | Sequence[str] | None
 _FAULTS: dict[str, tuple[Any, str]] = {
@@ -25,6 +29,8 @@ _FAULTS: dict[str, tuple[Any, str]] = {
     "variance": (lambda x: x < 0, "a variance cannot be negative"),
     "df": (lambda x: x <= 0, "degrees of freedom must be positive"),
     "p_value": (lambda x: (x < 0) | (x > 1 + 1e-9), "a p-value must lie between 0 and 1"),
+    "reject": (lambda x: (x != 0) & (x != 1) & ~np.isnan(x), "a decision must be true or false"),
+    "seconds": (lambda x: x < 0, "a time cannot be negative"),
     "truth": (np.isinf, "a truth must be finite"),
 }
 
@@ -46,6 +52,10 @@ class Roles:
     by: Columns = None
     two_rays: bool = False
     variance: Columns = None
+    reject: Columns = None
+    element: str | None = None
+    seconds: Columns = None
+    extras: Columns = None
 
 
 ROLE_NAMES = tuple(Roles.__dataclass_fields__)
@@ -56,7 +66,7 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
     if frame.empty:
         raise InputError("The table has no rows.")
     given = _fill_in(frame, roles)
-    estimates = listed(given["estimate"])
+    estimates = listed(given["estimate"] or given["p_value"] or given["reject"])
     keys = {_key_name(name): frame[find_column(frame.columns, name)] for name in given["by"]}
     across = _role_across(frame, roles, given) if len(estimates) > 1 else None
     for role, otherwise in (("estimator", str(estimates[0]) if across is None else "estimate"), ("estimand", "")):
@@ -69,11 +79,16 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
             name: pd.concat([key] * len(names)) if isinstance(key, pd.Series) else key for name, key in keys.items()
         }
         keys[across] = pd.Series(pd.Categorical.from_codes(np.repeat(np.arange(len(names)), len(frame)), names))
+    if given["element"] is not None:
+        keys |= _vector_keys(frame, given, keys["estimand"], len(estimates), str(estimates[0]))
 
-    columns = {}
-    for role in (*_RESULTS, "variance", "truth"):
+    columns, extras = _extras(
+        reader, given["extras"], {*keys, *SUMMARY_COLUMNS, *GIVING_WAY, *MEASURES}, len(estimates)
+    )
+    columns["estimate"] = np.broadcast_to(np.nan, len(frame) * len(estimates))
+    for role in (*_RESULTS, "reject", "seconds", "variance", "truth"):
         if isinstance(given[role], Mapping):
-            columns[role] = _by_estimand(role, given[role], keys["estimand"])
+            columns[role] = _by_estimand(role, given[role], _element_names(keys))
         elif given[role] is not None:
             sources = listed(given[role])
             if len(sources) not in (len(estimates), 1 if role in ("df", "truth") else -1):
@@ -87,13 +102,79 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
         if len(estimates) > 1:
             columns["replication"] = np.tile(columns["replication"], len(estimates))
     if _is_a_run(frame) and len(estimates) == 1:
-        columns["estimate"] = np.where(frame["status"] == "ok", columns["estimate"], np.nan)
+        for role in columns.keys() & {"estimate", "p_value", "reject"}:
+            columns[role] = np.where(frame["status"] == "ok", columns[role], np.nan)
     elif "lower" in columns and "upper" in columns and not roles.two_rays:
         _refuse_swapped_limits(frame, columns["lower"], columns["upper"])
+    if _ELEMENT in keys:  # A vector's replications are numbered from 1 in each cell.
+        cells = [np.asarray(pd.factorize(key)[0]) for name, key in keys.items() if name in map(_key_name, given["by"])]
+        numbers = pd.Series(columns["replication"])
+        columns["replication"] = (numbers.groupby(cells) if cells else numbers).rank(method="dense").to_numpy(np.int64)
     grouped = _group(keys, columns)
     # A run's own labels are code's, and never misspelt.
     merged = {} if _is_a_run(frame) else _with_spellings_merged(keys, grouped.keys, reader)
-    return _group(keys | merged, columns) if merged else grouped
+    grouped = _group(keys | merged, columns) if merged else grouped
+    if _ELEMENT in keys:
+        elements = pd.DataFrame({"vector": grouped.keys["estimand"], "element": grouped.keys[_ELEMENT]}, dtype="str")
+        labels = grouped.keys.assign(estimand=_element_names(grouped.keys)).drop(columns=_ELEMENT)
+        grouped = replace(grouped, keys=labels, elements=elements.where(elements["element"].notna(), axis="index"))
+    if extras or "seconds" in columns:  # Each row is taken for a fit.
+        of_fits = {name: c for name, c in columns.items() if name.startswith(("extra ", "seconds", "replication"))}
+        results = [columns[role] for role in ("estimate", "p_value", "reject") if role in columns]
+        of_fits["failed"] = np.isnan(results).all(axis=0).astype(float)
+        fits = replace(grouped, columns=of_fits, elements=None)
+        grouped = replace(grouped, fits=fits, fit_of=np.arange(len(grouped.counts)), extras=extras)
+    return grouped
+
+
+def _vector_keys(
+    frame: pd.DataFrame, given: Mapping[str, Any], estimand: pd.Series | str, repeats: int, otherwise: str
+) -> dict[str, pd.Series | str]:
+    """Each row's vector and label. A row with no label is a scalar's."""
+    if given["replication"] is None:
+        raise InputError("To tell which elements belong together, name the column that numbers them: replication=NAME.")
+    column = frame[find_column(frame.columns, given["element"])]
+    codes, values = pd.factorize(pd.concat([column] * repeats))
+    labels = pd.Series([_text(value) for value in values] + [None], dtype="str")
+    if isinstance(estimand, pd.Series) and estimand.name == column.name:  # It holds names such as beta[3].
+        parts = labels.str.extract(r"^(.*?)\[(.*)\]$")
+        estimand = parts[0].fillna(labels).take(codes).rename(None)
+        labels = parts[1]
+    element = pd.Series(pd.Categorical(labels.take(codes), sorted(labels.dropna().unique(), key=_in_natural_order)))
+    return {"estimand": estimand if isinstance(estimand, pd.Series) else estimand or otherwise, _ELEMENT: element}
+
+
+def _in_natural_order(label: str) -> tuple[float, list[str]]:
+    """Numbers by their value, and x2 before x10."""
+    number = float(label) if re.fullmatch(r"-?\d+(\.\d+)?(e[-+]\d+)?", label) else np.inf
+    return number, [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", label)]
+
+
+def _element_names(keys: Any) -> Any:
+    """The estimands, with each element as ``beta[label]``."""
+    if _ELEMENT not in keys:
+        return keys["estimand"]
+    labels = keys[_ELEMENT].astype("str")
+    vectors = keys["estimand"] if isinstance(keys["estimand"], str) else keys["estimand"].astype("str").to_numpy()
+    return vectors + ("[" + labels + "]").fillna("")
+
+
+def _extras(
+    reader: ColumnReader, names: Columns, taken: set[str], repeats: int
+) -> tuple[dict[str, Matrix], dict[str, Extra]]:
+    columns, extras = {}, {}
+    for name in map(str, listed(names)):
+        values = reader.table.frame[find_column(reader.table.frame.columns, name)].infer_objects()
+        kind = {"b": "boolean", "i": "integer", "u": "integer", "f": "number"}.get(values.dtype.kind, "label")
+        if kind == "label":
+            try:
+                values = pd.Series(reader.column(name, Role.NUMBER))
+                kind = "boolean" if values.dropna().isin([0, 1]).all() else "number"
+            except InputError:
+                values = pd.Series(as_category(reader.column(name, Role.CATEGORY)).to_pandas()).astype("str")
+        column, extras[name] = encode_extra(values, free_name(name, taken, EXTRA_PREFIX), kind)
+        columns[f"extra {name}"] = np.tile(column, repeats)
+    return columns, extras
 
 
 def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
@@ -125,7 +206,7 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
             )
     spelt = match_columns(frame.head(0), [role for role in (*_RESULTS, "truth", *_LABELS) if given[role] is None])
     taken = {name for value in given.values() for name in listed(value) if isinstance(name, str)}
-    wide = len(listed(roles.estimate)) > 1
+    wide = len(listed(roles.estimate or roles.p_value or roles.reject)) > 1
     for original, role in zip(frame.columns, spelt.columns, strict=True):
         if (
             given.get(role, 0) is None
@@ -138,9 +219,14 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
         given["se"] = None
     elif given["se"] is not None:
         given["variance"] = None
-    if given["estimate"] is None:
+    if given["reject"] is None and "reject" in frame and (_is_a_run(frame) or given["estimate"] is None):
+        given["reject"] = "reject"
+    # A file that has SEs surely has estimates too, so its p-values alone must not pass for it.
+    only_tests = (given["p_value"] or given["reject"]) and not (given["se"] or given["variance"] or given["lower"])
+    if given["estimate"] is None and not only_tests:
         raise InputError(
-            f"Say which column holds the estimates, with estimate=NAME. {nearest('estimate', frame.columns)}"
+            "Say which column holds the estimates, with estimate=NAME, or for tests p_value=NAME or reject=NAME. "
+            f"{nearest('estimate', frame.columns)}"
         )
     if given["by"] is None and _is_a_run(frame):
         given["by"] = list(frame.columns[: frame.columns.get_loc("replication")])

@@ -1,16 +1,31 @@
 """Estimates in groups, and the matrices that measures are computed on."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.measures.statistic import Integers, Matrix, is_constant
+from simstudy.measures.statistic import Flags, Integers, Matrix, is_constant
 
 _BATCH_SIZE = 200_000  # values in one matrix: the work stays in cache, and Python's share of it small
+UNATTEMPTED = "not attempted"  # This column is 1 in a row that only holds another cell's replication.
+
+
+@dataclass(frozen=True)
+class Extra:
+    """What is known of an extra, whose values are the column "extra NAME". Labels are held as their positions."""
+
+    column: str  # in a summary
+    kind: str  # boolean, integer, number or label
+    labels: tuple[str, ...] = ()
+
+    def decoded(self, number: float) -> object:
+        if self.kind == "label":
+            return self.labels[int(number)]
+        return {"boolean": bool, "integer": int, "number": float}[self.kind](number)
 
 
 @dataclass(frozen=True)
@@ -22,6 +37,12 @@ class Grouped:
     starts: Integers  # where each group's rows begin: in the columns, or in ``order`` if there is one
     columns: Mapping[str, Matrix]
     order: Integers | None = None
+    # Where there are vectors: each group's vector and element, which are missing for a scalar.
+    # A vector's replications are numbered from 1.
+    elements: pd.DataFrame | None = None
+    fits: "Grouped | None" = None  # the times and extras, with a group for each cell and estimator
+    fit_of: Integers | None = None  # each group's group in ``fits``
+    extras: Mapping[str, Extra] = field(default_factory=dict)
 
     @classmethod
     def consecutive(cls, keys: pd.DataFrame, counts: Integers | list[int], columns: Mapping[str, Matrix]) -> "Grouped":
@@ -30,8 +51,11 @@ class Grouped:
     @cached_property
     def units(self) -> Integers:
         """Groups that differ only in their estimator share a number."""
-        others = [name for name in self.keys if name != "estimator"]
-        return self.keys.groupby(others, sort=False, dropna=False, observed=True).ngroup().to_numpy()
+        return numbered(self.keys.drop(columns="estimator"))
+
+    @cached_property
+    def in_vector(self) -> Flags:
+        return np.zeros(len(self.counts), bool) if self.elements is None else self.elements["vector"].notna().to_numpy()
 
     def rows(self, groups: Integers) -> dict[str, Matrix]:
         """The columns for these groups, one after another."""
@@ -44,12 +68,13 @@ class Grouped:
         # A column that repeats one value stays a view, and takes no memory.
         return {name: c[: counts.sum()] if is_constant(c) else c[rows] for name, c in self.columns.items()}
 
-    def batches(self, aligned: bool) -> Iterator[Integers]:
-        """Sets of groups of about one size. If ``aligned``, a unit's groups stay together."""
-        units = self.units if aligned else np.arange(len(self.counts))
+    def batches(self, groups: Integers, units: Integers, widths: Integers) -> Iterator[Integers]:
+        """Sets of these groups that make matrices of about one size. Those of one unit stay together."""
+        if len(groups) == 0:
+            return
         sizes = np.zeros(units.max() + 1, np.int64)
-        np.maximum.at(sizes, units, self.counts)
-        groups = np.lexsort((units, sizes[units]))
+        np.maximum.at(sizes, units[groups], widths[groups])
+        groups = groups[np.lexsort((units[groups], sizes[units[groups]]))]
         size = sizes[units[groups]].tolist()
         unit = units[groups].tolist()
         first = 0
@@ -60,11 +85,11 @@ class Grouped:
                 first = position
         yield groups[first:]
 
-    def matrices(self, groups: Integers, aligned: bool) -> tuple[dict[str, Matrix], Matrix]:
+    def matrices(self, groups: Integers, aligned: bool, width: int | None = None) -> tuple[dict[str, Matrix], Matrix]:
         """The columns as matrices, and which of their places hold a replication.
 
         The order within a row never depends on the order of the input. If ``aligned``, a replication
-        has the same place in all the rows of a unit.
+        has the same place in all the rows of a unit. With a ``width``, its number is its place.
         """
         columns = self.rows(groups)
         counts = self.counts[groups]
@@ -82,11 +107,12 @@ class Grouped:
             matrices = _reorder({**matrices, "replication": numbers}, np.argsort(numbers, axis=1))
             numbers = matrices.pop("replication")
             self._refuse_repeats(groups, numbers)
-        if not aligned or (numbers == numbers[0]).all():
+        if (counts.min() == width) if width else (not aligned or (numbers == numbers[0]).all()):
             return matrices, present
         row = np.repeat(np.arange(len(counts)), counts)
-        place = pd.Series(numbers[present]).groupby(self.units[groups][row]).rank(method="dense").to_numpy(np.intp) - 1
-        shape = (len(counts), int(place.max()) + 1)
+        place = pd.Series(numbers[present])
+        place = (place if width else place.groupby(self.units[groups][row]).rank(method="dense")).to_numpy(np.intp) - 1
+        shape = (len(counts), width or int(place.max()) + 1)
         places = (row, place)
         spread = {name: _scatter(matrix[present], places, shape) for name, matrix in matrices.items()}
         return spread, _scatter(1.0, places, shape) == 1
@@ -97,6 +123,13 @@ class Grouped:
             row = repeats.argmax()
             group = ", ".join(f"{name}={value}" for name, value in self.keys.iloc[groups[row]].items())
             raise RepeatedReplication(f"A replication appears more than once for {group}.")
+
+
+def numbered(keys: pd.DataFrame) -> Integers:
+    """Rows with equal keys share a number. The numbers follow the order in which the keys first appear."""
+    if keys.columns.empty:
+        return np.zeros(len(keys), np.int64)
+    return keys.groupby(list(keys), sort=False, dropna=False, observed=True).ngroup().to_numpy()
 
 
 class RepeatedReplication(InputError):
@@ -111,8 +144,9 @@ def _scatter(values: Matrix | float, places: Matrix | tuple[Integers, Integers],
 
 def _by_value(matrices: Mapping[str, Matrix], present: Matrix) -> Matrix:
     """Where replications have no numbers: by estimate, and if those tie by everything else."""
-    order = np.argsort(matrices["estimate"], axis=1)
-    ranked = np.take_along_axis(matrices["estimate"], order, axis=1)
+    first = next(name for name in ("estimate", *matrices) if name in matrices)
+    order = np.argsort(matrices[first], axis=1)
+    ranked = np.take_along_axis(matrices[first], order, axis=1)
     if (ranked[:, 1:] > ranked[:, :-1]).all():
         return order
     return np.lexsort([*(matrices[name] for name in sorted(matrices, key="estimate".__eq__)), ~present], axis=1)

@@ -2,14 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from simstudy.contract import InputError, nearest
-from simstudy.measures.catalogue import COMPARISONS, MEASURES, Measure, find_measure
+from simstudy.contract import InputError, listed, nearest
+from simstudy.measures.catalogue import COMPARISONS, MEASURES, RESERVED_MEASURES, Measure, find_measure
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Statistic
+from simstudy.naming import EXTRA_PREFIX
 
 FAILURE_RULES = {
     "separate": "Each estimator is judged on its own successful fits.",
@@ -33,6 +34,14 @@ class Options:
     drop_outliers: bool = False
     outlier_limits: tuple[float, float] = (10.0, 100.0)  # in IQRs from the median: estimates, SEs
     mcse: str = "auto"
+    null_cell: Mapping[str, object] | None = None
+    given: str | None = None  # the extra that splits the summary
+    elements: bool = True  # If false, a vector's null elements share a row, as do its others.
+    everything: bool = True  # No measure was named, so each that applies is given, and every extra.
+
+    @property
+    def own_names(self) -> list[str]:
+        return [measure.name for measure in self.measures if measure.is_own]
 
     @property
     def aligns(self) -> bool:
@@ -40,7 +49,8 @@ class Options:
         return self.reference is not None or self.failures == "common"
 
     @classmethod
-    def read(cls, study_level: float, **given: Any) -> "Options":
+    def read(cls, study_level: float, extras: Collection[str] = (), /, **given: Any) -> "Options":
+        """``extras`` are those that the fits have."""
         given = {"level": study_level} | {key: value for key, value in given.items() if value is not None}
         for key in given:
             if key not in OPTION_NAMES:
@@ -54,6 +64,7 @@ class Options:
             ("failures", tuple(FAILURE_RULES)),
             ("mcse", _MCSE_RULES),
             ("drop_outliers", (True, False)),
+            ("elements", (True, False)),
         ):
             if key in given and given[key] not in choices:
                 raise InputError(
@@ -66,29 +77,56 @@ class Options:
             and all(isinstance(x, int | float) and x > 0 for x in limits)
         ):
             raise InputError("outlier_limits must be two positive numbers: for the estimates, and for the SEs.")
-        wanted = given.pop("measures", [*MEASURES, *(COMPARISONS if "reference" in given else ())])
+        if "null_cell" in given and not (isinstance(given["null_cell"], Mapping) and given["null_cell"]):
+            raise InputError("null_cell must map parameters to their null values, as {shift: 0} does.")
+        if "given" in given:
+            given["given"] = find_extra(str(given["given"]), extras)
         if "reference" in given:
             given["reference"] = str(given["reference"])
-        return cls(study_level, **given, **_read_measures(wanted, "reference" in given))
+        everything = "measures" not in given
+        usual = [name for name in MEASURES if name != "adjusted_power" or "null_cell" in given]
+        wanted = given.pop("measures", [*usual, *(COMPARISONS if "reference" in given else ())])
+        options = cls(
+            study_level, **given, everything=everything, **_read_measures(wanted, "reference" in given, extras)
+        )
+        if MEASURES["adjusted_power"] in options.measures and options.null_cell is None:
+            raise InputError("adjusted_power needs null_cell=, such as {shift: 0}, to say where the null holds.")
+        return options
 
 
-OPTION_NAMES = tuple(name for name in Options.__dataclass_fields__ if name not in ("study_level", "comparisons"))
+OPTION_NAMES = tuple(
+    name for name in Options.__dataclass_fields__ if name not in ("study_level", "comparisons", "everything")
+)
 
 
-def _read_measures(wanted: Any, paired: bool) -> dict[str, Any]:
+def find_extra(name: str, extras: Collection[str]) -> str:
+    for spelling in (name, name.removeprefix(EXTRA_PREFIX)):
+        if spelling in extras:
+            return spelling
+    raise InputError(f"No fit has the extra '{name}'. {nearest(name, extras)}")
+
+
+def by_name(wanted: Any) -> dict[str, OneMeasure]:
     """Names, functions, or a mapping of new names to functions."""
-    if not isinstance(wanted, Mapping):
-        listed = [wanted] if isinstance(wanted, str) or callable(wanted) else wanted
-        wanted = {getattr(item, "__name__", item): item for item in listed}
+    if isinstance(wanted, Mapping):
+        return dict(wanted)
+    return {getattr(item, "__name__", item): item for item in listed(wanted)}
+
+
+def _read_measures(given: Any, paired: bool, extras: Collection[str]) -> dict[str, Any]:
+    wanted = by_name(given)
     measures, comparisons = {}, {}
     for name, item in wanted.items():
         if callable(item):
-            if name in MEASURES or name in COMPARISONS:
+            if name in RESERVED_MEASURES:
                 raise InputError(f"There is already a measure named '{name}'. Give yours another name.")
-            measures[name] = Measure(name, name, item)
+            measures[name, True] = Measure(name, name, item, is_own=True)
         elif paired and item in COMPARISONS:
             comparisons[item] = COMPARISONS[item]
         elif not (paired and str(item).endswith("_difference") and item.removesuffix("_difference") in wanted):
             base = str(item).removesuffix("_difference") if paired else str(item)
-            measures[base] = find_measure(base)
+            if base not in extras:  # One label's share, as in rule[1se], stands for its extra.
+                base = base.partition("[")[0]
+            measure = find_measure(base, extras)
+            measures[measure.name, False] = measure
     return {"measures": tuple(measures.values()), "comparisons": tuple(comparisons.values())}

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
-from simstudy.measures.catalogue import MEASURES
+from simstudy.measures.catalogue import MEASURES, bundled_measure
+from simstudy.naming import EXTRA_PREFIX, free_name
 from simstudy.tables import cell_key, flags, match_columns, numbers
 
 MONTE_CARLO_SES = 3.5
@@ -19,35 +20,49 @@ _OPTIONAL = ("table", "compare_with", "erratum", "note")
 @dataclass(frozen=True)
 class PublishedFigures:
     rows: pd.DataFrame  # labelled by their line in the file
-    parameters: list[str]
+    parameters: list[str]  # with the column of levels, if there is one
     measures: list[str]
+    level: str | None  # that column
 
 
 def read_published(table: pd.DataFrame, parameters: Mapping[str, str], source: str) -> PublishedFigures:
     """``parameters`` maps each of the scenario's parameters to its column in the summary."""
-    known = [*_REQUIRED, *_OPTIONAL, *parameters.values(), *MEASURES]
+    level = free_name("level", parameters.values())
+    of_measures = [free_name(name, parameters.values()) for name in MEASURES if name != "adjusted_power"]
+    of_measures += [name for name in table.columns if str(name).startswith(EXTRA_PREFIX)]
+    known = [*_REQUIRED, *_OPTIONAL, *parameters.values(), level, *of_measures]
     table = match_columns(table, known).rename(columns={k: v for k, v in parameters.items() if k not in known})
     for name in table.columns:
         if name not in known:
-            raise InputError(f"{source} has a column '{name}' that is no parameter or measure. {nearest(name, known)}")
-    for name in _REQUIRED:
+            raise InputError(
+                f"{source} has a column '{name}' that is no parameter or measure. {nearest(name, known)} "
+                f"If it is an extra, call it {EXTRA_PREFIX}{name}."
+            )
+    for name in (*_REQUIRED, *([level] if level in table else [])):
         if name not in table:
             raise InputError(f"{source} needs a column '{name}'.")
         if table[name].isna().any():
             raise InputError(f"{source}, row {table[name].isna().idxmax()}: '{name}' is empty.")
-    measures = [name for name in table.columns if name in MEASURES]
+    measures = [name for name in table.columns if name in of_measures]
     if not measures:
         raise InputError(f"{source} has no column of measures, such as bias or coverage.")
-    rows = table.assign(**{name: numbers(table, name) for name in (*measures, "replications", "digits")})
+    numeric = [name for name in (*measures, "replications", "digits", level) if name in table]
+    rows = table.assign(**{name: numbers(table, name) for name in numeric})
+    if level in rows and not (sensible := rows[level].between(0.5, 1, "left")).all():
+        line = sensible.idxmin()
+        raise InputError(f"{source}, row {line}: level is 1 − α, as 0.95 is, and cannot be {rows[level][line]:g}.")
     rows["erratum"] = flags(table, "erratum") if "erratum" in table else False
     for name in ("estimator", "estimand", "table", "note", "compare_with"):
         rows[name] = table[name].map(_text) if name in table else ""
     rows["compare_with"] = rows["compare_with"].where(rows["compare_with"] != "", rows["estimator"])
-    return PublishedFigures(rows, [name for name in table.columns if name in parameters.values()], measures)
+    keys = [name for name in table.columns if name in (*parameters.values(), level)]
+    return PublishedFigures(rows, keys, measures, level if level in rows else None)
 
 
-def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapping[str, float]) -> pd.DataFrame:
-    """A row for each published figure that lies inside the run.
+def compare(
+    summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapping[str, float], study_level: float
+) -> pd.DataFrame:
+    """A row for each published figure that lies inside the run. Limits and decisions do so only at the study's level.
 
     It agrees when it is within rounding plus 3.5 Monte Carlo SEs of the two runs combined, or
     within its measure's fixed tolerance.
@@ -68,7 +83,8 @@ def compare(summary: pd.DataFrame, published: PublishedFigures, tolerances: Mapp
             raise InputError(f"Published row {line} matches several cells. Give the file a column '{free}'.")
         named = next(iter(find(row, row["estimator"])), {})
         for match, measure in ((match, measure) for match in matches for measure in published.measures):
-            if np.isnan(row[measure]):
+            other_level = published.level is not None and row[published.level] != study_level
+            if np.isnan(row[measure]) or (other_level and np.isnan(match[measure]) and match["used"]):
                 continue
             tolerance = tolerances.get(measure) or _tolerance(row, match, measure)
             figures.append(
@@ -99,7 +115,8 @@ def _tolerance(row: Mapping[Hashable, Any], ours: Mapping[Hashable, Any], measur
     theirs = row["replications"]
     # The published run's MCSE is ours, scaled to its number of replications.
     variance = ours[f"{measure}_mcse"] ** 2 * used
-    if MEASURES[measure].is_share and variance == 0:  # a share of 0 or 1 has an error all the same
+    known = bundled_measure(measure)
+    if known and known.is_share and variance == 0:  # a share of 0 or 1 has an error all the same
         pooled = np.clip((ours[measure] * used + row[measure] * theirs) / (used + theirs), 0, 1)
         variance = pooled * (1 - pooled)
     return float(0.5 * 10.0 ** -row["digits"] + MONTE_CARLO_SES * np.sqrt(variance * (1 / used + 1 / theirs)))

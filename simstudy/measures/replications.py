@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.contract import InputError, nearest
 from simstudy.measures import statistic
 from simstudy.measures.intervals import critical_values
 from simstudy.measures.statistic import Flags, Integers, Matrix, Ranked, Statistic, count
 
-_RESULTS = ("estimate", "se", "lower", "upper", "p_value")
+_RESULTS = ("estimate", "se", "lower", "upper", "p_value", "reject")
+_ROUNDING = 1e-12
+
+
+class MixesGroups(InputError):
+    """A measure combines the rows of its matrices, and those are not the elements of one vector."""
 
 
 @dataclass(frozen=True, eq=False)
 class Replications:
     """Each attribute is a matrix with a row for each group, and NaN where a value is not to be used.
 
-    A measure combines :meth:`mean`, :meth:`share` and :meth:`quantile` by ordinary arithmetic.
+    A measure combines :meth:`mean`, :meth:`share` and :meth:`quantile` by ordinary arithmetic. For a vector, a user's
+    measure is given one estimator's elements in one cell, so it may also pass them one value for each replication.
     """
 
     columns: Mapping[str, Matrix]
@@ -29,8 +36,9 @@ class Replications:
     used: Matrix
     level: float
     null: float  # the value that power tests against
-    limits_hold: bool  # False at a level other than the study's own
+    limits_hold: bool  # The estimators' own limits and decisions hold only at the study's level.
     failures_miss: bool
+    is_vector: bool = False  # The rows are the elements of one vector.
 
     def keeping(self, kept: Matrix) -> Replications:
         """With only these of the used replications."""
@@ -40,22 +48,51 @@ class Replications:
         blanked = {name: np.where(used, self.columns[name], np.nan) for name in _RESULTS if name in self.columns}
         return replace(self, columns={**self.columns, **blanked}, used=used)
 
+    def among(self, kept: Matrix) -> Replications:
+        """As if the others had not been attempted."""
+        return replace(self, attempted=self.attempted & kept, failed=self.failed & kept).keeping(kept)
+
+    def rows(self, rows: slice | Integers) -> Replications:
+        columns = {name: matrix[rows] for name, matrix in self.columns.items()}
+        return replace(
+            self, columns=columns, attempted=self.attempted[rows], failed=self.failed[rows], used=self.used[rows]
+        )
+
     def __getattr__(self, name: str) -> Matrix:
-        """estimate, se, df, lower, upper, p_value and truth."""
+        """estimate, se, df, lower, upper, p_value, reject and truth."""
         if name not in (*_RESULTS, "df", "truth"):
             raise AttributeError(f"replications have no '{name}'")
         return self.columns.get(name, np.broadcast_to(np.nan, self.used.shape))
 
+    def extra(self, name: str) -> Matrix:
+        """An extra that is a number or a boolean, in each replication."""
+        if f"extra {name}" not in self.columns:
+            known = [column.removeprefix("extra ") for column in self.columns if column.startswith("extra ")]
+            raise InputError(f"There is no numeric extra '{name}'. {nearest(name, known)}")
+        return self.columns[f"extra {name}"]
+
     def mean(self, values: Matrix) -> Statistic:
-        whole = self.n.min() == self.used.shape[1]
-        return statistic.mean(values if whole else np.where(self.used, values, np.nan))
+        used = self._used_for(values)
+        whole = used is self.used and np.shape(values) == used.shape and self.n.min() == used.shape[1]
+        return statistic.mean(values if whole else np.where(used, values, np.nan))
 
     def share(self, events: Matrix, known: Matrix | None = None) -> Statistic:
         """The share of replications with an event, among those where it is ``known``."""
-        return statistic.share(events, self.used if known is None else self.used & known)
+        used = self._used_for(events)
+        return statistic.share(np.broadcast_to(events, used.shape), used if known is None else used & known)
 
     def quantile(self, values: Matrix, p: float) -> Statistic:
-        return Ranked(np.where(self.used, values, np.nan)).quantile(p)
+        return Ranked(np.where(self._used_for(values), values, np.nan)).quantile(p)
+
+    def _used_for(self, values: Matrix) -> Matrix:
+        """Values for the vector as a whole hold in the replications where no element is left out."""
+        if np.ndim(values) == 0 or (np.ndim(values) == 2 and len(values) == len(self.used)):
+            return self.used
+        if not self.is_vector:
+            raise MixesGroups
+        if np.shape(values)[-1] != self.used.shape[1] or np.size(values) != self.used.shape[1]:
+            raise InputError("A measure across elements needs one value for each replication: sum over axis=0.")
+        return np.atleast_2d((self.used | ~self.attempted).all(axis=0) & self.used.any(axis=0))
 
     @cached_property
     def n(self) -> Integers:
@@ -134,7 +171,12 @@ class Replications:
     def variance(self) -> Statistic:
         """S², with the divisor n − 1."""
         squares = self.scatter - self.centre.value[:, None]
-        return self.mean(np.square(squares, out=squares)) * (self.n / (self.n - 1.0))
+        return self.mean(np.square(squares, out=squares)) * (self.estimated / (self.estimated - 1.0))
+
+    @property
+    def estimated(self) -> Integers:
+        """How many of the used replications have an estimate. A term that was not selected may have none."""
+        return self.centre.sizes
 
     @cached_property
     def ranked(self) -> Ranked:
@@ -190,6 +232,40 @@ class Replications:
         below = value <= self.interval[1]
         inside: Matrix = above & below
         return inside | (self.two_rays & (above | below)) if self.two_rays.any() else inside
+
+    @property
+    def alpha(self) -> float:
+        return round(1 - self.level, 12)  # 1 − 0.9 is a little under 0.1.
+
+    @cached_property
+    def is_null(self) -> Matrix:
+        """Where the truth is ``null``, up to rounding."""
+        near = np.abs(self.narrow_truth - self.null) <= _ROUNDING * max(abs(self.null), 1e-3)
+        return np.broadcast_to(near, self.used.shape)
+
+    @property
+    def rejects(self) -> Matrix:
+        """Each decision: the estimator's own if its group has any, else p ≤ α, else the interval's."""
+        return self._decisions[0]
+
+    @property
+    def decided(self) -> Matrix:
+        return self._decisions[1]
+
+    @cached_property
+    def _decisions(self) -> tuple[Matrix, Matrix]:
+        tested, own = self.has("p_value")[:, None], self.has("reject")[:, None]
+        rejects = known = np.zeros_like(self.used)
+        if not (tested | own).all():
+            rejects = ~self.covers(self.null)
+            known = self.has_interval
+        if tested.any():
+            rejects = np.where(tested, self.p_value <= self.alpha * (1 + _ROUNDING), rejects)
+            known = np.where(tested, ~np.isnan(self.p_value), known)
+        if own.any():
+            rejects = np.where(own, self.reject == 1, rejects)
+            known = np.where(own, ~np.isnan(self.reject) & self.limits_hold, known)
+        return rejects & known, known
 
     def hit_rate(self, events: Matrix, known: Matrix) -> Statistic:
         """As :meth:`share`, but a failed fit is a miss if the caller chose that."""

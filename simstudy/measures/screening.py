@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simstudy.measures.notes import NO_RELATIVE_BIAS, Note, write_notes
+from simstudy.measures.groups import UNATTEMPTED
+from simstudy.measures.notes import NO_RELATIVE_BIAS
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Flags, Integers, Matrix, Ranked, count
+
+AFTER_SELECTION = "interval(s) of selected terms are all that coverage rests on"
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,11 @@ class Screened:
 def screen(columns: Mapping[str, Matrix], attempted: Matrix, options: Options) -> Screened:
     """A fit has failed if it has no finite estimate, or lacks the SE that its fellows have.
 
-    So every measure of a group rests on the same replications.
+    So every measure of a group rests on the same replications. But a decision needs no estimate, and a term that
+    was not selected needs no SE. Where no fit has an estimate, a p-value serves.
     """
+    if UNATTEMPTED in columns:
+        attempted = attempted & (columns[UNATTEMPTED] == 0)
     limits_hold = options.level == options.study_level
     r = Replications(
         columns,
@@ -39,7 +44,12 @@ def screen(columns: Mapping[str, Matrix], attempted: Matrix, options: Options) -
     lacking: Flags = usable & np.isnan(r.se) if "se" in columns else np.zeros_like(usable)
     if lacking.any():
         lacking &= (usable & ~lacking).any(axis=1, keepdims=True) & np.isnan(r.lower) & np.isnan(r.upper)
+        lacking &= r.reject != 0
         usable &= ~lacking
+    if "p_value" in columns:
+        usable |= ~np.isnan(r.p_value) & ~np.isfinite(r.estimate).any(axis=1, keepdims=True)
+    if "reject" in columns:
+        usable |= ~np.isnan(r.reject) & np.isnan(r.estimate)
     r = replace(r, failed=attempted & ~usable).keeping(usable)
     outlying = _outlying(r.ranked, options.outlier_limits[0])
     if "se" in columns:
@@ -47,41 +57,40 @@ def screen(columns: Mapping[str, Matrix], attempted: Matrix, options: Options) -
     return Screened(r.keeping(~outlying) if options.drop_outliers else r, count(lacking), count(outlying))
 
 
-def notes(screened: Screened, r: Replications, options: Options, pairs: Integers | None) -> NDArray[np.object_]:
-    """For each group, why a measure is missing or rests on fewer replications."""
+def remarks(screened: Screened, r: Replications, options: Options, pairs: Integers | None) -> dict[str, Matrix]:
+    """Why a measure is missing or rests on fewer replications: for each text, a flag or a count for each group."""
     some = r.n > 0
+    estimates = r.has("estimate")
     has_limits = r.has("lower") | r.has("upper")
-    flagged = {
+    other_level = f"at level {options.study_level:g} only, and are not used"
+    found = {
         "no fit can be used": ~some,
-        "no truth, so it is only described": some & ~r.has("truth"),
-        "no SE or limits, so no coverage or width": some & ~(r.has("se") | has_limits),
+        "no truth, so it is only described": estimates & ~r.has("truth"),
+        "no truth, so power is the share that reject, and there is no size": some & ~estimates & ~r.has("truth"),
+        "no SE or limits, so no coverage or width": estimates & ~(r.has("se") | has_limits),
         "no SE, so no model SE": has_limits & ~r.has("se"),
-        f"its limits hold at level {options.study_level:g} only, and are not used": has_limits & (not r.limits_hold),
+        f"its limits hold {other_level}": has_limits & (not r.limits_hold),
+        f"its decisions hold {other_level}": r.has("reject") & (not r.limits_hold),
         "one-sided limits, so no width": r.has("lower") != r.has("upper"),
-        NO_RELATIVE_BIAS: r.has_zero_truth,
-    }
-    counted = {
+        NO_RELATIVE_BIAS: r.has_zero_truth & estimates,
         "without an SE counted as failed": screened.lacking_se,
         "without a truth": np.where(r.has("truth"), count(r.used & np.isnan(r.narrow_truth)), 0),
     }
+    unselected = r.reject == 0 if "reject" in r.columns else np.zeros_like(r.used)
+    if "reject" in r.columns:
+        found["with a decision and no estimate left out of bias and RMSE"] = estimates * count(
+            r.used & np.isnan(r.estimate)
+        )
+        found[AFTER_SELECTION] = (count(unselected & ~r.has_interval) > 0) * count(r.used & r.judged)
     if has_limits.any() and r.limits_hold:
-        counted["without a limit left out of coverage"] = np.where(has_limits, count(r.used & ~r.has_interval), 0)
+        found["without a limit left out of coverage"] = has_limits * count(r.used & ~r.has_interval & ~unselected)
     if "df" in r.columns:
-        lacking_df = np.where(r.has("df") & ~has_limits, count(r.used & np.isnan(r.df)), 0)
-        counted["without degrees of freedom given normal intervals"] = lacking_df
-    counted["with an SE of 0 kept"] = count(r.se == 0)
-    counted[f"outlier(s) {'dropped' if options.drop_outliers else 'kept'}"] = screened.outliers
-
-    found: list[list[Note]] = [[] for _ in r.n]
-    for text, flags in flagged.items():
-        for group in np.flatnonzero(flags).tolist():
-            found[group].append(Note(text))
-    for text, numbers in counted.items():
-        for group in np.flatnonzero(numbers).tolist():
-            found[group].append(Note(text, int(numbers[group])))
-    for group in np.flatnonzero(some & (pairs == 0)).tolist():
-        found[group].append(Note("no pairs with the reference"))
-    return np.array(list(map(write_notes, found)), object)
+        lacking_df = (r.has("df") & ~has_limits) * count(r.used & np.isnan(r.df) & ~np.isnan(r.se))
+        found["without degrees of freedom given normal intervals"] = lacking_df
+    found["with an SE of 0 kept"] = count(r.se == 0)
+    found[f"outlier(s) {'dropped' if options.drop_outliers else 'kept'}"] = screened.outliers
+    found["no pairs with the reference"] = some & (pairs == 0)
+    return found
 
 
 def _outlying(ranked: Ranked, limit: float) -> Matrix:

@@ -55,6 +55,11 @@ def share(events: Matrix, known: Matrix) -> Statistic:
     return _share(events, count(events & known) / sizes, known, sizes)
 
 
+def from_influence(value: Column, influence: Matrix, sizes: Integers) -> Statistic:
+    """A statistic whose error is the sum of each replication's ``influence``."""
+    return Statistic(value, ((np.ones(len(value)), Deviations(influence, np.zeros(len(value)), None, sizes)),))
+
+
 def _share(events: Matrix, centre: Column, known: Matrix | None, sizes: Integers) -> Statistic:
     deviations = Deviations(events, centre, known, sizes)
     deviations.known_products[id(deviations)] = sizes * centre * (1 - centre), None
@@ -158,6 +163,11 @@ class Statistic:
             influence = sum(weight[:, None] * term.matrix() for weight, term in terms)
             variance = _row_products(np.asarray(influence), np.asarray(influence))
         return np.where(np.isfinite(self.value) & (terms[0][1].sizes > 1), np.sqrt(variance), np.nan)
+
+    @property
+    def sizes(self) -> Integers:
+        """How many replications each value rests on."""
+        return self.terms[0][1].sizes
 
     def mapped(self, value: Column, slope: Column | float) -> Statistic:
         """f(self), given f and its derivative at this value."""

@@ -1,132 +1,183 @@
-"""A row of measures for each group of estimates."""
+"""A row of measures for each group of estimates, and for each vector."""
 
-import math
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.contract import InputError
-from simstudy.measures import screening
-from simstudy.measures.catalogue import COMPARISONS, MEASURES, Measure
-from simstudy.measures.groups import Grouped
-from simstudy.measures.notes import Note, read_notes, write_notes
+from simstudy.measures.adjusted_power import NullCells
+from simstudy.measures.batches import DECISIONS, LARGE, Measured, measure_elements, measure_scalars
+from simstudy.measures.catalogue import RESERVED_MEASURES
+from simstudy.measures.extras import split_by, summarize_fits, with_all_labels, with_extras
+from simstudy.measures.groups import Extra, Grouped
+from simstudy.measures.notes import notes_column
 from simstudy.measures.options import Options
-from simstudy.measures.replications import Replications
-from simstudy.measures.statistic import Column, Integers, Matrix, Statistic, count
+from simstudy.measures.statistic import Column, Integers, Matrix
+from simstudy.measures.vectors import Vectors
+from simstudy.naming import free_name
 
 _MOST_THREADS = 4
-_LARGE = 500_000  # replications in a group
-# The textbook MCSE stands unless the robust one differs from it by 2.5 of its own SEs. That SE is
-# √(24/n)/4 of its size for normal estimates, since it is in effect an estimate of their kurtosis.
-_NORMAL_TOLERANCE = 2.5 * math.sqrt(24) / 4
+_COUNTS = ("replications", "failures", "used", "outliers")
+_FEWER_ROWS = "fewer rows than another estimator has, which are not counted as failures"
 
+# A parameter with one of these names becomes "scenario.NAME". The summary's other columns give way to a parameter.
 SUMMARY_COLUMNS = (
-    *("replications", "failures", "used", "outliers", "pairs", "bradley", "failure_rule", "notes"),
-    *(f"{name}{end}" for name in (*MEASURES, *COMPARISONS) for end in ("", "_mcse")),
+    *(*_COUNTS, "pairs", "bradley", "failure_rule", "notes"),
+    *(f"{name}{end}" for name in RESERVED_MEASURES for end in ("", "_mcse")),
 )
+GIVING_WAY = ("level", "vector", "element", "intervals", "decision", "bradley_size")
 
 
-def summarize_groups(grouped: Grouped, options: Options) -> pd.DataFrame:
+def summarize_parts(parts: Callable[[], Iterator[Grouped]], options: Options) -> pd.DataFrame:
+    """The summary of estimates that come some whole cells at a time."""
+    null_cells = NullCells(parts(), options.null_cell, options.null) if options.null_cell else None
+    summaries = []
+    extras: dict[str, Extra] = {}
+    for part in parts():
+        summaries.append(summarize_groups(part, options, null_cells))
+        extras |= part.extras
+    return join_summaries(summaries, [extra.column for extra in extras.values() if extra.kind == "label"])
+
+
+def join_summaries(summaries: list[pd.DataFrame], labelled: Iterable[str]) -> pd.DataFrame:
+    """``labelled`` are the columns of the extras that are labels."""
+    summary = with_all_labels(pd.concat(summaries, ignore_index=True), labelled)
+    last = ["failure_rule", "notes"]
+    return summary if list(summary.columns[-2:]) == last else summary[[*summary.columns.drop(last), *last]]
+
+
+def summarize_groups(grouped: Grouped, options: Options, null_cells: NullCells | None = None) -> pd.DataFrame:
+    """Each row's label is the number of its group, or for a vector that of its first element."""
+    options = _with_free_names(options, grouped)
     if options.aligns and "replication" not in grouped.columns:
         raise InputError("To match the estimators' results, name the column that numbers them: replication=NAME.")
-    for measure in options.measures:
-        if measure.name in grouped.keys:
-            raise InputError(f"'{measure.name}' is the name of a parameter. Give the measure another.")
-    batches = list(grouped.batches(options.aligns))
-
-    def work(groups: Integers) -> dict[str, Matrix]:
-        with np.errstate(all="ignore"):
-            return _summarize_batch(grouped, groups, options)
-
-    # Large groups go one at a time, for the sake of memory. NumPy releases the GIL.
-    threads = 1 if grouped.counts.max() > _LARGE else min(len(batches), os.cpu_count() or 1, _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        parts = list(pool.map(work, batches) if threads > 1 else map(work, batches))
-    back = np.argsort(np.concatenate(batches))
-    table: dict[str, Any] = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
-    notes = table.pop("notes")
-    if np.ptp(grouped.counts):  # a program that writes no row for a failed fit leaves only this trace
+    # A program that writes no row for a failed fit leaves only this trace.
+    absent = np.zeros_like(grouped.counts)
+    if np.ptp(grouped.counts) and not options.given:
         absent = pd.Series(grouped.counts).groupby(grouped.units).transform("max").to_numpy() - grouped.counts
-        for group in np.flatnonzero(absent):
-            lacks = Note("fewer rows than another estimator has, which are not counted as failures", int(absent[group]))
-            notes[group] = write_notes([*read_notes(notes[group]), lacks])
-    if "coverage" in table:
-        table["bradley"] = _bradley(table["coverage"], options.level)
-    table |= {"failure_rule": options.failures, "notes": pd.array(notes, dtype="str")}
-    return pd.concat([grouped.keys.reset_index(drop=True), pd.DataFrame(table)], axis="columns")
+    if options.own_names:
+        grouped = with_extras(grouped, [name for name, extra in grouped.extras.items() if extra.kind != "label"])
+    if options.given:
+        grouped = split_by(grouped, options.given)
+        absent = np.zeros_like(grouped.counts)
+    if null_cells:
+        grouped = null_cells.beside(grouped)
+
+    with np.errstate(all="ignore"):
+        vectors = Vectors(grouped) if grouped.in_vector.any() else None
+        table, remarks = _measure_groups(grouped, options, vectors)
+        remarks[_FEWER_ROWS] = absent
+        of_fits = summarize_fits(grouped, options)
+        groups = np.arange(len(grouped.counts))
+        summary = _frame(grouped, options, grouped.keys, groups, table | of_fits, remarks)
+        if vectors is None:
+            return summary
+        wholes = [
+            _frame(grouped, options, keys, first, own | {name: c[first] for name, c in of_fits.items()}, said, True)
+            for keys, first, own, said in vectors.rows(options, table, remarks)
+        ]
+    return pd.concat([*wholes, summary if options.elements else summary[~grouped.in_vector]]).sort_index(kind="stable")
 
 
-def _summarize_batch(grouped: Grouped, groups: Integers, options: Options) -> dict[str, Matrix]:
-    screened = screening.screen(*grouped.matrices(groups, options.aligns), options)
-    if screened.replications.used.size > _LARGE:
-        screened = replace(screened, replications=replace(screened.replications))
-    r = screened.replications
-    if options.failures == "common":
-        units = np.unique(grouped.units[groups], return_index=True, return_counts=True)
-        order = np.argsort(units[1])
-        r = r.keeping(np.repeat(np.logical_and.reduceat(r.used, units[1][order]), units[2][order], axis=0))
-    table = {
-        "replications": count(r.attempted),
-        "failures": count(r.failed),
-        "used": r.n,
-        "outliers": screened.outliers,
-    }
-    for measure in options.measures:
-        # A copy forgets what was computed on it. Sharing that between measures is quicker, but takes memory.
-        table |= _evaluate(measure, options, replace(r) if r.used.size > _LARGE else r)
-    if options.reference is not None:
-        is_reference = grouped.keys["estimator"].to_numpy()[groups] == options.reference
-        references = dict(zip(grouped.units[groups][is_reference].tolist(), np.flatnonzero(is_reference), strict=True))
-        table |= _compare(r, np.array([references.get(unit, -1) for unit in grouped.units[groups].tolist()]), options)
-    return table | {"notes": screening.notes(screened, r, options, table.get("pairs"))}
-
-
-def _compare(r: Replications, rows: Integers, options: Options) -> dict[str, Matrix]:
-    """Each group against the group in ``rows``, or against nothing where that is −1."""
-    attempted = r.attempted & r.attempted[rows] & (rows >= 0)[:, None]
-    columns = {name: matrix[rows] for name, matrix in r.columns.items()}
-    sides = [
-        replace(r, attempted=attempted, failed=r.failed & attempted).keeping(attempted),
-        replace(r, columns=columns, attempted=attempted, failed=r.failed[rows] & attempted, used=r.used[rows]).keeping(
-            attempted
-        ),
+def _with_free_names(options: Options, grouped: Grouped) -> Options:
+    for name in options.own_names:
+        if name in grouped.keys:
+            raise InputError(f"'{name}' is the name of a parameter. Give the measure another.")
+    taken = {*grouped.keys, *options.own_names}
+    measures = [
+        measure if measure.is_own or measure.of == "fit" else replace(measure, name=free_name(measure.name, taken))
+        for measure in options.measures
+        if not (measure.of == "vector" and options.everything and grouped.elements is None)
     ]
-    pairs = [side.keeping(sides[0].used & sides[1].used) for side in sides]
-    table: dict[str, Matrix] = {"pairs": pairs[0].n}
-    for measure in options.comparisons:
-        table |= _evaluate(measure, options, *pairs)
-    for measure in options.measures:
-        own, other = sides if measure.counts_failures and options.failures == "miss" else pairs
-        difference = measure.compute(own) - measure.compute(other)
-        table |= {
-            f"{measure.name}_difference": difference.value,
-            f"{measure.name}_difference_mcse": difference.mcse,
-        }
-    return table
+    return replace(options, measures=tuple(measures))
 
 
-def _evaluate(measure: Measure, options: Options, *replications: Replications) -> Mapping[str, Matrix]:
-    statistic = measure.compute(*replications)
-    if not isinstance(statistic, Statistic):
-        raise InputError(
-            f"The measure '{measure.name}' must be made from r.mean(), r.share() or r.quantile(), which carry its "
-            f"Monte Carlo SE. It returned {type(statistic).__name__}."
+def _measure_groups(
+    grouped: Grouped, options: Options, vectors: Vectors | None
+) -> tuple[dict[str, Matrix], dict[str, Matrix]]:
+    """Each group's measures and remarks. The elements are also added to ``vectors``."""
+    everyone = np.arange(len(grouped.counts))
+    units = grouped.units if options.aligns else everyone
+    jobs: list[tuple[Integers, Callable[[], Measured]]] = [
+        (groups, functools.partial(measure_scalars, grouped, groups, options))
+        for groups in grouped.batches(everyone[~grouped.in_vector], units, grouped.counts)
+    ]
+    if vectors:
+        if options.own_names:  # A user's measure is given all of a vector's elements at once.
+            units = vectors.families if options.aligns else vectors.of_group
+        for groups in grouped.batches(vectors.groups, units, np.full(len(everyone), vectors.width)):
+            groups = groups[np.argsort(vectors.of_group[groups], kind="stable")]
+            owners = vectors.of_group[groups]
+            jobs.append((groups, functools.partial(measure_elements, grouped, groups, options, owners, vectors.width)))
+
+    def work(job: tuple[Integers, Callable[[], Measured]]) -> Measured:
+        with np.errstate(all="ignore"):
+            return job[1]()
+
+    table: dict[str, Matrix] = {}
+    remarks: dict[str, Matrix] = {}
+    # Large groups go one at a time, for the sake of memory. NumPy releases the GIL.
+    threads = 1 if grouped.counts.max() > LARGE else min(len(jobs), os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        for (groups, _), measured in zip(jobs, pool.map(work, jobs) if threads > 1 else map(work, jobs), strict=True):
+            for whole, part in ((table, measured.table), (remarks, measured.remarks)):
+                for name, column in part.items():
+                    if name not in whole:
+                        whole[name] = np.full(len(everyone), np.nan if column.dtype.kind == "f" else 0, column.dtype)
+                    whole[name][groups] = column
+            if vectors:
+                vectors.add(measured.shares)
+    return table, remarks
+
+
+def _frame(
+    grouped: Grouped,
+    options: Options,
+    keys: pd.DataFrame,
+    groups: Integers,
+    table: Mapping[str, Matrix],
+    remarks: Mapping[str, Matrix],
+    of_wholes: bool = False,
+) -> pd.DataFrame:
+    """Rows of the summary, with its columns in their order."""
+    taken = {*keys, *options.own_names}
+    columns: dict[str, object] = {}
+    if grouped.elements is not None:
+        columns[free_name("vector", taken)] = grouped.elements["vector"].array[groups]
+        labels = grouped.elements["element"].array
+        columns[free_name("element", taken)] = (
+            labels.take(np.full(len(groups), -1), allow_fill=True) if of_wholes else labels
         )
-    mcse = statistic.mcse
-    if measure.normal_mcse and options.mcse != "robust":
-        normal = measure.normal_mcse(*replications)
-        close = np.abs(np.log(mcse / normal)) < _NORMAL_TOLERANCE / np.sqrt(replications[0].n)
-        mcse = np.where((close | (options.mcse == "normal")) & ~np.isnan(mcse), normal, mcse)
-    return {measure.name: statistic.value, f"{measure.name}_mcse": mcse}
+    columns |= {name: table[name] for name in _COUNTS}
+    columns[free_name("intervals", taken)] = table["intervals"]
+    columns[free_name("decision", taken)] = pd.array(DECISIONS, dtype="str").take(table["decision"])
+    unknown = np.full(len(groups), np.nan)
+    names = [measure.name for measure in options.measures if measure.of != "fit"]
+    columns |= {name + end: table.get(name + end, unknown) for name in names for end in ("", "_mcse")}
+    if options.reference is not None:
+        columns["pairs"] = table["pairs"]
+        paired = [measure.name for measure in options.comparisons] + [f"{name}_difference" for name in names]
+        columns |= {name + end: table.get(name + end, unknown) for name in paired for end in ("", "_mcse")}
+    columns |= {
+        name: column for name, column in table.items() if name not in columns and name not in ("intervals", "decision")
+    }
+    size = table.get(free_name("size", taken), unknown)
+    if "coverage" in names or free_name("size", taken) in names:
+        misses = 1 - table.get("coverage", unknown)
+        columns["bradley"] = _bradley(np.where(np.isnan(misses), size, misses), options.level)
+    if free_name("size", taken) in names:
+        columns[free_name("bradley_size", taken)] = _bradley(size, options.level)
+    columns |= {"failure_rule": options.failures, "notes": pd.array(notes_column(remarks, len(groups)), dtype="str")}
+    return pd.concat([keys.set_axis(groups), pd.DataFrame(columns, groups)], axis="columns")
 
 
-def _bradley(coverage: Column, level: float) -> NDArray[np.str_]:
+def _bradley(error_rate: Column, level: float) -> NDArray[np.str_]:
     """Bradley's (1978) bands: the error rate within 10% (stringent) or 50% (liberal) of the nominal one."""
-    excess = np.abs((1 - coverage) / (1 - level) - 1).round(9)
+    excess = np.abs(error_rate / (1 - level) - 1).round(9)
     return np.select([excess <= 0.1, excess <= 0.5, excess > 0.5], ["stringent", "liberal", "outside"], "")

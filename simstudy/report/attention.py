@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.report.digits import supported_decimals, with_mcse
-from simstudy.report.factors import caption, key_columns, levels, varying
+from simstudy.report.factors import caption, decides, key_columns, levels, own_column, varying, vector_columns, wholes
 
 _COVERAGE_MCSE = 0.01  # the most with which coverage is worth reporting
+_FEWEST_INTERVALS = 50  # An element that was selected less often is too seldom seen to be flagged.
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,33 @@ def threshold(summary: pd.DataFrame) -> float:
 
 def distances(summary: pd.DataFrame, level: float) -> pd.DataFrame:
     """How far each measure lies from its target, in MCSEs."""
-    # Under the target, and less half a replication: a coverage of 100% has an MCSE of 0.
-    coverage = (summary["coverage"] - level).abs() - 0.5 / summary["used"]
+    alpha = 1 - level
+    is_whole = wholes(summary)
+    is_element = vector_columns(summary)["element"].notna()
+
+    def from_nominal(share: pd.Series, mcse: pd.Series, target: float, trials: pd.Series) -> pd.Series:
+        """By the error under the target, and less half a trial: a coverage of 100% has an MCSE of 0."""
+        error = np.sqrt(level * alpha / trials)
+        error = error.where(~is_whole, np.fmax(error, mcse))  # A vector's elements are not independent.
+        return ((share - target).abs() - 0.5 / trials) / error
+
+    intervals = summary[own_column(summary, "intervals")]
+    coverage = from_nominal(summary["coverage"], summary["coverage_mcse"], level, intervals)
+    size, fdr = (own_column(summary, name) for name in ("size", "fdr"))
+    tests = (summary[size] * (1 - summary[size]) / summary[f"{size}_mcse"] ** 2).fillna(summary["used"])
+    # A procedure for many tests is meant to reject each less often than α.
+    tests_many = decides(summary, "reject", "p_value")
+    liberal_or_single = (tests_many & (summary[size] > alpha)) | ~(is_whole | is_element)
     rounding = 1e-12 * summary["mean_estimate"].abs()
-    return pd.DataFrame(
-        {
-            "bias": (summary["bias"].abs() - rounding) / summary["bias_mcse"],
-            "coverage": coverage / np.sqrt(level * (1 - level) / summary["used"]),
-            "model_se_error": summary["model_se_error"].abs() / summary["model_se_error_mcse"],
-        }
-    )
+    found = {
+        "bias": (summary["bias"].abs() - rounding) / summary["bias_mcse"],
+        "coverage": coverage.where(~is_element | (intervals >= _FEWEST_INTERVALS)),
+        "model_se_error": summary["model_se_error"].abs() / summary["model_se_error_mcse"],
+        size: from_nominal(summary[size], summary[f"{size}_mcse"], alpha, tests).where(liberal_or_single),
+    }
+    if fdr:
+        found[fdr] = ((summary[fdr] - alpha) / summary[f"{fdr}_mcse"]).where(tests_many)
+    return pd.DataFrame(found)
 
 
 def caveats(summary: pd.DataFrame, texts: list[str]) -> Iterator[Finding]:
@@ -46,21 +64,30 @@ def caveats(summary: pd.DataFrame, texts: list[str]) -> Iterator[Finding]:
 
 
 def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
+    """``summary`` has a row for each element, since errors of opposite signs cancel in a vector's average."""
     flagged = distances(summary, level) > threshold(summary)
-    checks = (
-        ("Failed fits", summary["failures"] > 0, "failure_rate", 0.0, "fails"),
-        ("Bias", flagged["bias"], "bias", 0.0, "is biased"),
-        ("Coverage", flagged["coverage"], "coverage", level, f"does not cover at {level:g}"),
+    alpha = round(1 - level, 12)
+    size, fdr = (own_column(summary, name) or "" for name in ("size", "fdr"))
+    together = summary[vector_columns(summary)["element"].isna()]
+    apart = summary[~wholes(summary)]
+    checks = [
+        (together, "Failed fits", summary["failures"] > 0, "failure_rate", 0.0, "fails"),
+        (together, "Size", flagged[size], size, alpha, f"does not have a size of {alpha:g}"),
+        (together, "FDR", flagged[fdr] if fdr else False, fdr, alpha, f"has an FDR above {alpha:g}"),
+        (apart, "Bias", flagged["bias"], "bias", 0.0, "is biased"),
+        (summary, "Coverage", flagged["coverage"], "coverage", level, f"does not cover at {level:g}"),
         (
+            apart,
             "Model SE",
             flagged["model_se_error"],
             "model_se_error",
             0.0,
             "has a model SE that misses the empirical SE",
         ),
-        ("Outliers", summary["outliers"] > 0, "outliers", 0.0, "has outliers"),
-    )
-    found = [finding for check in checks for finding in _by_estimator(summary, *check)]
+        (together, "Outliers", summary["outliers"] > 0, "outliers", 0.0, "has outliers"),
+    ]
+    found = [finding for check in checks if np.any(check[2]) for finding in _by_estimator(*check)]
+    summary = together
     needed = int(np.ceil(round(level * (1 - level) / _COVERAGE_MCSE**2, 6)))
     if (few := summary["used"] < needed).any():
         text = (
@@ -74,23 +101,28 @@ def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
 def _by_estimator(
     summary: pd.DataFrame, topic: str, flagged: pd.Series, measure: str, target: float, verb: str
 ) -> Iterator[Finding]:
-    names = ["estimator", *varying(summary, ["estimand"])]
+    vector, element = (column for _, column in vector_columns(summary).items())
     parameters = varying(summary, key_columns(summary)[:-2])
-    for values, rows in levels(summary, names):
+    together = summary.assign(estimand=summary["estimand"].where(element.isna(), "the elements of " + vector))
+    names = ["estimator", *(["estimand"] if vector.notna().any() else varying(summary, ["estimand"]))]
+    for values, rows in levels(together, names):
         if (off := rows[flagged[rows.index]]).empty:
             continue
-        worst = off.loc[(off[measure] - target).abs().idxmax()]
+        label = (off[measure] - target).abs().idxmax()
+        worst = summary.loc[label]
         if measure == "outliers":
             size = f"{worst[measure]:,}"
         else:
             value = worst[measure]
             mcse = worst[f"{measure}_mcse"]
-            size = with_mcse(value, mcse, supported_decimals([value], [mcse])) + (
-                "%" if measure == "model_se_error" else ""
-            )
-        where = f", at {caption(parameters, worst[parameters])}" if parameters else ""
-        yield Finding(
-            topic,
-            caption(names, values),
-            f"{verb} in {len(off):,} of {len(rows):,} cells. The worst is {size}{where}.",
-        )
+            size = with_mcse(value, mcse, supported_decimals([value], [mcse]))
+        size += "%" if measure == "model_se_error" else ""
+        place = [*parameters, "estimand"] if pd.notna(element[label]) else parameters
+        where = f", at {caption(place, worst[place])}" if place else ""
+        unit = "cases" if pd.notna(element[label]) else "cells"
+        among = rows[measure].notna().sum()
+        text = f"{verb} in {len(off):,} of {among:,} {unit}. The worst is {size}{where}."
+        if topic == "Size":
+            outside = worst[own_column(summary, "bradley_size")] == "outside"
+            text += f" That is {'outside' if outside else 'inside'} Bradley's liberal limits."
+        yield Finding(topic, caption(names, values), text)

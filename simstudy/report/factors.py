@@ -6,7 +6,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
+from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.tables import cell_key, cell_text
+
+LEVELS = "levels"  # In the attrs of a summary at several levels, this names their column.
 
 
 def key_columns(summary: pd.DataFrame) -> list[str]:
@@ -17,16 +20,76 @@ def measure_columns(summary: pd.DataFrame) -> list[str]:
     return [name for name in summary.columns if f"{name}_mcse" in summary]
 
 
+def vector_columns(summary: pd.DataFrame) -> pd.DataFrame:
+    """Each row's vector and element. A scalar has neither, and a row about several elements has no element."""
+    columns = {name: own_column(summary, name) for name in ("vector", "element")}
+    return pd.DataFrame({name: summary[c] if c else None for name, c in columns.items()}, summary.index, dtype="str")
+
+
+def wholes(summary: pd.DataFrame) -> pd.Series:
+    """Which rows are about several elements of a vector."""
+    columns = vector_columns(summary)
+    return columns["vector"].notna() & columns["element"].isna()
+
+
+def each_fit_once(summary: pd.DataFrame) -> pd.DataFrame:
+    """The rows to count fits and notes on: those at one level, and a vector's as a whole if it is there."""
+    if (level := summary.attrs.get(LEVELS)) in summary:
+        summary = summary[summary[level] == summary[level].iloc[0]]
+    vector = vector_columns(summary)["vector"]
+    is_whole = vector == summary["estimand"]
+    return summary[is_whole | ~vector.isin(vector[is_whole])]
+
+
+def own_column(summary: pd.DataFrame, name: str) -> str | None:
+    """The column of one of the summary's own that gives way to a user's name, such as size. None if it is absent."""
+    keys = key_columns(summary)
+    return next((c for c in (MEASURE_PREFIX + name, name) if c in summary and c not in keys), None)
+
+
+def decides(summary: pd.DataFrame, *sources: str) -> pd.Series:
+    """Which rows' decisions come from one of these: "reject", "p_value" or "interval"."""
+    column = own_column(summary, "decision")
+    return summary[column].isin(sources) if column else pd.Series(False, summary.index)
+
+
+def selects(summary: pd.DataFrame) -> bool:
+    """Whether a vector has null elements and tests or selection of its own, as a curve that crosses 0 has not."""
+    column = own_column(summary, "false_positive_rate")
+    return bool(column and (summary[column].notna() & decides(summary, "reject", "p_value")).any())
+
+
+def find_measures(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """The columns of the measures that a user has named. An extra that is a label has one for each label."""
+    held = measure_columns(summary)
+    found = []
+    for name in names:
+        plain = name.removeprefix(MEASURE_PREFIX).removeprefix(EXTRA_PREFIX)
+        spellings = [plain, MEASURE_PREFIX + plain, EXTRA_PREFIX + plain]
+        for spelling in spellings if name == plain else [name, plain]:
+            shares = [column for column in held if column.startswith(f"{spelling}[") and column.endswith("]")]
+            if matches := [spelling] if spelling in held else shares:
+                found += matches
+                break
+        else:
+            raise InputError(f"The summary has no measure '{name}'. An extra with many labels has no shares.")
+    return found
+
+
 def varying(summary: pd.DataFrame, columns: Sequence[str]) -> list[str]:
     return [name for name in columns if summary[name].nunique(dropna=False) > 1]
 
 
 def find_factor(summary: pd.DataFrame, name: str) -> str:
     keys = key_columns(summary)
-    for spelling in (name, name.removeprefix("scenario."), f"scenario.{name}"):
+    for spelling in (name, name.removeprefix("scenario."), f"scenario.{name}", EXTRA_PREFIX + name):
         if spelling in keys:
             return spelling
     raise InputError(f"There is no factor '{name}'. {nearest(name, keys)}")
+
+
+def names_an_element(where: Mapping[str, object]) -> bool:
+    return any("[" in str(name) for name in listed(where.get("estimand")))
 
 
 def select(summary: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
@@ -42,7 +105,10 @@ def select(summary: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
             if not same:
                 raise InputError(f"No row has {name} = {value}. {nearest(value, map(cell_text, held))}")
             chosen += same
-        summary = summary[summary[name].isin(chosen)]
+        kept = summary[name].isin(chosen)
+        if name == "estimand":  # A vector's name stands for all its rows.
+            kept |= vector_columns(summary)["vector"].isin(chosen)
+        summary = summary[kept]
     return summary
 
 

@@ -20,12 +20,14 @@ def fit_table(rows: pd.DataFrame, notes: Sequence[str]) -> Table:
     counts = rows["se"].isna() & rows["lower"].isna() & (rows["estimate"] % 1 == 0)
     decimals = np.where(counts, 0, [_decimals(row.estimate, row.se) for row in rows.itertuples()]).tolist()
     texts = {name: [rounded(x, d) for x, d in zip(rows[name], decimals, strict=True)] for name in COLUMNS[2:6]}
-    swept = [name for name in rows if name not in COLUMNS]
+    if "reject" in rows:
+        texts["reject"] = rows["reject"].map({0.0: "no", 1.0: "yes"}).fillna("").tolist()
+    swept = _swept(rows)
     if not swept:
         return Table(rows.assign(**texts, p_value=_column_text(rows["p_value"].astype(float))), notes=list(notes))
-    shown = rows.assign(
-        text=[f"{value} ({se})" if se else value for value, se in zip(texts["estimate"], texts["se"], strict=True)]
-    )
+    tests = [f"p = {p}" if p else "" for p in _column_text(rows["p_value"].astype(float))]
+    cells = zip(texts["estimate"], texts["se"], tests, strict=True)
+    shown = rows.assign(text=[f"{value} ({se})" if se else value or test for value, se, test in cells])
     columns = list(dict.fromkeys(zip(shown["estimator"], shown["estimand"], strict=True)))
     lines = []
     for values, group in shown.groupby(swept, sort=False):
@@ -41,9 +43,9 @@ def render_fits(
     from simstudy.report.html import template
 
     built: dict[str, list[object]] = {"Estimates": []}
-    if len(rows.columns) > len(COLUMNS):
+    if swept := _swept(rows):
         built["Estimates"].append(fit_table(rows, ()).cells)
-    flat = pd.concat([rows.drop(columns=COLUMNS), fit_table(rows[COLUMNS], ()).cells], axis="columns")
+    flat = pd.concat([rows[swept], fit_table(rows.drop(columns=swept), ()).cells], axis="columns")
     built["Estimates"] += [*filter(None, [_forest(rows, level)]), flat, *notes, *filter(None, [scope])]
     for section in sections:
         if section.adds or section.title not in built:
@@ -60,6 +62,10 @@ def render_fits(
     return template("fit.html").render(
         title=title, sections={name: list(map(_block, parts)) for name, parts in built.items()}
     )
+
+
+def _swept(rows: pd.DataFrame) -> list[str]:
+    return ["covariates"] if "covariates" in rows else []
 
 
 def _block(part: object) -> dict[str, object]:
@@ -117,7 +123,7 @@ def _forest(rows: pd.DataFrame, level: float) -> Any:
                 ax.plot(span, [place, place], color=style.COLOURS[0])
             ax.plot(value, place, "o", color=style.COLOURS[0], markersize=5)
         ax.axvline(0, **style.TARGET)
-        labels = drawn.drop(columns=COLUMNS[1:]).astype(str).agg(": ".join, axis="columns")
+        labels = drawn[["estimator", *_swept(drawn)]].astype(str).agg(": ".join, axis="columns")
         ax.set_yticks(range(len(drawn)), labels.str.slice(0, 60))
         ax.set(xlim=(low, high), ylim=(len(drawn) - 0.4, -0.6))
         ax.set_xlabel(f"{shared.iloc[0]}, with {100 * level:g}% intervals")

@@ -1,7 +1,7 @@
 """The report: one HTML file that needs no network."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,20 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
 from simstudy.report import attention, figures
-from simstudy.report.factors import key_columns, level_text, varying
+from simstudy.report.factors import (
+    each_fit_once,
+    key_columns,
+    level_text,
+    own_column,
+    select,
+    selects,
+    varying,
+    vector_columns,
+    wholes,
+)
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.html import embedded, template
-from simstudy.report.layout import footnotes, formatted, usual_measures
+from simstudy.report.layout import after_selection, footnotes, formatted, usual_measures
 
 _MOST_ROWS = 5000
 _MOST_SWEPT_PANELS = 12
@@ -25,6 +35,10 @@ _CAPTIONS = {
     "lollipop": "Each measure's distance from its target.",
     "zip": "Intervals, ranked by how far they lie from the truth. Misses on one side point to bias.",
     "distribution": "The estimates.",
+    "selection": "The false discovery rate, and the share of non-null elements that are found.",
+    "power": "The share of replications that reject.",
+    "p_values": "Where the null holds, a valid test's p-values follow the diagonal.",
+    "curve": "The estimates along the vector's elements.",
     "se_scatter": "Each fit's SE against its estimate. Outliers show here.",
 }
 
@@ -46,31 +60,31 @@ class Provenance:
     study: str
 
 
-def render_page(subject: Subject, provenance: Provenance | None) -> str:
+def render_page(subject: Subject, by_element: Subject, provenance: Provenance | None) -> str:
+    """``by_element`` has a row for each element of a vector, and ``subject`` does not."""
     summary = subject.summary
     level = subject.options.level
-    measures = subject.measures or [
-        *usual_measures(summary),
-        *(n for n in ("model_se_error", "power") if summary[n].notna().any()),
-    ]
-    truths = (summary["mean_estimate"] - summary["bias"]).groupby(summary["estimand"], sort=False).agg(["min", "max"])
+    further = [own_column(summary, name) for name in ("model_se_error", "size", "power")]
+    further = [name for name in further if summary.loc[~wholes(summary), name].notna().any()]
+    measures = subject.measures or list(dict.fromkeys([*usual_measures(summary), *filter(None, further)]))
+    threshold = attention.threshold(by_element.summary)
     return template("report.html").render(
         run=provenance,
         level=level,
         findings=[
             *attention.caveats(summary, provenance.caveats if provenance else []),
-            *attention.findings(summary, level),
+            *attention.findings(by_element.summary, level),
         ],
-        threshold=attention.threshold(summary),
+        threshold=threshold,
         parameters={name: _listing(summary[name]) for name in key_columns(summary)[:-2]},
         swept=varying(summary, key_columns(summary)[:-2]),
-        estimands={name: _truth_text(*limits) for name, limits in zip(truths.index, truths.to_numpy(), strict=True)},
+        estimands=dict(_estimands(by_element.summary)),
         estimators=list(summary["estimator"].unique()),
         measures=[label_of(name) for name in measures],
-        table=_table(summary, measures, level),
+        table=_table(summary, measures, attention.distances(summary, level) > threshold),
         notes=footnotes(summary, measures),
-        figures=list(_figures(subject)),
-        failures=int(summary["failures"].sum()),
+        figures=list(_figures(subject, by_element)),
+        failures=int(each_fit_once(summary)["failures"].sum()),
     )
 
 
@@ -81,20 +95,29 @@ def _listing(column: pd.Series) -> str:
     )
 
 
-def _truth_text(low: float, high: float) -> str:
-    if np.isnan(low):
-        return "no truth, so only described"
-    ends = dict.fromkeys(f"{round(value, 10):z.6g}" for value in (low, high))
-    return f"truth {' to '.join(ends)}"
+def _estimands(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
+    summary = summary[~wholes(summary)]
+    vector = vector_columns(summary)["vector"]
+    for name, rows in summary.groupby(vector.fillna(summary["estimand"]), sort=False):
+        truths = (rows["mean_estimate"] - rows["bias"]).dropna()
+        if len(truths):
+            ends = dict.fromkeys(f"{round(value, 10):z.6g}" for value in (truths.min(), truths.max()))
+            text = f"truth {' to '.join(ends)}"
+        else:
+            text = "a test" if rows["mean_estimate"].isna().all() else "no truth, so only described"
+        elements = rows.loc[vector[rows.index].notna(), "estimand"].nunique()
+        yield str(name), f"a vector of {elements:,} elements; {text}" if elements else text
 
 
-def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str, object]:
+def _table(summary: pd.DataFrame, measures: list[str], flagged: pd.DataFrame) -> dict[str, object]:
     """Each cell as (text, number to sort by, whether it is flagged)."""
-    flagged = attention.distances(summary, level) > attention.threshold(summary)
+    counts = {"replications": "Replications", "failures": "Failed"}
+    if intervals := after_selection(summary, measures):
+        counts[intervals] = "Intervals"
     shown = summary.head(_MOST_ROWS)
     keys = [*varying(summary, key_columns(summary)[:-2]), "estimator", *varying(summary, ["estimand"])]
     columns = []
-    for name in (*keys, *measures, "replications", "failures"):
+    for name in (*keys, *measures, *counts):
         text = formatted(summary, name) if name in measures else shown[name].map(level_text)
         numbers = (
             shown[name].astype(float).replace([np.inf, -np.inf], [1e308, -1e308])
@@ -105,31 +128,52 @@ def _table(summary: pd.DataFrame, measures: list[str], level: float) -> dict[str
         marks = flagged[name] if name in flagged else (shown[name] > 0 if name == "failures" else [False] * len(shown))
         columns.append(list(zip(text, order, marks, strict=False)))
     return {
-        "headings": [*keys, *map(label_of, measures), "Replications", "Failed"],
+        "headings": [*keys, *map(label_of, measures), *counts.values()],
         "filters": {position: list(shown[name].map(level_text).unique()) for position, name in enumerate(keys)},
         "rows": list(zip(*columns, strict=True)),
         "total": len(summary),
     }
 
 
-def _figures(subject: Subject) -> Iterator[dict[str, str]]:
+def _figures(subject: Subject, by_element: Subject) -> Iterator[dict[str, str]]:
     summary = subject.summary
-    estimands = (
-        summary.loc[summary["bias"].notna(), "estimand"].unique()
-        if summary["bias"].notna().any()
-        else summary["estimand"].unique()
-    )
+    names = vector_columns(summary)["vector"].fillna(summary["estimand"])
+    judged = summary["bias"].notna() | (summary["mean_estimate"].isna() & summary["power"].notna())
+    estimands = (names[judged] if judged.any() else names).unique()
     for estimand in estimands[:_MOST_ESTIMANDS_DRAWN]:
-        rows = summary[summary["estimand"] == estimand]
-        sizes = sorted(rows[name].nunique(dropna=False) for name in cell_factors(rows))
-        kinds = ["sweep"] if sizes and np.prod(sizes[:-1]) <= _MOST_SWEPT_PANELS else []
-        kinds += ["nested_loop" if len(rows) > 24 else "lollipop", "zip", "distribution", "se_scatter"]
-        for kind in kinds:
+        rows = summary[names == estimand]
+        for topic, kind, part in _figures_of(replace(subject, summary=rows, measures=[]), by_element):
             try:
-                figure = figures.draw(kind, Subject(rows, [], subject.read, subject.options), {})
-            except InputError:  # these estimates lack what it needs
+                figure = figures.draw(kind, part, {})
+            except InputError:  # These estimates lack what it needs.
                 continue
-            yield {
-                "caption": f"{estimand}: {_CAPTIONS[kind]}" if len(estimands) > 1 else _CAPTIONS[kind],
-                **embedded(figure),
-            }
+            caption = f"{estimand}: {_CAPTIONS[topic]}" if len(estimands) > 1 else _CAPTIONS[topic]
+            yield {"caption": caption, **embedded(figure)}
+
+
+def _figures_of(subject: Subject, by_element: Subject) -> Iterator[tuple[str, str, Subject]]:
+    """The topic, the kind and the subject of each figure of one estimand."""
+    rows = subject.summary
+    sizes = sorted(rows[name].nunique(dropna=False) for name in cell_factors(rows) if name != "estimand")
+    can_sweep = bool(sizes) and np.prod(sizes[:-1]) <= _MOST_SWEPT_PANELS
+    of_cells = "nested_loop" if len(rows) > 24 else "lollipop"
+    if wholes(rows).any():
+        vector = vector_columns(rows)["vector"].iloc[0]
+        if selects(rows):
+            measures = [str(own_column(rows, name)) for name in ("fdr", "true_positive_rate")]
+            whole = replace(subject, summary=rows[rows["estimand"] == vector], measures=measures)
+            yield "selection", "sweep" if can_sweep else of_cells, whole
+        if rows["mean_estimate"].notna().any():
+            yield of_cells, of_cells, subject
+            yield "curve", "curve", replace(by_element, summary=select(by_element.summary, {"estimand": vector}))
+        return
+    kinds = []
+    if rows["mean_estimate"].notna().any():
+        kinds += ["sweep"] if can_sweep else []
+        kinds += [of_cells, "zip", "distribution", "se_scatter"]
+    has_nulls = rows[own_column(rows, "size")].notna()
+    is_test = rows["mean_estimate"].isna().any()
+    if is_test or (has_nulls.any() and not has_nulls.all()):
+        yield "power", "power" if can_sweep else of_cells, replace(subject, measures=[] if can_sweep else ["power"])
+        kinds.append("p_values")
+    yield from ((kind, kind, subject) for kind in kinds)

@@ -18,7 +18,7 @@ from simstudy.report.factors import (
     positions,
     varying,
 )
-from simstudy.report.layout import Table, footnotes, formatted
+from simstudy.report.layout import Table, after_selection, footnotes, formatted
 from simstudy.tables import cell_text, write_table
 
 _MEASURE = "measure"
@@ -78,6 +78,8 @@ def pivot(
     split = [name for name in factors if name not in down + across]
 
     texts = {label_of(name): formatted(summary, name, digits) for name in measures}
+    if intervals := after_selection(summary, measures):
+        texts["Intervals"] = summary[intervals].astype(str)
     if summary["failures"].any():
         texts["Failed"] = summary["failures"].astype(str)
     keys = summary[key_columns(summary)]

@@ -1,7 +1,9 @@
 """Measures, tables, figures and a report, for estimates from a run or from anywhere else."""
 
+import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,17 +11,20 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
+from simstudy.measures.extras import split_by
 from simstudy.measures.groups import Grouped
-from simstudy.measures.options import OPTION_NAMES, Measures, Options
-from simstudy.measures.statistic import Floats, Integers
-from simstudy.measures.summary import summarize_groups
-from simstudy.report.factors import select
+from simstudy.measures.options import OPTION_NAMES, Measures, Options, by_name
+from simstudy.measures.statistic import Floats
+from simstudy.measures.summary import summarize_parts
+from simstudy.naming import free_name
+from simstudy.report.factors import LEVELS, find_measures, names_an_element, own_column, select
 from simstudy.report.layout import overview, usual_measures
 from simstudy.report.pivot import Tables, pivot, table_html
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from simstudy.report.figures import Subject
     from simstudy.report.page import Provenance
 
 
@@ -38,21 +43,33 @@ class Analysis:
     """
 
     def __init__(
-        self, parts: Callable[[], Iterator[Grouped]], level: float, summary: pd.DataFrame | None = None
+        self,
+        parts: Callable[[], Iterator[Grouped]],
+        level: float,
+        extras: Collection[str],
+        has_vectors: bool,
+        summary: pd.DataFrame | None = None,
     ) -> None:
-        self._parts, self._level, self._summary = parts, level, summary
+        self._parts = parts
+        self._level = level
+        self._extras = extras
+        self._has_vectors = has_vectors
+        self._summary = summary
 
     def summary(
         self,
         *,
         measures: Measures | None = None,
-        level: float | None = None,
+        level: float | Sequence[float] | None = None,
         null: float | None = None,
         reference: str | None = None,
         failures: Literal["separate", "common", "miss"] | None = None,
         drop_outliers: bool | None = None,
         outlier_limits: Sequence[float] | None = None,
         mcse: Literal["auto", "normal", "robust"] | None = None,
+        null_cell: Mapping[str, object] | None = None,
+        given: str | None = None,
+        elements: bool | None = None,
         **unknown: object,
     ) -> pd.DataFrame:
         """Compute the measures, each with its Monte Carlo SE.
@@ -60,11 +77,13 @@ class Analysis:
         Parameters
         ----------
         measures
-            Names of bundled measures and functions of your own, in a list or by name. By default, all the bundled ones.
+            Names of bundled measures and of extras, and functions of your own, in a list or by name. By default, all
+            the bundled measures and the extras.
         level
-            Of the intervals that are judged. By default, the study's.
+            Of the intervals that are judged, and 1 − α for tests. By default, the study's. With several, the
+            summary has a column ``level``.
         null
-            The value that power tests against. The default is 0.
+            The value that power tests against, and the truth of a null estimand. The default is 0.
         reference
             An estimator to compare the others with, replication by replication.
         failures
@@ -76,25 +95,34 @@ class Analysis:
             How many IQRs from the median make an outlier, for estimates and for SEs. The default is 10 and 100.
         mcse
             Whether Monte Carlo SEs assume normal estimates. "auto", the default, does where the estimates allow.
+        null_cell
+            The parameter values at which the null holds, as in ``{"shift": 0}``. It adds ``adjusted_power``.
+        given
+            An extra. Each of its values gets rows of its own.
+        elements
+            Whether each element of a vector has a row, as it does by default. If not, the null elements share a row,
+            as do the others. That is the default in tables, figures and the report.
         **unknown
             Any other keyword is an error that names the nearest option.
 
         Returns
         -------
         pandas.DataFrame
-            A row for each cell, estimator and estimand.
+            A row for each cell, estimator and estimand. A vector has one as a whole, before its elements'.
         """
         options = {
             "measures": measures,
-            "level": level,
             "null": null,
             "reference": reference,
             "failures": failures,
             "drop_outliers": drop_outliers,
             "outlier_limits": outlier_limits,
             "mcse": mcse,
+            "null_cell": null_cell,
+            "given": given,
+            "elements": elements,
         }
-        return self._summarized(Options.read(self._level, **options, **unknown))
+        return self._at_levels(level, lambda one: self._summarized(self._options(options | unknown | {"level": one})))
 
     def table(
         self,
@@ -153,14 +181,12 @@ class Analysis:
 
         kind = figures.find_kind(kind)
         summarising = {name: options.pop(name) for name in OPTION_NAMES if name in options}
-        summary, names = self._measured(measures or options.pop("measure", None), where, summarising)
-        if names and kind in figures.OF_ESTIMATES:
+        if kind in figures.OF_ESTIMATES:
+            summarising["elements"] = True
+        subject = self._subject(measures or options.pop("measure", None), where, summarising)
+        if subject.measures and kind in figures.OF_ESTIMATES:
             raise InputError(f"The {kind} figure shows estimates, and takes no measures.")
-        return figures.draw(
-            kind,
-            figures.Subject(summary, names, self._reader(), Options.read(self._level, **summarising)),
-            options,
-        )
+        return figures.draw(kind, subject, options)
 
     def report(self, output: str | os.PathLike[str] | None = None, **options: Any) -> Path:
         """Write one self-contained HTML page.
@@ -176,31 +202,49 @@ class Analysis:
         -------
         pathlib.Path
         """
-        from simstudy.report.figures import Subject
         from simstudy.report.html import save
         from simstudy.report.page import render_page
 
-        summary, names = self._measured(options.pop("measures", None), options.pop("where", None), options)
-        page = render_page(
-            Subject(summary, names, self._reader(), Options.read(self._level, **options)), self._provenance()
-        )
+        measures, where = options.pop("measures", None), options.pop("where", None)
+        subject = self._subject(measures, where, options)
+        by_element = self._subject(None, where, options | {"elements": True}) if self._has_vectors else subject
+        page = render_page(subject, by_element, self._provenance())
         return save(page, Path(output) if output else self._default_output("report.html"))
 
     def __repr__(self) -> str:
-        return overview(self.summary()).write()
+        return overview(self._brief_summary()).write()
 
     def _repr_html_(self) -> str:
-        return table_html(overview(self.summary()))
+        return table_html(overview(self._brief_summary()))
 
-    def _summarized(self, chosen: Options) -> pd.DataFrame:
-        usual = chosen == Options.read(self._level)
-        if usual and self._summary is not None:
+    def _brief_summary(self) -> pd.DataFrame:
+        """With no row for each element."""
+        return self.summary(elements=not self._has_vectors)
+
+    def _options(self, options: Mapping[str, Any]) -> Options:
+        return Options.read(self._level, self._extras, **options)
+
+    def _at_levels(self, level: Any, summarize: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
+        """With several levels, their summaries one below another, and the level as a key."""
+        if level is None or np.ndim(level) == 0:
+            return summarize(level)
+        summaries = []
+        for one in dict.fromkeys(listed(level) or [self._level]):
+            summary = summarize(one)
+            summary.attrs[LEVELS] = free_name("level", summary)
+            summary.insert(summary.columns.get_loc("estimator"), summary.attrs[LEVELS], one)
+            summaries.append(summary)
+        return pd.concat(summaries, ignore_index=True)
+
+    def _summarized(self, chosen: Options, as_stored: bool = True) -> pd.DataFrame:
+        """A stored summary of format version 1 lacks some measures, and serves only ``as_stored``."""
+        usual = chosen == self._options({"elements": chosen.elements or self._has_vectors})
+        if usual and self._summary is not None and (as_stored or own_column(self._summary, "intervals")):
             return self._summary.copy()
-        summary = pd.concat([summarize_groups(part, chosen) for part in self._parts()], ignore_index=True)
-        summary = self._annotated(summary)
+        summary = self._annotated(summarize_parts(self._parts, chosen))
         if chosen.reference is not None and chosen.reference not in (names := list(summary["estimator"].unique())):
             raise InputError(f"There is no estimator '{chosen.reference}'. {nearest(chosen.reference, names)}")
-        if usual:
+        if usual and self._summary is None:
             self._summary = summary.copy()
         return summary
 
@@ -217,24 +261,43 @@ class Analysis:
     def _measured(
         self, measures: Measures | None, where: Mapping[str, object] | None, options: dict[str, Any]
     ) -> tuple[pd.DataFrame, list[str]]:
-        """The selected rows of a summary that has these measures and the bundled ones, and their names."""
-        wanted = measures if isinstance(measures, Mapping) else {getattr(m, "__name__", m): m for m in listed(measures)}
-        Options.read(self._level, **options, measures=wanted)
-        own = {name: measure for name, measure in wanted.items() if callable(measure)}
-        everything = Options.read(self._level, **options)
-        bundled = {measure.name: measure.name for measure in everything.measures + everything.comparisons}
-        return select(self.summary(**options, measures=bundled | own), where or {}), list(wanted)
+        """The selected rows of a summary that has these measures and the bundled ones, and their columns."""
+        wanted = by_name(measures)
+        where = where or {}
+        if options.get("elements") is None:
+            options = options | {"elements": names_an_element(where)}
 
-    def _reader(self) -> Callable[[Integers], dict[int, dict[str, Floats]]]:
-        """Gives the columns of the groups at the given rows of the summary."""
+        def summarize(level: float | None) -> pd.DataFrame:
+            named = self._options(options | {"level": level, "measures": wanted})
+            chosen = self._options(options | {"level": level})
+            added = tuple(m for m in named.measures if m.is_own or (m.of == "vector" and not self._has_vectors))
+            if any(not measure.is_own for measure in added):
+                name = next(measure.name for measure in added if not measure.is_own)
+                raise InputError(f"{name} is a measure of a vector, and no estimand here is one.")
+            return self._summarized(replace(chosen, measures=chosen.measures + added), as_stored=False)
 
-        def read(rows: Integers) -> dict[int, dict[str, Floats]]:
-            found = {}
-            first = 0
-            for part in self._parts():
-                for group in np.intersect1d(rows, np.arange(first, first + len(part.counts))).tolist():
-                    found[group] = {name: np.array(c) for name, c in part.rows(np.array([group - first])).items()}
-                first += len(part.counts)
-            return found
+        summary = select(self._at_levels(options.get("level"), summarize), where)
+        return summary, find_measures(summary, list(wanted))
 
-        return read
+    def _subject(
+        self, measures: Measures | None, where: Mapping[str, object] | None, options: dict[str, Any]
+    ) -> "Subject":
+        from simstudy.report.figures import Subject
+
+        if len(listed(options.get("level"))) > 1:
+            raise InputError("A figure or a report has one level. A table can show several.")
+        chosen = self._options(options)
+        summary, names = self._measured(measures, where, options)
+        return Subject(summary, names, functools.partial(self._read_groups, chosen.given), chosen)
+
+    def _read_groups(self, given: str | None, keys: pd.DataFrame) -> dict[Any, dict[str, Floats]]:
+        """The columns of the groups that have these keys, by the labels of the keys' rows."""
+        # No parameter's name has a space.
+        labelled = keys.assign(**{"row label": keys.index})
+        found = {}
+        for part in self._parts():
+            part = split_by(part, given) if given else part
+            numbered = part.keys.astype(keys.dtypes).assign(**{"group number": np.arange(len(part.keys))})
+            for label, group in labelled.merge(numbered)[["row label", "group number"]].itertuples(index=False):
+                found[label] = {name: np.array(column) for name, column in part.rows(np.array([group])).items()}
+        return found

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import Estimators, StudySource, block_form
+from simstudy.engine.agreement import row_of
 from simstudy.engine.audit import CASES, Auditor, Finding, choose_cases, explain, spread_over
 from simstudy.engine.backends import Backend
 from simstudy.engine.blocks import Block, BlockResult, run_whole
@@ -132,12 +133,7 @@ def check_study(study: Study, from_python: bool = False) -> Check:
             if problem not in problems:
                 problems.append(problem)
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
-    numbers = sum(
-        np.ptp(column) != 0
-        for result in tried.values()
-        for f in result.delivery.fits.values()
-        for column in f.columns.values()
-    )
+    numbers = sum(_varying_numbers(fits) for result in tried.values() for fits in result.delivery.fits.values())
     seconds = sum(result.seconds for result in tried.values()) * design.replications / workers
     return Check(pd.DataFrame(rows), problems, seconds, workers, 16.0 * numbers * design.replications)
 
@@ -163,6 +159,7 @@ def _trial(label: str, fits: list[Fits]) -> dict[str, object]:
     return {
         "estimator": label,
         "estimands": ", ".join({name: None for found in fits for name in found.estimands()}),
+        "extras": ", ".join({name: None for found in fits for name in found.extras}),
         "fits": count,
         "failures": count - sum(int(found.successes().sum()) for found in fits),
         "ms_per_fit": float(f"{1000 * sum(found.seconds for found in fits) / count:.2g}"),
@@ -173,13 +170,14 @@ def _trial(label: str, fits: list[Fits]) -> dict[str, object]:
     }
 
 
+def _varying_numbers(fits: Fits) -> int:
+    matrices = [matrix for vector in fits.vectors.values() for matrix in vector.fields.values()]
+    scalars = sum(int(np.ptp(column) != 0) for column in fits.columns.values())
+    return scalars + len(fits.extras) + sum(len(matrix) for matrix in matrices if matrix.shape[1] > 1)
+
+
 def _differ(one: Fits, other: Fits) -> bool:
-    unknown = np.full(len(one), np.nan)
-    numbers = {key for key in one.columns.keys() | other.columns.keys() if not key[1].startswith("outcome")}
-    return not all(
-        np.array_equal(one.columns.get(key, unknown), other.columns.get(key, unknown), equal_nan=True)
-        for key in numbers
-    )
+    return any(row_of(one, position).numbers != row_of(other, position).numbers for position in range(len(one)))
 
 
 def _checksum(data: object) -> dict[str, int]:

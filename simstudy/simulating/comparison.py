@@ -1,14 +1,17 @@
 """The comparison with published figures that a study's ``published`` key asks for."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures.catalogue import MEASURES
-from simstudy.measures.published import PublishedFigures, compare, read_published
+from simstudy.measures.published import compare, read_published
 from simstudy.measures.summary import SUMMARY_COLUMNS
+from simstudy.naming import EXTRA_PREFIX
 from simstudy.report.layout import Table
 from simstudy.report.published import published_tables, verdict
 from simstudy.store.parquet import column_names
@@ -58,7 +61,10 @@ class Publication:
         self.settings = study.settings.published
         columns = column_names(study.design, SUMMARY_COLUMNS)
         figures = read_published(read_table(self.settings.file), columns, Path(self.settings.file).name)
-        for names, known in ((self.settings.parameters, columns), (self.settings.tolerance, MEASURES)):
+        for names, known in (
+            (self.settings.parameters, columns),
+            (self.settings.tolerance, dict.fromkeys([*MEASURES, *figures.measures])),
+        ):
             if unknown := names.keys() - known.keys():
                 name = min(unknown)
                 raise InputError(f"published names '{name}', which the study does not have. {nearest(name, known)}")
@@ -68,8 +74,18 @@ class Publication:
             for name, value in pinned.items()
             if name not in figures.parameters
         }
-        self.figures = PublishedFigures(figures.rows.assign(**pinned), [*figures.parameters, *pinned], figures.measures)
+        self.figures = replace(figures, rows=figures.rows.assign(**pinned), parameters=[*figures.parameters, *pinned])
+        self.level = study.design.level
 
-    def compare(self, summary: pd.DataFrame) -> Comparison:
-        figures = compare(summary, self.figures, self.settings.tolerance)
+    def compare(self, summarize: Callable[..., pd.DataFrame]) -> Comparison:
+        """``summarize`` is a run's ``summary``."""
+        published = self.figures
+        summary = summarize(level=published.rows[published.level].unique().tolist() if published.level else None)
+        for name in published.measures:
+            if name not in summary:
+                plain = name.removeprefix(EXTRA_PREFIX)
+                if name != plain and f"{plain}_mcse" not in summary:
+                    raise InputError(f"published has a column {name}, but no fit gave that extra.")
+                summary = summary.assign(**{name + end: summary.get(plain + end, np.nan) for end in ("", "_mcse")})
+        figures = compare(summary, published, self.settings.tolerance, self.level)
         return Comparison(figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()))

@@ -27,11 +27,15 @@ def from_estimates(
     lower: Columns = None,
     upper: Columns = None,
     p_value: Columns = None,
+    reject: Columns = None,
     truth: Columns | float | Mapping[str, float] = None,
     estimator: Columns = None,
     estimand: Columns = None,
+    element: str | None = None,
     replication: str | None = None,
     by: Columns = None,
+    seconds: Columns = None,
+    extras: Columns = None,
     two_rays: bool = False,
     study_level: float = 0.95,
     sheet: str | None = None,
@@ -52,7 +56,9 @@ def from_estimates(
     source
         A data frame, or a file's path.
     estimate, se, lower, upper, p_value
-        The columns that hold these.
+        The columns that hold these. Tests need no ``estimate``.
+    reject
+        The column of a test's decisions, or of whether each term was selected.
     variance
         A column to use in place of ``se``.
     df
@@ -62,10 +68,16 @@ def from_estimates(
     estimator, estimand
         The column of their labels, or for a wide table the labels themselves. If ``estimator`` is a column, or
         ``estimand`` lists labels, a wide table's columns are estimands.
+    element
+        The column that labels a vector's elements. If it is also ``estimand``, it holds names such as ``beta[3]``.
     replication
         The column that numbers the data sets, which paired comparisons need.
     by
         The columns that tell the cells apart.
+    seconds
+        The column of each fit's time.
+    extras
+        Further columns to summarise, or to use in ``given=``.
     two_rays
         Whether swapped limits stand for the set outside them.
     study_level
@@ -89,9 +101,8 @@ def from_estimates(
     if unknown:
         name = next(iter(unknown))
         raise InputError(f"Unknown option '{name}'. {nearest(name, [*ROLE_NAMES, *OPTION_NAMES, *FILE_OPTIONS])}")
-    roles = Roles(
-        estimate, se, df, lower, upper, p_value, truth, estimator, estimand, replication, by, two_rays, variance
-    )
+    arguments = locals()
+    roles = Roles(**{name: arguments[name] for name in ROLE_NAMES})
     is_file = isinstance(source, str | os.PathLike)
     if isinstance(source, str | os.PathLike):
         labels = [*listed(estimator or "estimator"), *listed(estimand or "estimand"), *listed(by)]
@@ -108,13 +119,13 @@ def from_estimates(
 class _Imported(Analysis):
     def __init__(self, reader: ColumnReader, roles: Roles, level: float) -> None:
         grouped = group_frame(reader, roles)
-        super().__init__(lambda: iter([grouped]), level)
+        super().__init__(lambda: iter([grouped]), level, grouped.extras, bool(grouped.in_vector.any()))
         self._frame = reader.table.frame
         self._roles = roles
 
-    def _summarized(self, chosen: Options) -> pd.DataFrame:
+    def _summarized(self, chosen: Options, as_stored: bool = True) -> pd.DataFrame:
         try:
-            return super()._summarized(chosen)
+            return super()._summarized(chosen, as_stored)
         except RepeatedReplication as error:
             factors = candidate_factors(self._frame, self._roles)
             advice = (

@@ -111,7 +111,7 @@ class Run:
             repair_tables(folder, before, journal)
             return self._has_every_row(journal, only_tables)
         current = same_origins(before.origins, journal.origins_of(design)) and self._has_every_row(journal, False)
-        return current and folder.has_whole(folder.summary)
+        return current and not folder.lost_tables(before)
 
     def _has_every_row(self, journal: Journal, only_tables: bool) -> bool:
         if only_tables:  # they lack an estimator that returns none of the estimands that were kept
@@ -123,7 +123,7 @@ class Run:
         self.recorder.journal = journal
         refuse_only_copy(folder, journal)
         before = folder.read_manifest() if folder.manifest.exists() else None
-        if before and before.complete and not (folder.has_whole(folder.estimates) and folder.has_whole(folder.summary)):
+        if before and before.complete and folder.lost_tables(before):
             self.progress.say(
                 f"A parquet file in {folder.shown} is missing or damaged. It is made again from the fits."
             )

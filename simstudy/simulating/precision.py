@@ -5,13 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from simstudy.contract import InputError
-from simstudy.measures.catalogue import MEASURES
-from simstudy.measures.options import Options
-from simstudy.measures.summary import summarize_groups
-from simstudy.simulating.publishing import grouped
+from simstudy.measures.catalogue import Measure, find_measure
+from simstudy.report.factors import vector_columns
+from simstudy.simulating.publishing import CELL, summarize_cells
 from simstudy.store.journal import Journal
-from simstudy.store.parquet import Layout
-from simstudy.store.rows import Rows
 from simstudy.study.design import Design
 
 FIRST_LOOK = 200
@@ -27,29 +24,43 @@ def looks(limit: int) -> Iterator[int]:
     yield limit
 
 
+def find_measure_of_a_cell(name: str) -> Measure:
+    """One that ``precision`` and ``solve`` can go by."""
+    measure = find_measure(name)
+    if measure.name == "adjusted_power":
+        raise InputError("adjusted_power rests on a second cell, so only a summary gives it. Use power here.")
+    return measure
+
+
+def check_precision(design: Design) -> None:
+    if any(find_measure_of_a_cell(name).name == "seconds" for name in design.precision):
+        raise InputError("precision cannot name seconds: the number of replications would differ from run to run.")
+
+
 def imprecise_cells(journal: Journal, design: Design, cells: list[int], count: int) -> list[int]:
     """Those in which, at ``count`` replications, some estimator misses a target for some estimand."""
-    options = Options.read(design.level, measures=list({"bias": None, **design.precision}))
-    layout = Layout(design, {})
-    short = set()
-    computed = set()
-    for batch in Rows(journal, design, dict.fromkeys(cells, count)).batches():
-        owners = np.array([cell for cell, _, _ in batch.groups])
-        summary = summarize_groups(grouped(layout, batch), options)
-        used = summary["used"].to_numpy()
-        # Estimands with no truth are only described, unless the study has no other kind.
-        judged = summary["bias"].notna().to_numpy() | ("truth" not in batch.columns)
-        short.update(owners[(used < _FEWEST_SUCCESSES) & (judged | (used == 0))].tolist())
-        for name, target in design.precision.items():
-            value, mcse = summary[name].to_numpy(), summary[f"{name}_mcse"].to_numpy()
-            if MEASURES[name].is_share:
-                # With two events and two non-events added (Agresti & Coull 1998), 100% has an error too.
-                share = (value * used + 2) / (used + 4)
-                mcse = np.maximum(mcse, np.sqrt(share * (1 - share) / np.maximum(used, 1)))
-            known = judged & ~np.isnan(value)
-            short.update(owners[known & ~(mcse <= target)].tolist())
-            computed |= {name} if known.any() or (used < _FEWEST_SUCCESSES).any() else set()
-    if count <= FIRST_LOOK and len(cells) == len(design.cells) and (lacking := design.precision.keys() - computed):
-        name = min(lacking)
-        raise InputError(f"precision names {name}, which no estimator's results give: it needs {MEASURES[name].needs}.")
+    targets = {find_measure(name): target for name, target in design.precision.items()}
+    names = [measure.name for measure in targets]
+    summary = summarize_cells(journal, design, dict.fromkeys(cells, count), ["bias", "mean_estimate", *names])
+    owners = summary[CELL].to_numpy()
+    used = summary["used"].to_numpy()
+    # Estimates with no truth are only described, unless the study has no other kind. A test needs no truth.
+    judged = (summary["bias"].notna() | summary["mean_estimate"].isna() | summary["bias"].isna().all()).to_numpy()
+    # A vector is judged as a whole. An element that is seldom selected would never be precise.
+    judged = judged & vector_columns(summary)["element"].isna().to_numpy()
+    few = (used < _FEWEST_SUCCESSES) & judged
+    short = set(owners[few].tolist())
+    for measure, target in targets.items():
+        value, mcse = summary[measure.name].to_numpy(), summary[f"{measure.name}_mcse"].to_numpy()
+        if measure.is_share:
+            # With two events and two non-events added (Agresti & Coull 1998), 100% has an error too.
+            share = (value * used + 2) / (used + 4)
+            is_one_share = vector_columns(summary)["vector"].isna().to_numpy() | (measure.of == "vector") | (mcse == 0)
+            mcse = np.where(is_one_share, np.maximum(mcse, np.sqrt(share * (1 - share) / np.maximum(used, 1))), mcse)
+        known = judged & ~np.isnan(value)
+        short.update(owners[known & ~(mcse <= target)].tolist())
+        if count <= FIRST_LOOK and len(cells) == len(design.cells) and not (known.any() or few.any()):
+            raise InputError(
+                f"precision names {measure.name}, which no estimator's results give: it needs {measure.needs}."
+            )
     return [cell for cell in cells if cell in short]

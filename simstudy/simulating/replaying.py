@@ -33,9 +33,10 @@ _NEIGHBOURS = 100
 @dataclass(frozen=True)
 class Replay:
     data: Any
-    truth: dict[str, float]
+    truth: dict[str, Any]
     estimates: pd.DataFrame  # as the run's own rows
     differences: list[str]  # from the stored rows, in words
+    fits: pd.DataFrame  # with the extras
 
 
 def replay(
@@ -69,7 +70,8 @@ def replay(
     Returns
     -------
     Replay
-        Its ``data`` and ``truth``, the ``estimates`` as a run's rows, and any ``differences`` from the stored rows.
+        Its ``data`` and ``truth``, the ``estimates`` and ``fits`` as a run's rows, and any ``differences`` from the
+        stored rows.
 
     Examples
     --------
@@ -112,8 +114,8 @@ def replay(
     differences = list(_differences(stored, manifest.design, journal, design, cell, number))
     for text in differences:
         warnings.warn(text, stacklevel=2)
-    rows = from_journal(journal, replace(manifest, design=design), {cell: number}).estimates
-    return Replay(data, truth, rows, differences)
+    rows = from_journal(journal, replace(manifest, design=design), {cell: number})
+    return Replay(data, truth, rows.estimates, differences, rows.fits)
 
 
 def _differences(

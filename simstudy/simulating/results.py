@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,14 +16,14 @@ from simstudy.measures.groups import Grouped
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.comparison import Comparison
 from simstudy.simulating.provenance import provenance
-from simstudy.simulating.publishing import grouped, publish, tabulate, with_caveats
+from simstudy.simulating.publishing import grouped, layout_of, publish, tabulate, with_caveats
 from simstudy.simulating.schedule import Schedule
 from simstudy.simulating.stored_groups import read_groups
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
 from simstudy.store.origins import same_origins
-from simstudy.store.parquet import Layout, decode_text
+from simstudy.store.parquet import decode_text
 from simstudy.store.restoring import stored_journal
 from simstudy.store.rows import Rows
 from simstudy.study.model import Study
@@ -58,7 +58,7 @@ class Results(Analysis):
 
     def __init__(self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None) -> None:
         self.manifest = manifest
-        super().__init__(self._groups, manifest.design.level, summary)
+        super().__init__(self._groups, manifest.design.level, manifest.extras, bool(manifest.vectors), summary)
         self._rows, self._folder = rows, folder
         self.study: Study | None = None  # with its code, if it was run in this process
         self.comparison: Comparison | None = None  # from a run whose study names published figures
@@ -78,9 +78,19 @@ class Results(Analysis):
         """A row for each cell, replication, estimator and estimand."""
         if self._rows is None:
             return pd.read_parquet(self._unchanged().estimates)
-        layout = Layout(self.manifest.design, self.manifest.columns)
-        tables = [decode_text(table) for batch in self._rows.batches() for table in layout.tables(batch)]
-        return pa.concat_tables(tables).to_pandas()
+        return _joined(map(layout_of(self.manifest).estimates, self._rows.batches()))
+
+    @cached_property
+    def fits(self) -> pd.DataFrame:
+        """A row for each cell, replication and estimator, with its status, its seconds and its extras."""
+        if self._rows is None and self.manifest.format_version > 1:
+            return pd.read_parquet(self._unchanged().fits)
+        rows = self._rows
+        if rows is None:  # Format version 1 has no such file, and no time for each fit.
+            schedule = Schedule(self._journal(), self.manifest.design)
+            schedule.is_done()
+            rows = Rows(schedule.journal, schedule.design, schedule.replications)
+        return _joined(map(layout_of(self.manifest).fits, rows.batches()))
 
     @property
     def failures(self) -> pd.DataFrame:
@@ -104,15 +114,18 @@ class Results(Analysis):
     def _annotated(self, summary: pd.DataFrame) -> pd.DataFrame:
         if not (caveats := self.caveats):
             return summary
-        return with_caveats(summary, [[text for text in caveats if text in notes] for notes in self.summary()["notes"]])
+        keys = [*self.manifest.columns.values(), "estimator"]
+        stored = self.summary().drop_duplicates(keys)
+        notes = summary[keys].merge(stored[[*keys, "notes"]], how="left")["notes"]
+        return with_caveats(summary, [[text for text in caveats if text in said] for said in notes])
 
     def _groups(self) -> Iterator[Grouped]:
         """The estimates, some whole cells at a time."""
         if self._rows:
-            layout = Layout(self.manifest.design, self.manifest.columns)
+            layout = layout_of(self.manifest)
             yield from (grouped(layout, batch) for batch in self._rows.batches())
         else:
-            yield from read_groups(self._unchanged().estimates, self.summary())
+            yield from read_groups(self._unchanged(), self.manifest, self.summary())
 
     def _default_output(self, name: str) -> Path:
         return Path(self._folder.shown if self._folder else "", name)
@@ -141,6 +154,10 @@ class Results(Analysis):
         raise InputError(f"Other runs have since written to {self._folder.shown}. Run this study again.")
 
 
+def _joined(batches: Iterable[Iterator[pa.Table]]) -> pd.DataFrame:
+    return pa.concat_tables(decode_text(table) for tables in batches for table in tables).to_pandas()
+
+
 def load(path: str | os.PathLike[str]) -> Results:
     """Open the results that a run wrote to a folder. None of the study's code is run.
 
@@ -167,7 +184,7 @@ def load(path: str | os.PathLike[str]) -> Results:
     folder = Folder(path)
     manifest = folder.read_manifest()
     if manifest.complete:
-        if not (folder.has_whole(folder.summary) and folder.has_whole(folder.estimates)):
+        if folder.lost_tables(manifest):
             with folder.reporting_disk_errors(), folder.guard(), contextlib.closing(stored_journal(folder)) as journal:
                 repair_tables(folder, manifest, journal)
             manifest = folder.read_manifest()
@@ -186,7 +203,7 @@ def load(path: str | os.PathLike[str]) -> Results:
 
 def repair_tables(folder: Folder, manifest: Manifest, journal: Journal) -> None:
     """Write the parquet files again if one is missing or damaged."""
-    lost = [table.name for table in (folder.estimates, folder.summary) if not folder.has_whole(table)]
+    lost = folder.lost_tables(manifest)
     if not lost:
         return
     schedule = Schedule(journal, manifest.design)

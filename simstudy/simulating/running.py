@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from simstudy.contract import Estimators, InputError, StudySource
 from simstudy.engine.progress import Progress
-from simstudy.measures.catalogue import find_measure
 from simstudy.simulating.comparison import Publication
 from simstudy.simulating.life_cycle import Run
+from simstudy.simulating.precision import check_precision
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.results import Results
 from simstudy.study.model import Study
@@ -133,12 +133,11 @@ def run_study(study: Study, output: str | None, progress: Progress, from_python:
     results = running.in_memory() if output is None else running.in_folder(output)
     if results:
         results.study = study
-        results.comparison = publication.compare(results.summary()) if publication else None
+        results.comparison = publication.compare(results.summary) if publication else None
     return results
 
 
 def check_before_running(study: Study) -> Publication | None:
     """The checks that need to know the measures."""
-    for measure in study.design.precision:
-        find_measure(measure)
+    check_precision(study.design)
     return Publication(study) if study.settings.published else None

@@ -13,15 +13,13 @@ from simstudy.engine.execution import Execution
 from simstudy.engine.progress import Progress
 from simstudy.measures.catalogue import find_measure
 from simstudy.measures.crossing import Crossing, bracket, locate
-from simstudy.measures.options import Options
 from simstudy.measures.statistic import Floats
-from simstudy.measures.summary import summarize_groups
-from simstudy.simulating.publishing import grouped
+from simstudy.report.factors import vector_columns
+from simstudy.simulating.precision import find_measure_of_a_cell
+from simstudy.simulating.publishing import CELL, summarize_cells
 from simstudy.simulating.requests import resolve
 from simstudy.store.journal import Journal
-from simstudy.store.parquet import Layout
 from simstudy.store.recorder import Recorder
-from simstudy.store.rows import Rows
 from simstudy.study.model import Cell, Study
 from simstudy.study.signature import conform
 from simstudy.study.values import digest
@@ -112,6 +110,7 @@ def solve(
         raise InputError("solve varies a scenario parameter. An estimator can read one through its cell argument.")
     if len(between) != 2 or not conform(between[0], float, "between") < conform(between[1], float, "between"):
         raise InputError("between must be two numbers, the lower first.")
+    measure = find_measure_of_a_cell(measure).name
     if find_measure(measure).is_share and not 0 < target < 1:
         raise InputError(f"{measure} is a proportion, so its target must lie between 0 and 1.")
     arguments["grid"] = {**arguments.get("grid", {}), parameter: list(between)}
@@ -230,13 +229,10 @@ class _Solver:
         for origin in journal.origins.values():
             for label in (label for label, key in design.estimator_keys.items() if key == origin.estimator):
                 self.caveats.setdefault(label, set()).update(origin.caveats)
-        options = Options.read(design.level, measures=list({"bias": None, self.measure: None}))
-        parts = []
-        for batch in Rows(journal, design, dict.fromkeys(range(len(cells)), count)).batches():
-            owners = [visits[cell] for cell, _, _ in batch.groups]
-            summary = summarize_groups(grouped(Layout(design, {}), batch), options)
-            parts.append(summary.assign(search=[owner[0] for owner in owners], x=[owner[2] for owner in owners]))
-        table = pd.concat(parts)
+        table = summarize_cells(journal, design, dict.fromkeys(range(len(cells)), count), ["bias", self.measure])
+        table = table.assign(
+            search=[visits[cell][0] for cell in table[CELL]], x=[visits[cell][2] for cell in table[CELL]]
+        )
         return [table[table["search"] == number] for number in range(len(searches))]
 
     def _cell(self, base: Cell, x: float, point: list[int]) -> Cell:
@@ -250,8 +246,12 @@ class _Solver:
 
     def _one_estimand(self, search: _Search, rows: pd.DataFrame) -> pd.DataFrame:
         returned = list(rows["estimand"].unique())
-        with_truth = list(rows.loc[rows["bias"].notna(), "estimand"].unique()) or returned
-        if self.estimand is None and len(with_truth) > 1:
+        candidates = rows[vector_columns(rows)["element"].isna()]
+        for name in (self.measure, "bias"):
+            if candidates[name].notna().any():
+                candidates = candidates[candidates[name].notna()]
+        with_truth = list(candidates["estimand"].unique())
+        if self.estimand is None and len(with_truth) > 1 and find_measure(self.measure).of != "fit":
             raise InputError(
                 f"{search.estimator} has several estimands. Choose with estimand=: {', '.join(with_truth)}."
             )

@@ -17,7 +17,7 @@ from simstudy.store.manifest import Manifest, read_manifest
 from simstudy.store.presence import State, announce, exclusively, state_of
 
 FORMAT_1_FOLDER = "format-1"
-RESULT_FILES = ("estimates.parquet", "summary.parquet", "study.yaml", "manifest.json")
+RESULT_FILES = ("estimates.parquet", "fits.parquet", "summary.parquet", "study.yaml", "manifest.json")
 
 
 class Folder:
@@ -30,7 +30,8 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self.shown = os.fspath(path)
-        self.estimates, self.summary, self.study, self.manifest = (self.path / name for name in RESULT_FILES)
+        paths = [self.path / name for name in RESULT_FILES]
+        self.estimates, self.fits, self.summary, self.study, self.manifest = paths
         self.work = self.path / "work"
 
     def read_manifest(self) -> Manifest:
@@ -60,6 +61,11 @@ class Folder:
         except (OSError, ValueError):
             return False
         return True
+
+    def lost_tables(self, manifest: Manifest) -> list[str]:
+        """The parquet files that a complete run wrote, and that are missing or damaged."""
+        tables = [self.estimates, self.summary] + ([self.fits] if manifest.format_version > 1 else [])
+        return [table.name for table in tables if not self.has_whole(table)]
 
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
@@ -141,7 +147,7 @@ class Folder:
                     move(self.path / name, previous / name)
         self.write_text(self.manifest, manifest.to_text())
         self.write_text(self.study, study)
-        for path in (self.estimates, self.summary):
+        for path in (self.estimates, self.fits, self.summary):
             path.unlink(missing_ok=True)
 
     def write_text(self, path: Path, text: str) -> None:

@@ -4,9 +4,10 @@ A segment holds one estimator's fits on consecutive replications of one cell, fi
 of the design. It counts for as long as its origin is not stale, and is removed only by ``clean``.
 """
 
+import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.engine.fit_columns import TIMEOUT, WHOLE_FIT, Fits, Outcome, join
+from simstudy.engine.vector_columns import VectorColumns
 from simstudy.store.database import open_database
 from simstudy.store.origins import Origin
 from simstudy.study.design import Design, Recipe
 
+_KINDS = {bool: "boolean", int: "integer", float: "number", str: "label"}  # Each can hold those before it.
 _UNSAVED_SECONDS = 1.0  # of work, at the most
 
 
@@ -121,6 +124,18 @@ class Journal:
     def fits(self, segment: Segment) -> Fits:
         return _decode(segment, *self._content(segment))
 
+    def extras(self, design: Design) -> dict[str, str]:
+        """The kind of each extra that the design's fits have."""
+        found = self.database.execute("""SELECT rowid, header FROM segments WHERE instr(header, '"extras": {')""")
+        by_row = {row: json.loads(header).get("extras", {}) for row, header in found}
+        kinds: dict[str, str] = {}
+        if by_row:
+            for cell, label in itertools.product(range(len(design.cells)), design.estimator_keys):
+                for segment in sorted(self.current(design, cell, label), key=lambda segment: segment.start):
+                    for name, kind in by_row.get(segment.row, {}).items():
+                        kinds[name] = widest_kind([kind, kinds.get(name)])
+        return kinds
+
     def proven(self, design: Design) -> set[str]:
         """The estimators that have succeeded at least once on this scenario."""
         successes = (s for s in self.segments() if s.succeeded and s.scenario == design.scenario_key)
@@ -193,29 +208,61 @@ def _failed(fits: Fits) -> NDArray[np.intp]:
 
 
 def _encode(fits: Fits) -> tuple[str, bytes]:
-    """A JSON header, which also holds the constant columns, and the others as little-endian doubles."""
+    """A JSON header, which also holds the constant columns, and the content.
+
+    The content is the other columns and then the vectors as little-endian doubles, and last the extras as JSON.
+    """
     constants = {key: column[0] for key, column in fits.columns.items() if (column == column[0]).all()}
-    header = {
+    header: dict[str, object] = {
         "columns": [[*key, constants.get(key)] for key in fits.columns],
         "outcomes": fits.outcomes,
         "tracebacks": fits.tracebacks,
         "seconds": fits.seconds,
         "replay": [fits.replay_seconds, fits.first_call],
     }
-    varying = (column.astype("<f8").tobytes() for key, column in fits.columns.items() if key not in constants)
-    return json.dumps(header), b"".join(varying)
+    arrays = [column for key, column in fits.columns.items() if key not in constants]
+    if fits.vectors:
+        header["vectors"] = [
+            [name, vector.labels, {key: matrix.shape[1] for key, matrix in vector.fields.items()}]
+            for name, vector in fits.vectors.items()
+        ]
+        arrays += [matrix for vector in fits.vectors.values() for matrix in vector.fields.values()]
+    content = [array.astype("<f8", copy=False).tobytes() for array in arrays]
+    if fits.extras:
+        extras = {name: extra.tolist() for name, extra in fits.extras.items()}
+        header["extras"] = {
+            name: widest_kind(map(_KINDS.get, set(map(type, values)))) for name, values in extras.items()
+        }
+        content.append(json.dumps(extras).encode())
+    return json.dumps(header), b"".join(content)
 
 
 def _decode(segment: Segment, text: str, content: bytes) -> Fits:
     header = json.loads(text)
     count = segment.stop - segment.start
-    varying = iter(np.frombuffer(content, "<f8").reshape(-1, count))
+    offset = 0
+
+    def take(size: int) -> NDArray[np.float64]:
+        nonlocal offset
+        offset += 8 * size
+        return np.frombuffer(content, "<f8", size, offset - 8 * size)
+
     outcomes = [Outcome(*outcome) for outcome in header["outcomes"]]
     timings = (header["seconds"], *header.get("replay", ()))
     fits = Fits(segment.start, segment.stop, {}, outcomes, header["tracebacks"], *timings)
     for estimand, name, constant in header["columns"]:
         if constant is None:
-            fits.columns[estimand, name] = next(varying)
+            fits.columns[estimand, name] = take(count)
         else:
             fits.set_constant((estimand, name), constant)
+    for name, labels, widths in header.get("vectors", ()):
+        fields = {key: take(len(labels) * width).reshape(len(labels), width) for key, width in widths.items()}
+        fits.vectors[name] = VectorColumns(count, tuple(labels), fields)
+    if "extras" in header:
+        fits.extras = {name: np.array(values, object) for name, values in json.loads(content[offset:]).items()}
     return fits
+
+
+def widest_kind(kinds: Iterable[str | None]) -> str:
+    """The kind that can hold values of all these kinds."""
+    return max(filter(None, kinds), key=list(_KINDS.values()).index, default="boolean")

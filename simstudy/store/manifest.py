@@ -29,6 +29,8 @@ class Manifest:
     incidents: list[Incident] = field(default_factory=list)
     earlier_versions: dict[str, list[str]] = field(default_factory=dict)  # the others that made some of the rows
     origins: list[Origin] = field(default_factory=list)
+    vectors: list[str] = field(default_factory=list)  # the estimands whose elements are rows named "name[label]"
+    extras: dict[str, dict[str, str]] = field(default_factory=dict)  # by name: its "kind" and its "column"
     format_version: int = FORMAT_VERSION  # as it was read
 
     @property

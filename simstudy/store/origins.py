@@ -24,6 +24,7 @@ class Origin:
     changed: str = ""  # the input that now differs. The rows hold again if it changes back
     refuted: str = ""  # why the rows are known not to hold
     revision: int = 0
+    level: float | None = None  # that of any limits which were asked of another library's result
 
     @property
     def stale(self) -> str:

@@ -1,8 +1,9 @@
-"""The layout of estimates.parquet, and the key columns that summary.parquet shares with it."""
+"""The layout of estimates.parquet and fits.parquet, and the key columns that summary.parquet shares with them."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,54 +11,95 @@ import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
 from simstudy.engine.fit_columns import FIELDS, Numbers, repeated
-from simstudy.store.rows import Batch
+from simstudy.naming import free_name
+from simstudy.store.rows import Batch, RowGroups
 from simstudy.study.design import Design
 from simstudy.study.values import identity, label
 
 NUMBERS = ("truth", *FIELDS)
-FIXED_COLUMNS = ("replication", "estimator", "estimand", *NUMBERS, "status", "message")
+# A parameter cannot have one of these names. "reject" and "seconds" give way to it.
+FIXED_COLUMNS = (
+    "replication",
+    "estimator",
+    "estimand",
+    *(name for name in NUMBERS if name != "reject"),
+    "status",
+    "message",
+)
 _ROW_GROUP = 100_000
+_EXTRA_TYPES = {"boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64(), "label": pa.string()}
+
+Extras = Mapping[str, Mapping[str, str]]  # by name: its "kind" and its "column"
 
 
 def column_names(design: Design, reserved: Collection[str]) -> dict[str, str]:
     """The column that holds each parameter."""
-    taken = {*FIXED_COLUMNS, *reserved}
-    return {name: f"scenario.{name}" if name in taken else name for name in design.parameters}
+    return {name: free_name(name, {*FIXED_COLUMNS, *reserved}, "scenario.") for name in design.parameters}
 
 
 class Layout:
-    def __init__(self, design: Design, columns: dict[str, str]) -> None:
+    def __init__(self, design: Design, columns: dict[str, str], extras: Extras) -> None:
         cells = [design.fixed | cell for cell in design.cells]
         self.cells = {column: _parameter_column([cell[name] for cell in cells]) for name, column in columns.items()}
+        self.extras = extras
 
-    def keys(self, batch: Batch) -> pa.Table:
+    def keys(self, rows: RowGroups) -> pa.Table:
         """A row for each group: its parameters, estimator and estimand."""
-        cells, estimators, estimands = zip(*batch.groups, strict=True)
+        cells, estimators, estimands = zip(*rows.groups, strict=True)
         columns = {name: values.take(pa.array(cells)) for name, values in self.cells.items()}
         return pa.table({**columns, "estimator": pa.array(estimators), "estimand": pa.array(estimands)})
 
-    def tables(self, batch: Batch) -> Iterator[pa.Table]:
-        """The batch's rows, a row group at a time. Text stays dictionary-encoded until it is read."""
-        keys = self.keys(batch)
-        total = sum(batch.counts)
-        ends = np.cumsum(batch.counts)
-        outcomes = list(batch.outcomes)
-        for start in range(0, total, _ROW_GROUP):
-            rows = slice(start, min(start + _ROW_GROUP, total))
-            counts = np.diff(np.clip(ends, rows.start, rows.stop), prepend=rows.start)
-            group = np.repeat(np.arange(len(ends), dtype=np.int32), counts)
-            columns = {name: _expand(keys[name].combine_chunks(), group) for name in keys.column_names}
-            columns["replication"] = batch.columns["replication"][rows].astype(np.int64)
-            for name in NUMBERS:
-                given = batch.columns.get(name)
-                columns[name] = pa.nulls(len(group), pa.float64()) if given is None else _with_nulls(given[rows])
-            for position, name in enumerate(("status", "message")):
-                texts = pa.array([outcome[position] for outcome in outcomes])
-                columns[name] = _expand(texts, np.ascontiguousarray(batch.columns["outcome"][rows]))
-            yield pa.table({name: columns[name] for name in (*self.cells, *FIXED_COLUMNS)})
+    def estimates(self, batch: Batch) -> Iterator[pa.Table]:
+        """The batch's estimates, a row group at a time. Text stays dictionary-encoded until it is read."""
+        for rows, keys, outcomes in self._row_groups(batch, batch.estimates):
+            numbers = {free_name(name, self.cells): _numbers(batch.estimates, name, rows) for name in NUMBERS}
+            yield pa.table(keys | numbers | outcomes)
+
+    def fits(self, batch: Batch) -> Iterator[pa.Table]:
+        """Likewise its fits."""
+        extras = {extra["column"]: self.extra(batch, name) for name, extra in self.extras.items()}
+        for rows, keys, outcomes in self._row_groups(batch, batch.fits):
+            del keys["estimand"]
+            seconds = {free_name("seconds", self.cells): _numbers(batch.fits, "seconds", rows)}
+            yield pa.table(keys | outcomes | seconds | {name: extra[rows] for name, extra in extras.items()})
+
+    def extra(self, batch: Batch, name: str) -> pa.Array:
+        """An extra's value in each of the batch's fits."""
+        kind = self.extras[name]["kind"]
+        values = batch.fits.columns.get(f"extra {name}")
+        if values is None:
+            return pa.nulls(sum(batch.fits.counts), _EXTRA_TYPES[kind])
+        given = [None if value != value else value for value in values.tolist()]  # NaN stands for another estimator's.
+        if kind != "boolean":
+            convert: Callable[[Any], object] = label if kind == "label" else int if kind == "integer" else float
+            given = [None if value is None else convert(value) for value in given]
+        return pa.array(given, _EXTRA_TYPES[kind])
+
+    def _row_groups(
+        self, batch: Batch, part: RowGroups
+    ) -> Iterator[tuple[slice, dict[str, pa.Array], dict[str, pa.Array]]]:
+        """The rows of each, with their keys and their outcomes."""
+        keys = self.keys(part)
+        ends = np.cumsum(part.counts)
+        texts = {name: pa.array([o[place] for o in batch.outcomes]) for place, name in enumerate(("status", "message"))}
+        for start in range(0, ends[-1], _ROW_GROUP):
+            rows = slice(start, min(start + _ROW_GROUP, ends[-1]))
+            first, last = np.searchsorted(ends, [rows.start, rows.stop - 1], side="right")
+            counts = np.diff(np.minimum(ends[first : last + 1], rows.stop), prepend=rows.start)
+            group = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+            columns = {
+                name: _expand(keys[name][first : last + 1].combine_chunks(), group) for name in keys.column_names
+            }
+            replication = {"replication": part.columns["replication"][rows].astype(np.int64)}
+            outcome = np.ascontiguousarray(part.columns["outcome"][rows])
+            yield (
+                rows,
+                {name: columns[name] for name in self.cells} | replication | columns,
+                {name: _expand(values, outcome) for name, values in texts.items()},
+            )
 
 
-class EstimatesWriter:
+class TableWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.writer: pq.ParquetWriter | None = None
@@ -65,7 +107,7 @@ class EstimatesWriter:
     def write(self, table: pa.Table) -> None:
         if self.writer is None:
             # Without Arrow's schema, text is read back as text and not as categories.
-            repetitive = [name for name in table.column_names if name not in ("estimate", "se")]
+            repetitive = [name for name in table.column_names if name not in ("estimate", "se", "seconds")]
             self.writer = pq.ParquetWriter(
                 self.path, table.schema, store_schema=False, use_dictionary=repetitive, write_statistics=False
             )
@@ -81,37 +123,53 @@ def decode_text(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema(fields))
 
 
-def read_numbers(path: Path, sizes: list[int]) -> Iterator[dict[str, Numbers]]:
-    """The numeric columns of estimates.parquet, in consecutive parts of the given sizes."""
+def read_parts(path: Path, names: list[str], sizes: list[int]) -> Iterator[Iterator[pa.Table]]:
+    """Some columns of a table, in consecutive parts of the given sizes. Each part comes in pieces, to use in turn."""
     with pq.ParquetFile(path) as file:
         if file.metadata.num_rows != sum(sizes):
             raise InputError(f"{path} does not have the rows that its summary counts. Run the study again.")
         # A row group at a time: iter_batches keeps what it has read.
-        names = ["replication", *NUMBERS]
+        row_groups = (file.read_row_group(k, names, use_threads=False) for k in range(file.num_row_groups))
         held = None
-        batches = (file.read_row_group(k, names, use_threads=False) for k in range(file.num_row_groups))
-        for size in sizes:
-            constants: dict[str, float] = {}  # A column takes no memory for as long as it repeats one value.
-            varying: dict[str, Numbers] = {}
-            filled = 0
-            while filled < size:
-                held = held if held is not None and len(held) else next(batches)
-                part = held.slice(0, size - filled)
-                held = held.slice(size - filled)
-                for name in names:
-                    values = part[name].to_numpy()
-                    if name not in varying:
-                        first = constants.setdefault(name, values[0])
-                        if np.array_equal(values, repeated(first, len(values)), equal_nan=True):
-                            continue
-                        varying[name] = np.full(size, first, np.int32 if values.dtype.kind == "i" else float)
-                    varying[name][filled : filled + len(values)] = values
-                filled += len(part)
-            yield {
-                name: varying[name] if name in varying else repeated(value, size)
-                for name, value in constants.items()
-                if name in varying or not np.isnan(value)
-            }
+
+        def pieces(size: int) -> Iterator[pa.Table]:
+            nonlocal held
+            while size:
+                held = held if held is not None and len(held) else next(row_groups)
+                piece = held.slice(0, size)
+                held = held.slice(size)
+                size -= len(piece)
+                yield piece
+
+        yield from map(pieces, sizes)
+
+
+def as_numbers(pieces: Iterator[pa.Table], size: int) -> dict[str, Numbers]:
+    """The pieces as whole columns, less any that is all NaN."""
+    constants: dict[str, float] = {}  # A column takes no memory for as long as it repeats one value.
+    varying: dict[str, Numbers] = {}
+    filled = 0
+    for piece in pieces:
+        for name in piece.column_names:
+            values = piece[name].to_numpy()
+            if name not in varying:
+                first = constants.setdefault(name, values[0])
+                if np.array_equal(values, repeated(first, len(values)), equal_nan=True):
+                    continue
+                varying[name] = np.full(size, first, np.int32 if values.dtype.kind == "i" else float)
+            varying[name][filled : filled + len(values)] = values
+        filled += len(piece)
+    return {
+        name: varying[name] if name in varying else repeated(value, size)
+        for name, value in constants.items()
+        if name in varying or not np.isnan(value)
+    }
+
+
+def _numbers(part: RowGroups, name: str, rows: slice) -> pa.Array:
+    if name not in part.columns:
+        return pa.nulls(rows.stop - rows.start, pa.float64())
+    return _with_nulls(part.columns[name][rows])
 
 
 def _with_nulls(values: Numbers) -> pa.Array:

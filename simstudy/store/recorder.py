@@ -44,6 +44,9 @@ class Recorder:
             if delivery.prepare_seconds > origin.prepare_seconds:
                 origin.prepare_seconds = delivery.prepare_seconds
                 self.journal.update(origin)
+            if fits.level and not origin.level:
+                origin.level = fits.level
+                self.journal.update(origin)
             seconds = max(fits.seconds, fits.replay_seconds * len(fits) / len(delivery.fits))
             self.journal.save(self.design, delivery.cell, label, fits, seconds, origin.key)
         if any(fits.seconds > SLOW_SECONDS * len(fits) for fits in delivery.fits.values()):
@@ -86,6 +89,8 @@ class Recorder:
                 continue
             differing = (used for used, digest in origin.inputs.items() if self._digest(used) != digest)
             changed = next((f"{used} changed" for used in differing), "")
+            if origin.level not in (None, self.design.level):
+                changed = f"its limits are at level {origin.level:g}"
             if changed and not origin.changed:
                 reasons.append((labels[origin.estimator], changed))
             if changed != origin.changed:

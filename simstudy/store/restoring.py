@@ -1,14 +1,30 @@
 """A finished run's parquet files as a journal again, for when the journal itself is damaged or deleted."""
 
 import dataclasses
+import itertools
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from simstudy.engine.fit_columns import ERROR, FIELDS, MISSING, NON_FINITE, NOT_CONVERGED, OK, WHOLE_FIT, Fits, Outcome
+from simstudy.engine.fit_columns import (
+    ERROR,
+    FIELDS,
+    MISSING,
+    NON_FINITE,
+    NOT_CONVERGED,
+    OK,
+    SECONDS,
+    WHOLE_FIT,
+    Fits,
+    Outcome,
+)
+from simstudy.engine.vector_columns import VectorColumns
+from simstudy.naming import free_name
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.manifest import Manifest
@@ -20,13 +36,20 @@ _OF_AN_ESTIMAND = (ERROR, NON_FINITE, NOT_CONVERGED)
 def restore_from_tables(folder: Folder, manifest: Manifest, journal: Journal) -> dict[int, int]:
     """Add the fits in estimates.parquet that the journal lacks. Returns each cell's number of replications."""
     design = manifest.design
-    counts = {}
+    counts: dict[int, int] = {}
     journal.register(design.recipes)
     origins = {label: _joint_origin(manifest, label) for label in design.estimator_keys}
     tracebacks = {Outcome(found.status, found.message).cause: found.traceback for found in manifest.incidents}
-    for cell, rows in enumerate(_cells(folder, list(manifest.columns.values()))):
+    parameters = list(manifest.columns.values())
+    has_fits = folder.has_whole(folder.fits)
+    if manifest.extras and not has_fits:
+        return counts  # Rows without their extras would pass for whole ones.
+    of_fits = _cells(folder.fits, parameters) if has_fits else itertools.repeat(None)
+    for cell, (rows, fit_rows) in enumerate(zip(_cells(folder.estimates, parameters), of_fits, strict=False)):
         for label, own in rows.groupby("estimator", sort=False):
-            fits = _fits(own)
+            fits = _fits(own, manifest)
+            if fit_rows is not None:
+                _add_times_and_extras(fits, fit_rows[fit_rows["estimator"] == label], manifest)
             fits.tracebacks = {outcome.cause: tracebacks.get(outcome.cause, "") for outcome in fits.outcomes}
             fits.replay_seconds = manifest.seconds.get(label, 0.0) / max(manifest.fits.get(label, 0), 1)
             fits.seconds = fits.replay_seconds * len(fits)
@@ -46,12 +69,13 @@ def _joint_origin(manifest: Manifest, label: str) -> Origin:
     for origin in (origin for origin in manifest.origins if origin.estimator == key):
         merged = {name: getattr(joint, name) | getattr(origin, name) for name in ("inputs", "versions", "caveats")}
         joint = dataclasses.replace(joint, **merged, prepare_seconds=origin.prepare_seconds)
+        joint.level = joint.level or origin.level
     return joint
 
 
-def _cells(folder: Folder, parameters: list[str]) -> Iterator[pd.DataFrame]:
+def _cells(path: Path, parameters: list[str]) -> Iterator[pd.DataFrame]:
     """A cell's rows end where a parameter changes, or where an estimator and estimand begin a second time."""
-    with pq.ParquetFile(folder.estimates) as file:
+    with pq.ParquetFile(path) as file:
         held: list[pd.DataFrame] = []
         current = None
         begun = set()
@@ -61,7 +85,7 @@ def _cells(folder: Folder, parameters: list[str]) -> Iterator[pd.DataFrame]:
             for start in np.flatnonzero(rows["replication"].to_numpy() == 1).tolist():
                 row = rows.iloc[start]
                 values = repr(row[parameters].tolist())
-                group = (row["estimator"], row["estimand"])
+                group = (row["estimator"], row.get("estimand"))
                 if current is not None and (values != current or group in begun):
                     yield pd.concat([*held, rows.iloc[first:start]])
                     held = []
@@ -73,21 +97,50 @@ def _cells(folder: Folder, parameters: list[str]) -> Iterator[pd.DataFrame]:
         yield pd.concat(held)
 
 
-def _fits(rows: pd.DataFrame) -> Fits:
+def _fits(rows: pd.DataFrame, manifest: Manifest) -> Fits:
     fits = Fits(0, int(rows["replication"].max()))
     whole = fits.columns[WHOLE_FIT] = np.zeros(len(fits))
-    for estimand, own in rows.groupby("estimand", sort=False):
-        for name in ("truth", *FIELDS):
-            if own[name].notna().any():
-                fits.columns[str(estimand), name] = own[name].to_numpy(float)
-        outcome = fits.columns[str(estimand), "outcome"] = np.zeros(len(fits))
-        for position in np.flatnonzero((own["status"] != OK) | (own["message"] != "")).tolist():
-            found = Outcome(own["status"].iloc[position], own["message"].iloc[position])
-            if found.status == MISSING:
-                outcome[position] = np.nan
-            else:  # the rows do not show whether an error was the estimand's or the whole fit's
-                (outcome if found.status in _OF_AN_ESTIMAND else whole)[position] = fits.code(found)
+    position = rows["replication"].to_numpy() - 1
+    outcome = np.zeros(len(rows))
+    for (status, message), which in rows.groupby(["status", "message"], sort=False).indices.items():
+        if status == MISSING:
+            outcome[which] = np.nan
+        elif status in _OF_AN_ESTIMAND:  # The rows do not show whether an error was the estimand's or the whole fit's.
+            outcome[which] = fits.code(Outcome(status, message))
+        elif status != OK or message:
+            whole[position[which]] = fits.code(Outcome(status, message))
+    fields = {"outcome": outcome}
+    for name in ("truth", *FIELDS):
+        if (column := free_name(name, ["reject"] if "reject" in manifest.columns else [])) in rows:
+            fields[name] = rows[column].to_numpy(float)
+
+    row, estimands = pd.factorize(rows["estimand"])
+    matrices = {name: np.full((len(estimands), len(fits)), np.nan) for name in fields}
+    for name, values in fields.items():
+        matrices[name][row, position] = values
+    elements: dict[str, dict[int, str]] = defaultdict(dict)
+    for number, estimand in enumerate(estimands):
+        if vector := next((name for name in manifest.vectors if estimand.startswith(f"{name}[")), None):
+            elements[vector][number] = estimand[len(vector) + 1 : -1]
+        else:
+            fits.columns |= {(estimand, name): column for name, column in _given(matrices, number).items()}
+    for vector, labels in elements.items():
+        fits.vectors[vector] = VectorColumns(len(fits), tuple(labels.values()), _given(matrices, list(labels)))
     return fits
+
+
+def _given(matrices: dict[str, np.ndarray], rows: int | list[int]) -> dict[str, np.ndarray]:
+    return {name: m[rows] for name, m in matrices.items() if name == "outcome" or not np.isnan(m[rows]).all()}
+
+
+def _add_times_and_extras(fits: Fits, rows: pd.DataFrame, manifest: Manifest) -> None:
+    position = rows["replication"].to_numpy() - 1
+    fits.column(SECONDS)[position] = rows[free_name("seconds", manifest.columns)]
+    for name, extra in manifest.extras.items():
+        column = rows[extra["column"]]
+        if column.notna().any():
+            column = column.astype("Int64") if extra["kind"] == "integer" else column
+            fits.extra(name)[position] = column.to_numpy(object, na_value=None)
 
 
 def stored_journal(folder: Folder) -> Journal:

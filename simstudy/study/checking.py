@@ -106,6 +106,9 @@ def check_estimators(
         signature = as_function(function).signature(f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
         options = {option: signature.check(option, value, prefix) for option, value in given.items()}
         own_axes = {option: _check_axis(signature, option, values, prefix) for option, values in swept[name].items()}
+        if signature.defaults.get("truth") is REQUIRED and "truth" not in (*options, *own_axes):
+            defaults = {option: value for option, value in signature.defaults.items() if option != "truth"}
+            signature = replace(signature, defaults=defaults, supplied=(*signature.supplied, "truth"))
         signature.require([*options, *own_axes], prefix)
         yield CheckedEstimator(name, function, signature, options, own_axes, restated(section, function, options))
 

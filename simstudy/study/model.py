@@ -26,7 +26,7 @@ class Estimator:
     name: str  # variants of one name share a random stream
     function: UserFunction
     options: dict[str, Any]
-    supplied: tuple[str, ...]  # which of rng, cell, level and estimands it takes
+    supplied: tuple[str, ...]  # which of rng, cell, level, estimands and truth it takes
 
 
 @dataclass(frozen=True)

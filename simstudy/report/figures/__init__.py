@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from simstudy import style
 from simstudy.contract import InputError, nearest
-from simstudy.report.figures import best_map, estimates, heat_map, scenarios, sweep
+from simstudy.report.factors import measure_columns, wholes
+from simstudy.report.figures import best_map, cost, curve, estimates, heat_map, scenarios, sweep, tests
 from simstudy.report.figures.subject import Subject
 
 OF_MEASURES: dict[str, Callable[..., style.Figure]] = {
@@ -15,6 +17,8 @@ OF_MEASURES: dict[str, Callable[..., style.Figure]] = {
     "nested_loop": scenarios.nested_loop,
     "heat_map": heat_map.heat_map,
     "best_map": best_map.best_map,
+    "power": tests.power,
+    "cost": cost.cost,
 }
 OF_ESTIMATES: dict[str, Callable[..., style.Figure]] = {
     "zip": estimates.zip_plot,
@@ -22,6 +26,8 @@ OF_ESTIMATES: dict[str, Callable[..., style.Figure]] = {
     "bland_altman": estimates.bland_altman,
     "distribution": estimates.distribution,
     "se_scatter": estimates.se_scatter,
+    "p_values": tests.p_values,
+    "curve": curve.curve,
 }
 KINDS = OF_MEASURES | OF_ESTIMATES
 
@@ -36,6 +42,10 @@ def find_kind(name: str) -> str:
 
 
 def draw(kind: str, subject: Subject, options: Mapping[str, Any]) -> style.Figure:
+    if kind in OF_ESTIMATES:
+        subject = replace(subject, summary=subject.summary[~wholes(subject.summary)])
+    elif kind == "sweep" and options.get("x") in measure_columns(subject.summary):
+        kind = "cost"
     known = [*list(inspect.signature(KINDS[kind]).parameters)[1:], "width", "height"]
     if unknown := options.keys() - known:
         name = min(unknown)

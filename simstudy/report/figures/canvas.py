@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy import style
 from simstudy.measures.catalogue import target_of
-from simstudy.report.factors import caption
+from simstudy.report.factors import caption, each_fit_once
 from simstudy.report.figures.subject import Subject
 
 PAGE_WIDTH = 7.2  # inches: two columns of a journal
@@ -84,6 +84,7 @@ def footnote(figure: style.Figure, subject: Subject, drawn: pd.DataFrame, *sente
     absent = [name for name in summary["estimator"].unique() if name not in set(drawn["estimator"])]
     if absent:
         sentences += (f"Nothing to show for {', '.join(absent)}.",)
+    summary = each_fit_once(summary)
     failures = summary["failures"].sum()
     failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""
     lines = textwrap.wrap(" ".join(filter(None, (*sentences, failed))), int(figure.get_figwidth() * 17))

@@ -13,10 +13,9 @@ from simstudy.contract import InputError
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Matrix
 from simstudy.report.factors import levels
-from simstudy.report.figures import canvas
+from simstudy.report.figures import canvas, panels
 from simstudy.report.figures.subject import Subject, cell_factors, with_any
 
-_MOST_PANELS = 12
 _MOST_POINTS = 4000  # beyond which a panel shows their density
 _MOST_INTERVALS = 500
 _COVERS, _MISSES = style.COLOURS[5], style.COLOURS[1]
@@ -29,8 +28,10 @@ def zip_plot(subject: Subject) -> style.Figure:
     """Intervals about the truth, ranked by how many of their half-widths the estimate lies from it."""
     summary = with_any(subject.summary, subject.summary["coverage"].notna(), "coverage")
     level = subject.options.level
-    shown, factors, note = _some_cells(summary, summary["estimator"].nunique(), -(summary["coverage"] - level).abs())
-    figure, axes, parts = _grid(shown, [*factors, "estimator"], sharey=True)
+    shown, factors, note = panels.some_cells(
+        summary, summary["estimator"].nunique(), -(summary["coverage"] - level).abs()
+    )
+    figure, axes, parts = panels.grid(shown, [*factors, "estimator"], sharey=True)
     data = subject.replications(shown.index)
     for ax, rows in zip(axes, parts, strict=True):
         r, _ = data[rows.index[0]]
@@ -72,7 +73,7 @@ def zip_plot(subject: Subject) -> style.Figure:
             bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
         ax.set(xlim=(low, high), ylim=(0, 100))
-    _label(axes, "Interval less the truth", "Centile")
+    panels.label(axes, "Interval less the truth", "Centile")
     canvas.legend(figure, {"Covers": {"color": _COVERS, "linewidth": 3}, "Misses": {"color": _MISSES, "linewidth": 3}})
     canvas.footnote(
         figure,
@@ -112,9 +113,9 @@ def bland_altman(subject: Subject, of: str = "estimate") -> style.Figure:
 def distribution(subject: Subject, of: str = "estimate") -> style.Figure:
     """A histogram for each estimator, one above another, on one axis."""
     summary = _having(subject, of)
-    shown, factors, note = _some_cells(summary, 1)
+    shown, factors, note = panels.some_cells(summary, 1)
     looks = canvas.estimator_styles(summary)
-    figure, axes, parts = _grid(shown, factors, height=max(1.3, 0.7 + 0.3 * len(looks)))
+    figure, axes, parts = panels.grid(shown, factors, height=max(1.3, 0.7 + 0.3 * len(looks)))
     data = subject.replications(shown.index)
     for ax, rows in zip(axes, parts, strict=True):
         values = {row: _values(data[row][0], of) for row in rows.index}
@@ -136,7 +137,7 @@ def distribution(subject: Subject, of: str = "estimate") -> style.Figure:
             ax.plot([mark, mark], [base, base + 1], color="black", linewidth=0.8)
         ax.set(yticks=[], ylim=(0.95 - len(looks), 1.05))
         ax.spines["left"].set_visible(False)
-    _label(axes, _capital(_NAMES[of]), "")
+    panels.label(axes, _capital(_NAMES[of]), "")
     canvas.legend(figure, {name: {"color": look["color"], "linewidth": 5} for name, look in looks.items()})
     marked = "The line is the empirical SE." if of == "se" else "The line is the truth, or its mean where it varies."
     canvas.footnote(
@@ -153,8 +154,8 @@ def distribution(subject: Subject, of: str = "estimate") -> style.Figure:
 
 def se_scatter(subject: Subject) -> style.Figure:
     summary = _having(subject, "se")
-    shown, factors, note = _some_cells(summary, summary["estimator"].nunique())
-    figure, axes, parts = _grid(shown, [*factors, "estimator"])
+    shown, factors, note = panels.some_cells(summary, summary["estimator"].nunique())
+    figure, axes, parts = panels.grid(shown, [*factors, "estimator"])
     data = subject.replications(shown.index)
     looks = canvas.estimator_styles(summary)
     for ax, rows in zip(axes, parts, strict=True):
@@ -170,7 +171,7 @@ def se_scatter(subject: Subject) -> style.Figure:
             looks[rows["estimator"].iloc[0]]["color"],
         )
         ax.axhline(rows["empirical_se"].iloc[0], **_TARGET_ON_TOP)
-    _label(axes, "Estimate", "SE")
+    panels.label(axes, "Estimate", "SE")
     canvas.footnote(figure, subject, shown, "The dashed line is the empirical SE.", note and f"{note}.")
     return figure
 
@@ -187,12 +188,12 @@ def _paired(
     ]
     if not cells:
         raise InputError("This figure needs two estimators of one estimand.")
-    shown, factors, note = _some_cells(pd.concat(cells), max(map(len, cells)) - 1)
+    shown, factors, note = panels.some_cells(pd.concat(cells), max(map(len, cells)) - 1)
     data = subject.replications(shown.index)
     partner = {
         row: rows.index[rows["estimator"] == reference][0] for _, rows in levels(shown, factors) for row in rows.index
     }
-    figure, axes, parts = _grid(shown[shown["estimator"] != reference], [*factors, "estimator"])
+    figure, axes, parts = panels.grid(shown[shown["estimator"] != reference], [*factors, "estimator"])
     for ax, rows in zip(axes, parts, strict=True):
         (own, own_numbers), (other, other_numbers) = data[rows.index[0]], data[partner[rows.index[0]]]
         if own_numbers is None:
@@ -203,7 +204,7 @@ def _paired(
             draw(ax, *pair[:, complete])
     others = [name for name in shown["estimator"].unique() if name != reference]
     names = {"what": _NAMES[of], "reference": reference, "own": others[0] if len(others) == 1 else "the estimator"}
-    _label(axes, *(text.format(**names, What=_capital(_NAMES[of])) for text in (x, y)))
+    panels.label(axes, *(text.format(**names, What=_capital(_NAMES[of])) for text in (x, y)))
     canvas.footnote(figure, subject, shown, explanation, _CLIPPED, note and f"{note}.")
     return figure
 
@@ -214,47 +215,6 @@ def _having(subject: Subject, of: str) -> pd.DataFrame:
     summary = subject.summary
     summary = with_any(summary, summary[f"mean_{of}"].notna(), f"an {_NAMES[of]}")
     return summary[summary["bias"].notna()] if summary["bias"].notna().any() else summary
-
-
-def _some_cells(
-    summary: pd.DataFrame, panels_each: int, rank: pd.Series | None = None
-) -> tuple[pd.DataFrame, list[str], str]:
-    """As many cells as stay readable: those that rank lowest, or else spread over the design."""
-    factors = cell_factors(summary)
-    cells = levels(summary, factors)
-    room = max(1, _MOST_PANELS // panels_each)
-    if len(cells) <= room:
-        return summary, factors, ""
-    if rank is None:
-        chosen = np.linspace(0, len(cells) - 1, room).round().astype(int)
-    else:
-        chosen = np.sort(np.argsort([rank[rows.index].min() for _, rows in cells])[:room])
-    return (
-        pd.concat([cells[position][1] for position in chosen]),
-        factors,
-        f"Shows {room} of {len(cells):,} cells",
-    )
-
-
-def _grid(
-    summary: pd.DataFrame, factors: list[str], height: float = 1.55, **sharing: Any
-) -> tuple[style.Figure, list[Axes], list[pd.DataFrame]]:
-    parts = levels(summary, factors)
-    each = summary["estimator"].nunique() if "estimator" in factors else 1
-    # A cell's estimators stay in one row.
-    columns = 3 if each == 3 else 2 if len(parts) == 4 and each < 4 else 4
-    figure, axes = canvas.panels(len(parts), columns, height, **sharing)
-    for ax, (values, _) in zip(axes, parts, strict=True):
-        canvas.title(ax, factors, values)
-    canvas.make_room_for_titles(figure)
-    return figure, axes, [rows for _, rows in parts]
-
-
-def _label(axes: list[Axes], x: str, y: str) -> None:
-    columns = canvas.panel_columns(axes[0])
-    for position, ax in enumerate(axes):
-        ax.set_xlabel(canvas.wrapped(x, 18 if columns > 3 else 26) if position + columns >= len(axes) else "")
-        ax.set_ylabel(canvas.wrapped(y, 20) if position % columns == 0 else "")
 
 
 def _points(

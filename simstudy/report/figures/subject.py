@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.measures.catalogue import COMPARISONS, MEASURES
+from simstudy.measures.catalogue import bundled_measure
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.screening import screen
-from simstudy.measures.statistic import Floats, Integers
+from simstudy.measures.statistic import Floats
 from simstudy.report.factors import key_columns, varying
 
 BAND = 1.96  # MCSEs on each side of a measure
@@ -22,7 +22,7 @@ BAND = 1.96  # MCSEs on each side of a measure
 class Subject:
     summary: pd.DataFrame  # the selected rows, which keep their labels from the whole summary
     measures: list[str]  # those that the caller named
-    read: Callable[[Integers], dict[int, dict[str, Floats]]]
+    read: Callable[[pd.DataFrame], dict[int, dict[str, Floats]]]  # gives the columns of the groups with these keys
     options: Options
 
     def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:
@@ -30,15 +30,15 @@ class Subject:
         present = [name for name in self.measures or usual if np.isfinite(self.summary[name]).any()]
         if absent := set(self.measures) - set(present):
             name = min(absent)
-            known = (MEASURES | COMPARISONS).get(name)
+            known = bundled_measure(name)
             raise InputError(f"No row has a finite {name}.{f' It needs {known.needs}.' if known else ''}")
-        measures = present or ["mean_estimate"]
+        measures = present or ["mean_estimate" if self.summary["mean_estimate"].notna().any() else "power"]
         return with_any(self.summary, np.isfinite(self.summary[measures]).any(axis="columns"), "an estimate"), measures
 
     def replications(self, rows: Any) -> dict[int, tuple[Replications, Any]]:
         """For each row of the summary, its replications as a group of one, and their numbers."""
         found = {}
-        for row, columns in self.read(rows).items():
+        for row, columns in self.read(self.summary.loc[rows, key_columns(self.summary)]).items():
             numbers = columns.pop("replication", None)
             matrices = {
                 name: column[None]
