@@ -67,6 +67,8 @@ def read_expected(name):
 
 ESTIMATES = pd.concat(map(read_expected, ["principal", "regression", "ordinal"]))
 MEASURES = read_expected("measures")
+# A case is named "estimator:shift" for a test, and "estimator:estimand" for a vector.
+TESTS_AND_VECTORS = read_expected("tests_and_vectors").set_index("measure", append=True)
 
 
 def estimator_of(case):
@@ -86,6 +88,16 @@ def summary():
     return table.set_index("estimator").loc["other"]
 
 
+@pytest.fixture(scope="module")
+def tests_and_vectors():
+    tests = simstudy.summarize(HERE / "data/tests.csv", by="shift", null_cell={"shift": 0}, seconds="seconds")
+    vectors = simstudy.summarize(HERE / "data/vectors.csv", element="term", elements=False)
+    return pd.concat(
+        table.set_index(table["estimator"].astype(str) + ":" + table[column].astype(str))
+        for table, column in ((tests, "shift"), (vectors, "estimand"))
+    )
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_an_estimator_agrees_with_r(case):
     found, expected = found_and_expected(case, *CASES[case])
@@ -103,12 +115,20 @@ def test_the_posterior_agrees_with_importance_sampling():
     assert found["se"].to_dict() == pytest.approx(expected["se"].to_dict(), rel=0.063)
 
 
+def assert_agrees(row, measure, value, mcse):
+    assert row[measure] == pytest.approx(value, **MEASURE_TOLERANCE)
+    if pd.notna(mcse):
+        assert row[f"{measure}_mcse"] == pytest.approx(mcse, **MEASURE_TOLERANCE)
+
+
 @pytest.mark.parametrize("measure", MEASURES.index)
 def test_a_measure_agrees_with_r(measure, summary):
-    value, mcse = MEASURES.loc[measure]
-    assert summary[measure] == pytest.approx(value, **MEASURE_TOLERANCE)
-    if pd.notna(mcse):
-        assert summary[f"{measure}_mcse"] == pytest.approx(mcse, **MEASURE_TOLERANCE)
+    assert_agrees(summary, measure, *MEASURES.loc[measure])
+
+
+@pytest.mark.parametrize(("case", "measure"), TESTS_AND_VECTORS.index)
+def test_a_measure_of_a_test_or_a_vector_agrees_with_r(case, measure, tests_and_vectors):
+    assert_agrees(tests_and_vectors.loc[case], measure, *TESTS_AND_VECTORS.loc[case, measure])
 
 
 def test_every_bundled_estimator_has_an_outside_check():
@@ -122,6 +142,8 @@ def test_the_checks_that_are_elsewhere_exist():
     assert [name for name in CHECKED_ELSEWHERE.values() if f"def {name}(" not in source] == []
 
 
-def test_every_measure_has_an_outside_check(summary):
-    with_mcse = {column.removesuffix("_mcse") for column in summary.index if column.endswith("_mcse")}
-    assert {name.removesuffix("_difference") for name in with_mcse} == set(MEASURES.index)
+def test_every_measure_has_an_outside_check(summary, tests_and_vectors):
+    columns = [*summary.index, *tests_and_vectors]
+    with_mcse = {column.removesuffix("_mcse") for column in columns if column.endswith("_mcse")}
+    checked = {*MEASURES.index, *TESTS_AND_VECTORS.index.unique("measure")}
+    assert {name.removesuffix("_difference") for name in with_mcse} == checked
