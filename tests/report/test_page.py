@@ -54,6 +54,7 @@ def results():
 def test_findings_name_each_fault_and_spare_the_sound_estimator(results):
     assert {(finding.topic, finding.who) for finding in findings(results.summary(), 0.95)} == {
         ("Bias", "biased"),
+        ("Size", "overconfident"),
         ("Coverage", "overconfident"),
         ("Model SE", "overconfident"),
         ("Failed fits", "fragile"),
