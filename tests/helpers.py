@@ -26,6 +26,11 @@ def run(scenario=normal_mean, estimators=None, **settings):
     return simstudy.run(scenario, estimators, **usual | settings)
 
 
+def without_time(table):
+    """The one measure that differs between runs."""
+    return table.drop(columns=[name for name in table if name.startswith("seconds")])
+
+
 def assert_same_rows(left, right):
     """Equal to the last bit, in any order."""
     import pandas as pd

@@ -13,6 +13,7 @@ _FUNCTIONS = (
     paper.paper_elsewhere,
     engine.engine,
     engine.overhead,
+    engine.vectors,
     engine.scale,
     analysis.measures,
     analysis.report,

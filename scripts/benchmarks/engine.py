@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import simstudy as library
-from benchmarks.own_code import normal_mean, t_interval
-from benchmarks.timing import HERE, around, best_of, process, python, ratio, show, simstudy
+from benchmarks.own_code import many_means, normal_mean, t_interval, t_intervals
+from benchmarks.timing import HERE, around, best_of, median, process, python, ratio, show, simstudy
 
 run = partial(simstudy, "run", HERE / "trivial.yaml")
 
@@ -34,6 +34,29 @@ def overhead(peers: Path) -> None:
     words = ("estimators.t._target_=own_code.costly", "replications=150")
     one, two = run(*words, "workers=1"), run(*words)
     ratio("A costly estimator on 2 workers", two, "1 worker", one, 1.9)
+
+
+def vectors(peers: Path) -> None:
+    """Running and summarising a vector, against a bare loop that only draws and fits."""
+    rng = np.random.default_rng(1)
+    script = (
+        "import simstudy; from benchmarks.own_code import *; "
+        "simstudy.run(many_means, [t_intervals], parameters=dict(elements={}), replications={}, workers=2).summary()"
+    )
+
+    def by_command(elements: int, replications: int):
+        return simstudy("run", HERE / "vectors.yaml", f"scenario.elements={elements}", f"replications={replications}")
+
+    for how, timed in (("by command", by_command), ("from Python", lambda *size: python("-c", script.format(*size)))):
+        runs = [(timed(5, 10), timed(500, 1000)) for _ in range(5)]
+        beyond = median([whole for _, whole in runs]).cpu_seconds - median([start for start, _ in runs]).cpu_seconds
+        bare = best_of(lambda: [t_intervals(many_means(rng).data) for _ in range(1000)])
+        measured = f"{beyond:.2f} s of CPU beyond start-up; a bare loop {bare:.2f} s: {beyond / bare:.1f} times as long"
+        show(f"500 elements, 1,000 replications, {how}", measured, "3 times", beyond <= 3 * bare)
+        tenth, large = timed(1000, 1000), timed(10_000, 1000)
+        measured = f"{large.seconds:.1f} s ({tenth.seconds:.1f} s for a tenth), {large.megabytes:.0f} MB"
+        met = large.megabytes < 1000 and large.seconds < 11 * tenth.seconds
+        show(f"10,000 elements, {how}", measured, "linear, 1 GB", met)
 
 
 def scale(peers: Path) -> None:

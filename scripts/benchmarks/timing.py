@@ -17,6 +17,7 @@ HERE = Path(__file__).resolve().parent
 class Timing:
     seconds: float
     megabytes: float  # the peak of the largest process
+    cpu_seconds: float = 0.0  # of all its processes
 
 
 # A child inherits its parent's peak memory, so a small process of its own starts each command.
@@ -24,7 +25,7 @@ _LAUNCHER = """
 import os, subprocess, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+print(time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), usage.ru_utime + usage.ru_stime)
 sys.exit(status != 0)
 """
 
@@ -52,7 +53,12 @@ def around(ours: Callable[[], Timing], theirs: Callable[[], Timing]) -> tuple[Ti
     """Their time, and the median of ours from before and after it, since a machine's speed drifts."""
     before, peer = [ours() for _ in range(2)], theirs()
     runs = [*before, *(ours() for _ in range(3))]
-    return Timing(statistics.median(run.seconds for run in runs), max(run.megabytes for run in runs)), peer
+    return median(runs), peer
+
+
+def median(runs: list[Timing]) -> Timing:
+    seconds = statistics.median(run.seconds for run in runs)
+    return Timing(seconds, max(run.megabytes for run in runs), statistics.median(run.cpu_seconds for run in runs))
 
 
 def best_of(function: Callable[[], object], repeats: int = 3) -> float:

@@ -72,7 +72,7 @@ def find_measures(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
                 found += matches
                 break
         else:
-            raise InputError(f"The summary has no measure '{name}'. An extra with many labels has no shares.")
+            raise InputError(f"These results have no '{name}'. If it is an extra, it has too many labels for shares.")
     return found
 
 

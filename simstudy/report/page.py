@@ -173,7 +173,7 @@ def _figures_of(subject: Subject, by_element: Subject) -> Iterator[tuple[str, st
         kinds += [of_cells, "zip", "distribution", "se_scatter"]
     has_nulls = rows[own_column(rows, "size")].notna()
     is_test = rows["mean_estimate"].isna().any()
-    if is_test or (has_nulls.any() and not has_nulls.all()):
+    if is_test or (has_nulls.any() and (rows["power"].notna() & ~has_nulls).any()):
         yield "power", "power" if can_sweep else of_cells, replace(subject, measures=[] if can_sweep else ["power"])
         kinds.append("p_values")
     yield from ((kind, kind, subject) for kind in kinds)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_rows, run
+from helpers import assert_same_rows, run, without_time
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -277,12 +277,6 @@ def test_in_the_block_form_axis_0_is_the_replications():
 def test_check_finds_a_vector_that_does_not_repeat():
     noisy = {"noisy": lambda y: y + np.random.default_rng().normal(size=5)}
     assert "different results" in simstudy.check(means, noisy, workers=1).problems[0]
-
-
-def without_time(summary):
-    return summary.drop(
-        columns=["seconds", "seconds_mcse", "seconds_difference", "seconds_difference_mcse"], errors="ignore"
-    )
 
 
 def assert_same_results(results, expected):

@@ -60,7 +60,7 @@ def baseline():
         (lambda: np.nan, "non_finite", "not finite"),
         (lambda: Estimate(np.inf, se=1), "non_finite", "not finite"),
         (lambda: {}, "missing", "did not return"),
-        (lambda: None, "error", "must return a dict, an Estimate or a number, not NoneType"),
+        (lambda: None, "error", "must return a dict, an Estimate, .* result, not NoneType"),
         (lambda: Estimate(0, lower=1, upper=-1), "error", "lower is above upper"),
         (lambda: Estimate(0, se=-1), "error", "se is negative"),
         (lambda: time.sleep(60), "timeout", "more than 0.3 s"),
@@ -154,7 +154,7 @@ def test_an_estimator_that_always_fails_stops_the_run_with_its_traceback(tmp_pat
 
 
 def test_a_wrong_return_type_names_the_estimator_and_the_types():
-    with pytest.raises(InputError, match=r"model failed.*must return a dict, an Estimate or a number, not object"):
+    with pytest.raises(InputError, match=r"model failed.*must return a dict, an Estimate, .* result, not object"):
         run(normal_mean, {"model": lambda data: object()}, replications=3)
 
 

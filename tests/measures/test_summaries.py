@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import median, normal_mean, run, t_interval
+from helpers import median, normal_mean, run, t_interval, without_time
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -164,7 +164,7 @@ def test_limits_alone_give_coverage_and_an_unknown_interval_is_no_miss():
 def test_p_values_come_first_and_the_null_can_move():
     frame = pd.DataFrame({"estimate": [5.0, 5, 5, 5], "se": 1, "p": [0.05, 0.049, 0.5, 0.9]})
     powers = [summarize(frame, **options)["power"][0] for options in ({}, {"null": 5}, {"p_value": "p"})]
-    assert powers == [1, 0, 0.25]
+    assert powers == [1, 0, 0.5]
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9, 0.95, 0.999, 0.999999])
@@ -187,7 +187,7 @@ def test_another_level_refits_nothing_and_drops_the_estimators_own_limits(here):
     in_memory = run(normal_mean, estimators, replications=300, grid={"n": [5, 9]})
     run(normal_mean, estimators, replications=300, grid={"n": [5, 9]}, output="out")
     summary = simstudy.load("out").summary(level=0.5, reference="t")
-    pd.testing.assert_frame_equal(summary, in_memory.summary(level=0.5, reference="t"))
+    pd.testing.assert_frame_equal(without_time(summary), without_time(in_memory.summary(level=0.5, reference="t")))
     assert summary["coverage"][0] == pytest.approx(0.5, abs=0.1)
     assert summary.loc[1, ["coverage", "interval_width", "power"]].isna().all()
     assert "its limits hold at level 0.95 only" in summary["notes"][1]

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, STUDY, assert_same_rows, median, normal_mean, run, t_interval
+from helpers import METHODS, STUDY, assert_same_rows, median, normal_mean, run, t_interval, without_time
 
 import simstudy
 from simstudy import Estimate, InputError, Sample
@@ -25,15 +25,16 @@ FIXED = [
 ]
 
 
-def test_a_run_writes_its_four_files_and_only_when_asked(here):
+def test_a_run_writes_its_files_and_only_when_asked(here):
     in_memory = run(grid={"mean": [0, 1]})
     assert not list(here.iterdir())
     run(grid={"mean": [0, 1]}, output="out")
     estimates = pd.read_parquet("out/estimates.parquet")
     assert list(estimates.columns) == ["mean", "n", "sd", *FIXED]
     pd.testing.assert_frame_equal(estimates, in_memory.estimates)
-    pd.testing.assert_frame_equal(simstudy.load("out").summary(), in_memory.summary())
-    pd.testing.assert_frame_equal(pd.read_parquet("out/summary.parquet"), in_memory.summary())
+    pd.testing.assert_frame_equal(without_time(pd.read_parquet("out/fits.parquet")), without_time(in_memory.fits))
+    pd.testing.assert_frame_equal(without_time(simstudy.load("out").summary()), without_time(in_memory.summary()))
+    pd.testing.assert_frame_equal(pd.read_parquet("out/summary.parquet"), simstudy.load("out").summary())
     manifest = json.loads((here / "out/manifest.json").read_text())
     assert (manifest["format_version"], manifest["versions"]["numpy"]) == (2, np.__version__)
     assert "replications: 30" in (here / "out/study.yaml").read_text()

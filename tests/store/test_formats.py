@@ -28,6 +28,7 @@ def old(here):
 
 def assert_close_rows(left, right):
     """The fixtures were made on one processor, and the tests may run on another."""
+    left, right = (rows.drop(columns="reject", errors="ignore") for rows in (left, right))  # new in version 2
     pd.testing.assert_frame_equal(left, right, rtol=1e-12, atol=1e-14, check_dtype=False)
 
 

@@ -10,7 +10,7 @@ import time
 
 import pandas as pd
 import pytest
-from helpers import METHODS, STUDY, assert_same_rows, calls, run
+from helpers import METHODS, STUDY, assert_same_rows, calls, run, without_time
 
 import simstudy
 from simstudy import InputError
@@ -226,7 +226,7 @@ def test_merging_folders_gives_the_tables_of_the_whole(study, cli):
     with pytest.raises(InputError, match="differ in: scenario or seed"):
         simstudy.merge(["part1", "other"], "all")
     cli("merge", "part1", "part2", "output=all")
-    pd.testing.assert_frame_equal(simstudy.load("all").summary(), whole.summary())
+    pd.testing.assert_frame_equal(without_time(simstudy.load("all").summary()), without_time(whole.summary()))
     assert_same_rows(whole.estimates, simstudy.load("all").estimates)
 
 
