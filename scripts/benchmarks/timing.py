@@ -25,7 +25,8 @@ _LAUNCHER = """
 import os, subprocess, sys, time
 began = time.perf_counter()
 _, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), usage.ru_utime + usage.ru_stime)
+megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+print(time.perf_counter() - began, megabytes, usage.ru_utime + usage.ru_stime)
 sys.exit(status != 0)
 """
 

@@ -60,7 +60,7 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         except InputError as error:  # overrides may have left too little for it
             progress.say(f"No {figure['kind']} figure: {error}")
     if any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
-        return best_table(results._brief_summary(), design.level).write(form), True
+        return best_table(results.summary(elements=False), design.level).write(form), True
     comparison = results.comparison
     if comparison and not comparison.figures.empty and form not in ("csv", "json"):
         return comparison.write(form), comparison.agrees
@@ -182,7 +182,7 @@ def incident_lines(results: Results, folder: str) -> list[str]:
 def _printed(results: Results, form: str, measures: list[str]) -> str:
     if form in ("csv", "json"):
         return write_summary(results.summary(), form)
-    summary = results._brief_summary()
+    summary = results._brief_summary(measures)
     return write_summary(summary, form, find_measures(summary, measures))
 
 

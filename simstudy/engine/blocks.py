@@ -188,7 +188,7 @@ class BlockRunner:
             fits = calls.new_fits(draws)
             record_failure(fits, 0, block.known_failures[label])
             return fits
-        fits = calls.fit(self.program.estimators[label], draws)
+        fits = calls.fit(self.program.estimators[label], draws, is_last=label == block.estimators[-1])
         fits.first_call = label not in self.called
         if fits.first_call:
             fits.set_constant(FIRST_CALL, 1.0)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -16,8 +16,7 @@ from simstudy.engine.fit_columns import OK, SCENARIO_ERROR, SECONDS, WHOLE_FIT, 
 from simstudy.engine.functions import StartedFunctions
 from simstudy.engine.generators import Held, RandomSource, Seeder, generators_in, numbered, states
 from simstudy.engine.processes import ProcessSettings
-from simstudy.engine.streams import Seeds, generator, is_unused, seeds
-from simstudy.engine.vectors import Vector
+from simstudy.engine.streams import Seeds, generator, generators, is_unused, seeds
 from simstudy.engine.watchdog import FitTimeout, Watchdog
 from simstudy.engine.watching import Watcher
 from simstudy.study.dependencies import SCENARIO
@@ -75,6 +74,7 @@ class Draws:
     failures: dict[int, BaseException | Outcome] = field(default_factory=dict)
     warnings: dict[int, str] = field(default_factory=dict)
     first_rng: np.random.Generator | None = None
+    is_spent: bool = False
 
     @property
     def ignored_stream(self) -> bool:
@@ -95,7 +95,7 @@ class Draws:
     def each_truth(self) -> list[returns.Truths]:
         if self.data_sets is not None:
             return self.truths
-        if Vector not in map(type, self.truths[0].values()):  # Only the scalars' names are needed.
+        if not isinstance(self.truths[0], returns.WithVectors):  # Only the scalars' names are needed.
             return self.truths * (self.stop - self.start)
         return [returns.truths_at(self.truths[0], position) for position in range(self.stop - self.start)]
 
@@ -114,6 +114,11 @@ class Draws:
         data_sets = self.data_sets or (one_data_set(self.block, position) for position in range(count))
         return map(private_copy, data_sets)
 
+    def spend(self) -> Iterable[object]:
+        """Give the data sets themselves, after which they may have changed. A block's arrays are the scenario's."""
+        self.is_spent = self.data_sets is not None
+        return self.copies() if self.data_sets is None else self.data_sets
+
     def as_block(self) -> object:
         """Read-only. An estimator that writes to it fails, and is then given copies one at a time."""
         if self.data_sets is None:
@@ -121,6 +126,10 @@ class Draws:
         block = stack_data_sets(self.data_sets)
         columns = block.values() if isinstance(block, dict) else [block]
         return private_copy(block) if any(column.dtype.hasobject for column in columns) else block
+
+
+class _Spent(Exception):
+    """An estimator must be called again, with the global generators seeded, and may have changed its data."""
 
 
 class CellCalls:
@@ -146,10 +155,10 @@ class CellCalls:
             rng = generator(seeds(stream, "prepare", 0, 1)[0])
             return self.functions.prepare.call(rng, **private_copy(values, generators=held))
 
-    def use(self, prepared: object, generators: list[RandomSource]) -> None:
-        """``generators`` are those that ``prepared`` holds."""
+    def use(self, prepared: object, held: list[RandomSource]) -> None:
+        """``held`` are the generators that ``prepared`` holds."""
         self.scenario_keywords["prepared"] = prepared
-        self.in_prepared = generators
+        self.in_prepared = held
 
     def draw(self, start: int, stop: int) -> Draws:
         held = self._held(None)
@@ -160,7 +169,14 @@ class CellCalls:
                     return draws
             return self._one_by_one("scenario", start, stop, held, functools.partial(self._draw_each, start, stop))
 
-    def fit(self, estimator: Estimator, draws: Draws) -> Fits:
+    def fit(self, estimator: Estimator, draws: Draws, is_last: bool = False) -> Fits:
+        """The last estimator to use some data sets needs no copy of them."""
+        try:
+            return self._fit(estimator, draws, is_last)
+        except _Spent:
+            return self._fit(estimator, self.draw(draws.start, draws.stop), is_last)
+
+    def _fit(self, estimator: Estimator, draws: Draws, is_last: bool) -> Fits:
         began = time.perf_counter()
         purpose = f"estimator {estimator.name}"
         held = self._held(estimator)
@@ -171,7 +187,7 @@ class CellCalls:
                 attempt = functools.partial(self._fit_block, call_block, estimator, draws)
                 fits = self._as_block(purpose, draws.start, draws.stop, attempt)
             if fits is None:
-                each = functools.partial(self._fit_each, estimator, draws)
+                each = functools.partial(self._fit_each, estimator, draws, is_last)
                 fits = self._one_by_one(purpose, draws.start, draws.stop, held, each)
         fits.seconds = time.perf_counter() - began
         return fits
@@ -261,7 +277,7 @@ class CellCalls:
         return each(self._seeder(purpose, start, stop, held))
 
     def _draw_block(self, call_block: Callable[..., Any], start: int, stop: int) -> Draws:
-        rngs = [generator(words) for words in self._seeds("scenario", start, stop)]
+        rngs = list(generators(self._seeds("scenario", start, stop)))
         function = self._timed(call_block)
         sample = function(rngs, **_fresh(self.scenario_keywords, [])())
         truth = returns.read_truth(sample, len(rngs))
@@ -276,11 +292,10 @@ class CellCalls:
         guards = self.guards
         keywords = _fresh(self.scenario_keywords, self._held(None))
         data_sets = []
-        draws = Draws(start, stop)
-        for position, words in enumerate(self._seeds("scenario", start, stop)):
+        draws = Draws(start, stop, stated_truths=[{}] * (stop - start))
+        for position, rng in enumerate(generators(self._seeds("scenario", start, stop))):
             if seed:
                 seed(position)
-            rng = generator(words)
             if position == 0:
                 draws.first_rng = rng
             try:
@@ -288,15 +303,14 @@ class CellCalls:
                 # Copied at once, since the scenario may fill the same arrays again.
                 truth = returns.read_truth(sample)
                 data = private_copy(sample.data)
-                stated = private_copy(dict(sample.truth)) if self.keeps_truths else None
+                if self.keeps_truths:
+                    draws.stated_truths[position] = private_copy(dict(sample.truth))
             except guards.failures as error:
-                truth = stated = {}
+                truth = {}
                 data = None
                 draws.failures[position] = error
             data_sets.append(data)
             draws.truths.append(truth)
-            if self.keeps_truths:
-                draws.stated_truths.append(stated or {})
             if guards.warnings:
                 draws.warnings[position] = guards.take_warnings()
         draws.data_sets = data_sets
@@ -306,7 +320,7 @@ class CellCalls:
         keywords = self._keywords(estimator)()
         if "rng" in estimator.supplied:
             rows = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop)
-            keywords["rng"] = [generator(words) for words in rows]
+            keywords["rng"] = list(generators(rows))
         fits = self.new_fits(draws)
         if "truth" in estimator.supplied:
             keywords["truth"] = stack_truths([draws.stated_truth(position) for position in range(len(fits))])
@@ -318,19 +332,25 @@ class CellCalls:
         recording.record_block(fits, returns.read_block(result, draws.truths_of_block(), level, len(fits)), level)
         return fits
 
-    def _fit_each(self, estimator: Estimator, draws: Draws, seed: SeedReplication | None) -> Fits:
+    def _fit_each(self, estimator: Estimator, draws: Draws, is_last: bool, seed: SeedReplication | None) -> Fits:
+        if draws.is_spent:
+            raise _Spent
         function = self._timed(self.functions.estimators[estimator.label].call)
         keywords = self._keywords(estimator)
         guards = self.guards
         wants_rng = "rng" in estimator.supplied
-        words = self._seeds(f"estimator {estimator.name}", draws.start, draws.stop) if wants_rng else ()
+        rngs = (
+            list(generators(self._seeds(f"estimator {estimator.name}", draws.start, draws.stop))) if wants_rng else []
+        )
         fits = self.new_fits(draws)
         wants_truth = "truth" in estimator.supplied
         level = self.program.level
         clock = time.perf_counter
         results = []
         seconds = []
-        for position, (data, truths) in enumerate(zip(draws.copies(), draws.each_truth(), strict=True)):
+        for position, (data, truths) in enumerate(
+            zip(draws.spend() if is_last else draws.copies(), draws.each_truth(), strict=True)
+        ):
             read = None
             took = np.nan
             if position not in draws.failures:
@@ -338,7 +358,7 @@ class CellCalls:
                     seed(position)
                 options = keywords()
                 if wants_rng:
-                    options["rng"] = generator(words[position])
+                    options["rng"] = rngs[position]
                 if wants_truth:
                     options["truth"] = draws.stated_truth(position)
                 began = clock()
@@ -397,5 +417,5 @@ def _fresh(keywords: dict[str, object], held: Held) -> Callable[[], dict[str, ob
     mutable = [name for name, value in keywords.items() if type(value) not in IMMUTABLE]
     if not mutable:
         return keywords.copy
-    generators = [generator for _, generator in held]
-    return lambda: keywords | {name: private_copy(keywords[name], True, generators) for name in mutable}
+    sources = [source for _, source in held]
+    return lambda: keywords | {name: private_copy(keywords[name], True, sources) for name in mutable}

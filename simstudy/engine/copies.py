@@ -25,12 +25,14 @@ def private_copy(value: Any, share_arrays: bool = False, generators: Sequence[ob
     """
     kind = type(value)
     if kind is dict:  # with the arrays done here, since a dict of them is copied for every fit
-        copied, copies = value.copy(), {}  # one object under two keys stays one
+        copied = value.copy()
+        copies: dict[int, object] = {}  # One object under two keys stays one.
         for key, item in value.items():
-            if (identity := id(item)) not in copies:
-                plain = type(item) is np.ndarray and not (share_arrays or item.dtype.hasobject)
-                copies[identity] = item.copy("K") if plain else private_copy(item, share_arrays, generators)
-            copied[key] = copies[identity]
+            if type(item) is np.ndarray and not share_arrays and item.dtype.kind in "fib":
+                own = item.copy("K")
+            else:
+                own = private_copy(item, share_arrays, generators)
+            copied[key] = copies.setdefault(id(item), own)
         return copied
     if kind is np.ndarray and not value.dtype.hasobject:
         if not share_arrays:

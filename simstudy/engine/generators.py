@@ -105,7 +105,10 @@ def _seed_legacy(generator: np.random.RandomState, key: NDArray[np.uint32]) -> N
 
 def _state(generator: RandomSource) -> object:
     if isinstance(generator, np.random.RandomState):
-        return pickle.dumps(generator.get_state(legacy=False))
+        state = generator.get_state(legacy=False)
+        if state["bit_generator"] == "MT19937":  # Pickling its array would take three times as long.
+            state["state"]["key"] = state["state"]["key"].tobytes()
+        return pickle.dumps(state)
     if isinstance(generator, random.Random):
         return generator.getstate()
     return pickle.dumps(generator.state), getattr(generator.seed_seq, "n_children_spawned", 0)

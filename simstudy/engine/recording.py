@@ -1,5 +1,6 @@
 """Results that have been read become the columns of a ``Fits``, and errors become its outcomes."""
 
+import itertools
 import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from simstudy.contract import FitError, InputError, NotConverged
 from simstudy.engine import fit_columns as status
 from simstudy.engine.fit_columns import WHOLE_FIT, Column, Fits, Outcome
-from simstudy.engine.returns import READ_FIELDS, Breach, Failure, ReadEstimate, ReadFit, Truths
+from simstudy.engine.returns import READ_FIELDS, Breach, Failure, ReadEstimate, ReadFit, Truths, WithVectors
 from simstudy.engine.vector_columns import VectorColumns, narrowed
 from simstudy.engine.vectors import Labels, Vector
 from simstudy.engine.watchdog import FitTimeout
@@ -25,10 +26,10 @@ Rows = NDArray[np.intp]
 
 def record_truths(fits: Fits, truths: Sequence[Truths]) -> None:
     """Record each replication's truths."""
-    for name in {name: None for truth in truths for name in truth}:
+    for name in dict.fromkeys(itertools.chain.from_iterable(truths)):
         values = [truth.get(name, np.nan) for truth in truths]
         by_labels: dict[Labels, dict[int, Column]] = defaultdict(dict)
-        if Vector in set(map(type, values)):
+        if WithVectors in set(map(type, truths)):
             for position, value in enumerate(values):
                 if isinstance(value, Vector):
                     by_labels[value.labels][position] = value.values
@@ -49,7 +50,7 @@ def record_block_truths(fits: Fits, truths: Truths) -> None:
 
 def record_fits(fits: Fits, results: Sequence[ReadFit | None], level: float) -> None:
     """Record what was read for each replication, or None where the call failed."""
-    scalars: dict[str, tuple[list[int], list[tuple[float, ...]], dict[int, Failure]]] = {}
+    scalars: dict[str, tuple[list[int], list[float], dict[int, Failure]]] = {}
     vectors: dict[tuple[str, Labels | None, tuple[str, ...]], dict[int, ReadEstimate]] = defaultdict(dict)
     for position, read in enumerate(results):
         if read is None:
@@ -59,17 +60,20 @@ def record_fits(fits: Fits, results: Sequence[ReadFit | None], level: float) -> 
                 scalars[estimand] = [], [], {}
             positions, table, failures = scalars[estimand]
             positions.append(position)
-            table.append(fields)
+            table += fields
             if failure:
                 failures[position] = failure
         for vector in read.arrays:
             vectors[vector.estimand, vector.labels, tuple(vector.fields)][position] = vector
-        for name, value in read.extras.items():
-            fits.extra(name)[position] = value
+        if read.extras:
+            for name, value in read.extras.items():
+                fits.extra(name)[position] = value
         if read.used_level:
             fits.level = level
     for estimand, (positions, table, failures) in scalars.items():
-        columns = dict(zip(READ_FIELDS, np.array(table).T, strict=True))
+        columns = dict(
+            zip(READ_FIELDS, np.fromiter(table, float, len(table)).reshape(len(positions), -1).T, strict=True)
+        )
         _record(fits, str(estimand), None, np.array(positions), columns, failures)
     for (estimand, labels, names), found in vectors.items():
         columns = {name: np.array([vector.fields[name] for vector in found.values()]) for name in names}
@@ -80,7 +84,7 @@ def record_fits(fits: Fits, results: Sequence[ReadFit | None], level: float) -> 
 def record_block(fits: Fits, read: ReadFit, level: float) -> None:
     for estimate in read.arrays:
         _record(fits, estimate.estimand, estimate.labels, np.arange(len(fits)), estimate.fields, estimate.failure or {})
-    for name, values in read.extras.items():
+    for name, values in (read.extras or {}).items():
         fits.extra(name)[:] = values
     if read.used_level:
         fits.level = level

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ Truths = Mapping[str, Vector | Column | float]
 ReadScalar = tuple[str, tuple[float, ...], Failure | None]  # the estimand, READ_FIELDS, and why it has no value
 
 
+class WithVectors(dict[str, Vector | Column | float]):
+    """Truths of which some are vectors. The type spares a search of the truths in every fit."""
+
+
 class Breach(InputError):
     """A scenario or an estimator returned something that the contract does not allow."""
 
@@ -43,9 +47,9 @@ class ReadEstimate:
 
 @dataclass(slots=True)
 class ReadFit:
-    scalars: list[ReadScalar] = field(default_factory=list)
-    arrays: list[ReadEstimate] = field(default_factory=list)
-    extras: dict[str, Any] = field(default_factory=dict)
+    scalars: list[ReadScalar]
+    arrays: tuple[ReadEstimate, ...] = ()
+    extras: dict[str, Any] | None = None
     used_level: bool = False  # Another library was asked for limits at the study's level.
 
 
@@ -53,26 +57,27 @@ def read_truth(sample: object, count: int | None = None) -> Truths:
     """``count`` is the number of replications, in the block form."""
     if not isinstance(sample, Sample):
         raise Breach(f"a scenario must return a Sample(data, truth={{...}}), not {type(sample).__name__}")
-    if not hasattr(sample.truth, "items"):
-        raise Breach("a Sample's truth must map each estimand's name to one number or a vector")
     truths: dict[str, Vector | Column | float] = {}
-    for name, value in sample.truth.items():
-        try:
-            if count is not None:
-                truths[str(name)] = read_block_numbers(value, count)
-            else:
-                truths[str(name)] = float(value) if isinstance(value, float | int) else read_numbers(value)
-        except (TypeError, ValueError) as error:
-            raise Breach(f"the truth of '{name}' must be one number or a vector of numbers: {error}") from None
+    try:
+        for name, value in sample.truth.items():
+            if count is not None or type(value) is not float:
+                value = read_numbers(value) if count is None else read_block_numbers(value, count)
+                truths = WithVectors(truths) if isinstance(value, Vector) else truths
+            truths[str(name)] = value
+    except AttributeError:
+        raise Breach("a Sample's truth must map each estimand's name to one number or a vector") from None
+    except (TypeError, ValueError) as error:
+        raise Breach(f"the truth of '{name}' must be one number or a vector of numbers: {error}") from None
     return truths
 
 
 def truths_at(block: Truths, position: int) -> Truths:
     """One replication's part of a block's true vectors. A scalar only marks its name."""
-    return {
-        name: truth._replace(values=truth.values[position % len(truth.values)]) if isinstance(truth, Vector) else truth
-        for name, truth in block.items()
-    }
+    truths = WithVectors(block)
+    for name, truth in block.items():
+        if isinstance(truth, Vector):
+            truths[name] = truth._replace(values=truth.values[position % len(truth.values)])
+    return truths
 
 
 def as_block(each: Sequence[Truths]) -> Truths:
@@ -90,10 +95,11 @@ def as_block(each: Sequence[Truths]) -> Truths:
 
 def read_fit(result: Any, truths: Truths, level: float) -> ReadFit:
     """Read one fit. This runs once a replication, so a scalar is read without NumPy."""
-    read = ReadFit([], [], {})
+    read = ReadFit([])
     nan = math.nan
+    has_vectors = type(truths) is WithVectors
     for estimand, given in result.items() if type(result) is dict else _by_estimand(result, truths, level, read):
-        if type(truths.get(estimand)) is not Vector:
+        if not (has_vectors and isinstance(truths.get(estimand), Vector)):
             try:
                 if not isinstance(given, Estimate):
                     read.scalars.append((estimand, (float(given), *_BARE_NUMBER), None))
@@ -107,16 +113,16 @@ def read_fit(result: Any, truths: Truths, level: float) -> ReadFit:
                     nan if given.p_value is None else float(given.p_value),
                     nan if given.reject is None else float(given.reject),
                     nan if given.truth is None else float(given.truth),
-                    float(given.two_rays),
-                    given.value is not None,
+                    0.0 if given.two_rays is False else float(given.two_rays),
+                    0.0 if given.value is None else 1.0,
                 )
-                if given.value is not None or given.p_value is not None or given.reject is not None:
+                if fields[-1] or given.p_value is not None or given.reject is not None:
                     read.scalars.append((estimand, fields, given.failure))
                     continue
             except (TypeError, ValueError):
                 pass  # It may be a vector, or another library's result.
         _read_estimate(read, str(estimand), given, truths, level, None)
-    if read.scalars and not read.arrays and Vector in map(type, truths.values()):
+    if has_vectors and read.scalars and not read.arrays:
         _gather_elements(read, truths, level)
     return read
 
@@ -125,15 +131,17 @@ def read_block(result: object, truths: Truths, level: float, count: int) -> Read
     """Read what a block estimator returned. After a Breach, its fits are read one by one."""
     if not (isinstance(result, Mapping) or is_lone(result)):
         raise Breach("in the block form, an estimator must return a dict, an Estimate or an array")
-    read = ReadFit()
+    read = ReadFit([])
     for estimand, given in result.items() if isinstance(result, Mapping) else [_lone(result, truths)]:
         _read_estimate(read, str(estimand), given, truths, level, count)
     names = [estimate.estimand for estimate in read.arrays if estimate.labels is None]
     if len(names) == len(read.arrays) and _elements_among(names, truths):
         raise Breach("in the block form, a vector's elements must be returned together")
-    for name, given in result.extras.items() if isinstance(result, Fit) else ():
-        what = f"the extra '{name}'"
-        read.extras[str(name)] = [_read_extra(name, one_result(given, row, count, what)) for row in range(count)]
+    if isinstance(result, Fit):
+        read.extras = {
+            str(name): [_read_extra(name, one_result(given, row, count, f"the extra '{name}'")) for row in range(count)]
+            for name, given in result.extras.items()
+        }
     return read
 
 
@@ -282,7 +290,7 @@ def _read_estimate(read: ReadFit, name: str, given: object, truths: Truths, leve
         not vectors and (not isinstance(truth, Vector) or len(truth.labels) == 1)
     )
     if not is_scalar:
-        read.arrays.append(_read_vector(name, fields, truth, estimate.failure, count))
+        read.arrays += (_read_vector(name, fields, truth, estimate.failure, count),)
         return
     if isinstance(truth, Vector):
         fields["truth"] = truth
@@ -291,7 +299,7 @@ def _read_estimate(read: ReadFit, name: str, given: object, truths: Truths, leve
         numbers = {"two_rays": 0.0, "valued": "estimate" in fields} | fields
         read.scalars.append((name, tuple(float(numbers.get(key, math.nan)) for key in READ_FIELDS), estimate.failure))
     else:
-        read.arrays.append(ReadEstimate(name, None, fields, estimate.failure))
+        read.arrays += (ReadEstimate(name, None, fields, estimate.failure),)
 
 
 def _read_vector(name: str, fields: dict[str, Any], truth: object, failure: Any, count: int | None) -> ReadEstimate:
@@ -312,7 +320,8 @@ def _read_vector(name: str, fields: dict[str, Any], truth: object, failure: Any,
     aligned = {}
     for key, value in fields.items():
         if not isinstance(value, Vector):
-            aligned[key] = np.broadcast_to(np.asarray(value)[..., None], shape)
+            aligned[key] = np.empty(shape)
+            aligned[key].T[:] = value
         elif (values := in_order_of(reference, value, selects)) is None:
             raise _mismatch(name, key, value, reference, "its truth" if reference is truth else "another field")
         else:

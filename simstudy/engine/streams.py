@@ -5,9 +5,11 @@ They seed an SFC64, which draws faster.
 """
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import SFC64, Generator
 from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import NDArray
 
@@ -22,7 +24,11 @@ def seeds(stream: str, purpose: str, start: int, stop: int) -> Seeds:
 
 
 def generator(words: Seeds) -> np.random.Generator:
-    return np.random.Generator(np.random.SFC64(_Seed(words)))  # type: ignore[arg-type]
+    return next(generators(words[None]))
+
+
+def generators(rows: Seeds) -> Iterator[np.random.Generator]:
+    return map(Generator, map(SFC64, map(_Seed, rows)))  # type: ignore[arg-type]
 
 
 def is_unused(rng: np.random.Generator) -> bool:
@@ -35,9 +41,10 @@ def is_unused(rng: np.random.Generator) -> bool:
 class _Seed(ISpawnableSeedSequence):
     """Words that are already well mixed. NumPy's SeedSequence would take 10 µs to mix them again."""
 
+    parent: np.random.SeedSequence | None = None
+
     def __init__(self, words: Seeds) -> None:
         self.words = words
-        self.parent: np.random.SeedSequence | None = None
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
         if dtype is np.uint64 and n_words <= len(self.words):

@@ -44,6 +44,8 @@ def read_numbers(given: Any) -> Vector | float:
     """Copy a number, an array, a list, a Series, a data frame or a mapping. Anything else raises a ValueError."""
     labels = None
     if type(given) is not np.ndarray:
+        if isinstance(given, (float, int)):
+            return float(given)
         if isinstance(given, Vector):
             return given
         if isinstance(given, Mapping):
@@ -84,7 +86,7 @@ def read_block_numbers(given: Any, count: int) -> Vector | NDArray[np.float64]:
 def in_order_of(reference: Vector, given: Vector, may_omit: bool) -> NDArray[np.float64] | None:
     """The given values at the reference's elements, with NaN for any that are omitted. None if they do not match."""
     if not (given.labelled and reference.labelled):
-        same_shape = [size for size in given.shape if size != 1] == [size for size in reference.shape if size != 1]
+        same_shape = given.shape == reference.shape or _squeezed(given.shape) == _squeezed(reference.shape)
         return given.values if same_shape and not (given.labelled and _is_shuffled(given.labels)) else None
     if given.labels is reference.labels or given.labels == reference.labels:
         return given.values
@@ -96,7 +98,13 @@ def in_order_of(reference: Vector, given: Vector, may_omit: bool) -> NDArray[np.
     return values
 
 
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def _as_floats(given: Any) -> NDArray[np.float64]:
+    if type(given) is np.ndarray and given.dtype.kind != "c":
+        return given.astype(float, order="C")
     if given is None or np.iscomplexobj(given):
         raise ValueError(f"it is {'None' if given is None else 'complex'}")
     if isinstance(given, np.ma.MaskedArray):

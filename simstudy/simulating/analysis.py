@@ -217,9 +217,12 @@ class Analysis:
     def _repr_html_(self) -> str:
         return table_html(overview(self._brief_summary()))
 
-    def _brief_summary(self) -> pd.DataFrame:
-        """With no row for each element."""
-        return self.summary(elements=not self._has_vectors)
+    def _brief_summary(self, names: Sequence[str] = ()) -> pd.DataFrame:
+        """With no row for each element, and then with only these measures and the usual ones."""
+        summary = self.summary()
+        if not self._has_vectors:
+            return summary
+        return self.summary(elements=False, measures=[*usual_measures(summary), *names, "mean_estimate", "bias"])
 
     def _options(self, options: Mapping[str, Any]) -> Options:
         return Options.read(self._level, self._extras, **options)

@@ -26,6 +26,7 @@ FIXED_COLUMNS = (
     "status",
     "message",
 )
+_VARYING = ("estimate", "se", "lower", "upper", "p_value", "seconds")  # Compression gains nothing on these.
 _ROW_GROUP = 100_000
 _EXTRA_TYPES = {"boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64(), "label": pa.string()}
 
@@ -107,9 +108,15 @@ class TableWriter:
     def write(self, table: pa.Table) -> None:
         if self.writer is None:
             # Without Arrow's schema, text is read back as text and not as categories.
-            repetitive = [name for name in table.column_names if name not in ("estimate", "se", "seconds")]
+            repetitive = [name for name in table.column_names if name not in (*_VARYING, "replication")]
             self.writer = pq.ParquetWriter(
-                self.path, table.schema, store_schema=False, use_dictionary=repetitive, write_statistics=False
+                self.path,
+                table.schema,
+                store_schema=False,
+                use_dictionary=repetitive,
+                column_encoding={"replication": "DELTA_BINARY_PACKED"},
+                compression=dict.fromkeys(repetitive, "snappy"),
+                write_statistics=False,
             )
         self.writer.write_table(table)
 

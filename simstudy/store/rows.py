@@ -209,7 +209,11 @@ class _FinishedFits:
             elif "reject" in matrices:  # One that is left out was not selected.
                 matrices["reject"] = np.where(np.isnan(own), 0.0, matrices["reject"])
                 own = np.nan_to_num(own)
-        columns = self._with_outcomes(dict(matrices), own)
+        columns: _Columns = dict(matrices)
+        for name in columns.keys() & {"df", "truth"}:
+            if np.ptp(vector.fields[name]) == 0:
+                columns[name] = vector.fields[name][0, 0]
+        columns = self._with_outcomes(columns, own)
         columns["replication"] = np.broadcast_to(self.numbers, own.shape)
         counts = np.full(len(own), len(self.numbers)) if present is None else present.sum(axis=1)
         for name, column in columns.items():

@@ -169,6 +169,15 @@ def test_an_estimator_may_state_its_own_truth_and_changes_no_others():
     assert summary["bias"].tolist() == pytest.approx([1 - summary["bias"][4], 3, 3, 3, summary["mean_estimate"][4]])
 
 
+def test_an_estimator_that_changes_its_data_and_draws_globally_sees_it_unchanged():
+    def careless(data):
+        data["y"] += 1
+        return data["y"][0] + 0 * np.random.normal()
+
+    expected = run(estimators={"m": lambda data: data["y"][0] + 1}, replications=200).estimates["estimate"]
+    assert run(estimators={"m": careless}, replications=200).estimates["estimate"].tolist() == expected.tolist()
+
+
 def line(rng, truth_as="scalars"):
     x = rng.normal(size=(12, 2))
     truths = {

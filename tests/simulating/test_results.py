@@ -20,6 +20,7 @@ FIXED = [
     "lower",
     "upper",
     "p_value",
+    "reject",
     "status",
     "message",
 ]
