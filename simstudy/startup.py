@@ -1,4 +1,4 @@
-"""Keeping imports quick."""
+"""Keeping imports and memory quick."""
 
 import atexit
 import contextlib
@@ -18,6 +18,16 @@ def tune_own_process() -> None:
     _owns_process = True
     gc.set_threshold(20_000)  # most objects are made by imports, and never freed
     atexit.register(gc.freeze)  # or Python walks them all again, several times
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps freed memory only up to twice the largest block that it has seen freed.
+
+    Without such a block, each chunk of fits or batch of measures would fault its pages in afresh.
+    """
+    import numpy as np
+
+    np.empty(24 << 20, np.uint8)
 
 
 @contextlib.contextmanager

@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from simstudy.engine.agreement import summarize_data
 from simstudy.engine.calls import CellCalls, Draws, Guards
 from simstudy.engine.fit_columns import FIRST_CALL, SCENARIO_ERROR, Fits, Outcome, join
@@ -16,6 +14,7 @@ from simstudy.engine.generators import RandomSource, generators_in
 from simstudy.engine.recording import record_failure
 from simstudy.engine.watching import Uses
 from simstudy.engine.workspace import Workspace
+from simstudy.startup import keep_freed_memory
 from simstudy.study.model import Program
 
 # A chunk's data sets are in memory together. Bounding its time bounds their size.
@@ -125,9 +124,7 @@ class BlockRunner:
         self._use(program)
         self.called: set[str] = set()  # the estimators
         self.chunks = 0
-        # glibc keeps freed memory only up to the size of the largest block it has seen freed.
-        # Without this, every chunk would fault its pages in afresh.
-        np.empty(24 << 20, np.uint8)
+        keep_freed_memory()
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         if block.audited and self.chunks and self.workspace:

@@ -21,6 +21,7 @@ from simstudy.measures.options import Options
 from simstudy.measures.statistic import Column, Integers, Matrix
 from simstudy.measures.vectors import Vectors
 from simstudy.naming import free_name
+from simstudy.startup import keep_freed_memory
 
 _MOST_THREADS = 4
 _COUNTS = ("replications", "failures", "used", "outliers")
@@ -102,6 +103,7 @@ def _measure_groups(
     grouped: Grouped, options: Options, vectors: Vectors | None
 ) -> tuple[dict[str, Matrix], dict[str, Matrix]]:
     """Each group's measures and remarks. The elements are also added to ``vectors``."""
+    keep_freed_memory()
     everyone = np.arange(len(grouped.counts))
     units = grouped.units if options.aligns else everyone
     jobs: list[tuple[Integers, Callable[[], Measured]]] = [
