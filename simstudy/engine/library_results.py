@@ -42,8 +42,17 @@ def from_tidy_frame(frame: Any) -> Estimate:
     term = next((name for name in _TERM_COLUMNS if name in frame.columns), None)
     if term is not None:
         return _labelled(frame[term].tolist(), columns)
-    if type(frame.index).__name__ != "RangeIndex":
+    if frame.index.dtype.kind not in "iu":
         return _labelled(frame.index.tolist(), columns)
+    # Its rows may have been sorted, so a column that could name them must not be passed over.
+    texts = [
+        name for name in frame.select_dtypes(exclude=["number", "bool"]) if name not in _tidy_columns(frame).values()
+    ]
+    naming = [name for name in texts if frame[name].is_unique and len(frame) > 1]
+    if len(naming) > 1:
+        raise ValueError(f"its rows may be named by {' or '.join(map(str, naming))}. Call that column term")
+    if naming or (len(frame) > 1 and frame.index.tolist() != list(range(len(frame)))):
+        return _labelled((frame[naming[0]] if naming else frame.index).tolist(), columns)
     return Estimate(**{field: values[0] if len(frame) == 1 else values for field, values in columns.items()})
 
 
@@ -72,6 +81,9 @@ def from_test(test: Any, level: float) -> Estimate:
     if hasattr(test, "slope"):  # linregress
         estimate.value = test.slope
         estimate.se = test.stderr
+        with np.errstate(all="ignore"):  # It gives no degrees of freedom, but t² = df·r²/(1 − r²).
+            df = np.rint((np.asarray(test.slope) / test.stderr / test.rvalue) ** 2 * (1 - test.rvalue**2))
+        estimate.df = np.where(df > 0, df, np.nan)
     elif hasattr(test, "proportion_ci"):  # binomtest
         estimate.value = test.statistic
         estimate.lower, estimate.upper = test.proportion_ci(confidence_level=level)

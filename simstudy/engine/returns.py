@@ -204,6 +204,10 @@ def _terms(table: Estimate, truths: Truths) -> list[tuple[str, object]]:
         shape = (len(labels),)
         vectors = {key: Vector(vector.values[elements], labels, shape, True) for key, vector in fields.items()}
         pairs.append((name, Estimate(**vectors)))
+    elif "reject" in fields and len(truths) == 1 and not _elements_among(first.labels, truths):
+        name = next(iter(truths))
+        if isinstance(truths[name], Vector) and set(first.labels) <= set(_INTERCEPTS):  # No term was selected.
+            pairs.append((name, Estimate({}, reject=True)))
     return pairs + [(term, rows(row)) for row, term in terms.items()]
 
 
@@ -281,9 +285,7 @@ def _read_estimate(read: ReadFit, name: str, given: object, truths: Truths, leve
             raise Breach(f"'{name}' needs a value, a p_value or reject")
         fields["estimate"] = math.nan if count is None else np.full(count, np.nan)
 
-    truth = truths.get(name)
-    if isinstance(fields.get("truth"), Vector) or ("truth" in fields and not isinstance(truth, Vector)):
-        truth = fields["truth"] if isinstance(fields["truth"], Vector) else None
+    truth = _truth_to_match(fields, truths.get(name))
     vectors = [value for key, value in fields.items() if isinstance(value, Vector) and key != "truth"]
     has_one = all(len(vector.labels) == 1 for vector in vectors)
     is_scalar = (truth is not None and not isinstance(truth, Vector) and has_one) or (
@@ -302,8 +304,43 @@ def _read_estimate(read: ReadFit, name: str, given: object, truths: Truths, leve
         read.arrays += (ReadEstimate(name, None, fields, estimate.failure),)
 
 
+def _truth_to_match(fields: dict[str, Any], truth: Any) -> Any:
+    """The estimator's own truth takes the place of the scenario's, unless it is only that of the selected terms."""
+    own = fields.get("truth")
+    if not isinstance(own, Vector):
+        return truth if own is None or isinstance(truth, Vector) else None
+    selects = "reject" in fields and own.labelled and isinstance(truth, Vector) and truth.labelled
+    if selects and (values := in_order_of(truth, own, may_omit=True)) is not None:
+        fields["truth"] = truth._replace(values=np.where(np.isnan(values), truth.values, values))
+    return fields["truth"]
+
+
+def _with_shared_labels(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """An array beside a Series is in that Series' order, as p-values computed from it are."""
+    own = {key: value for key, value in fields.items() if isinstance(value, Vector) and key != "truth"}
+    labelled = [vector for vector in own.values() if vector.labelled]
+    for key, vector in own.items():
+        orders = {other.labels: other for other in labelled if other.shape == vector.shape}
+        if orders and not vector.labelled:
+            if len(orders) > 1:
+                raise Breach(f"the {key} of '{name}' has no labels, and its other fields have them in different orders")
+            fields = fields | {key: next(iter(orders.values()))._replace(values=vector.values)}
+    return fields
+
+
+def _without_intercept(given: Any, truth: Vector) -> Any:
+    """A model's intercept is left out where the truth has no place for it."""
+    if not (isinstance(given, Vector) and given.labelled and given.labels and given.labels[0] in _INTERCEPTS):
+        return given
+    has_a_place = given.labels[0] in truth.labels if truth.labelled else len(given.labels) <= len(truth.labels)
+    return given if has_a_place else Vector(given.values[..., 1:], given.labels[1:], (len(given.labels) - 1,), True)
+
+
 def _read_vector(name: str, fields: dict[str, Any], truth: object, failure: Any, count: int | None) -> ReadEstimate:
     """Put every field in the order of the truth's elements, or where there is no truth in that of its longest field."""
+    fields = _with_shared_labels(name, fields)
+    if isinstance(truth, Vector):
+        fields = {key: _without_intercept(value, truth) for key, value in fields.items()}
     vectors = {key: value for key, value in fields.items() if isinstance(value, Vector)}
     if isinstance(truth, Vector):
         reference = truth

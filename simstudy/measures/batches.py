@@ -9,6 +9,7 @@ import numpy as np
 
 from simstudy.contract import InputError
 from simstudy.measures import screening, selection
+from simstudy.measures.adjusted_power import adjusted_power
 from simstudy.measures.averages import Sums, sum_over_elements
 from simstudy.measures.catalogue import Measure
 from simstudy.measures.extras import in_all_of_unit, reference_rows
@@ -87,6 +88,9 @@ def measure_scalars(grouped: Grouped, groups: Integers, options: Options) -> Mea
                 "estimators and estimands. To work across estimands, return them as one vector."
             ) from None
         measured.table |= _columns(measure, found, options, each[ALONE])
+        if measure.compute is adjusted_power:
+            lacking = np.isnan(found[ALONE].value) & (sides.alone.n > 0)
+            measured.remarks["no p-values in it or in its null cell, so no adjusted power"] = lacking
     return measured
 
 

@@ -245,7 +245,7 @@ class Replications:
 
     @property
     def rejects(self) -> Matrix:
-        """Each decision: the estimator's own if its group has any, else p ≤ α, else the interval's."""
+        """Each decision: the fit's own, else p ≤ α if its group has p-values, else the interval's."""
         return self._decisions[0]
 
     @property
@@ -256,15 +256,16 @@ class Replications:
     def _decisions(self) -> tuple[Matrix, Matrix]:
         tested, own = self.has("p_value")[:, None], self.has("reject")[:, None]
         rejects = known = np.zeros_like(self.used)
-        if not (tested | own).all():
+        if not tested.all():
             rejects = ~self.covers(self.null)
             known = self.has_interval
         if tested.any():
             rejects = np.where(tested, self.p_value <= self.alpha * (1 + _ROUNDING), rejects)
             known = np.where(tested, ~np.isnan(self.p_value), known)
         if own.any():
-            rejects = np.where(own, self.reject == 1, rejects)
-            known = np.where(own, ~np.isnan(self.reject) & self.limits_hold, known)
+            stated = ~np.isnan(self.reject)
+            rejects = np.where(stated, self.reject == 1, rejects)
+            known = (stated | known) & (self.limits_hold | ~own)
         return rejects & known, known
 
     def hit_rate(self, events: Matrix, known: Matrix) -> Statistic:

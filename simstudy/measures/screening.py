@@ -82,6 +82,9 @@ def remarks(screened: Screened, r: Replications, options: Options, pairs: Intege
             r.used & np.isnan(r.estimate)
         )
         found[AFTER_SELECTION] = (count(unselected & ~r.has_interval) > 0) * count(r.used & r.judged)
+    if r.columns.keys() & {"p_value", "reject"}:
+        undecided = count(r.used & ~r.decided)
+        found["without a decision left out of size and power"] = np.where(undecided < r.n, undecided, 0)
     if has_limits.any() and r.limits_hold:
         found["without a limit left out of coverage"] = has_limits * count(r.used & ~r.has_interval & ~unselected)
     if "df" in r.columns:

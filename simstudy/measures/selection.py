@@ -19,12 +19,14 @@ class Counts(NamedTuple):
     attempted: Matrix
     failed: Matrix
     used: Matrix
+    decisions: Matrix
     nulls: Matrix  # Only elements with a decision count among these and the next.
     non_nulls: Matrix
     false_discoveries: Matrix
     true_discoveries: Matrix
     intervals: Matrix
     misses: Matrix
+    failed_as_misses: Matrix  # under failures=miss
 
     @property
     def complete(self) -> Matrix:
@@ -34,7 +36,8 @@ class Counts(NamedTuple):
 
     @property
     def decided(self) -> Matrix:
-        decided: Matrix = self.complete & (self.nulls + self.non_nulls > 0)
+        has_truth = (self.nulls + self.non_nulls).any(axis=1, keepdims=True)
+        decided: Matrix = self.complete & (self.decisions > 0) & has_truth
         return decided
 
 
@@ -45,7 +48,17 @@ def events(r: Replications) -> Counts:
     intervals = r.used & r.judged
     misses = intervals & ~r.covers(r.narrow_truth)
     return Counts(
-        r.attempted, r.failed, r.used, nulls, non_nulls, nulls & r.rejects, non_nulls & r.rejects, intervals, misses
+        attempted=r.attempted,
+        failed=r.failed,
+        used=r.used,
+        decisions=r.used & r.decided,
+        nulls=nulls,
+        non_nulls=non_nulls,
+        false_discoveries=nulls & r.rejects,
+        true_discoveries=non_nulls & r.rejects,
+        intervals=intervals,
+        misses=misses,
+        failed_as_misses=r.failed & r.failures_miss,
     )
 
 
@@ -73,7 +86,10 @@ def exact_selection(c: Counts) -> Statistic:
 
 def simultaneous_coverage(c: Counts) -> Statistic:
     """The share in which every interval covers, of the replications that have any."""
-    return statistic.share(c.misses == 0, c.complete & (c.intervals > 0))
+    judged = c.complete & (c.intervals > 0)
+    return statistic.share(
+        judged & (c.misses == 0), judged | ((c.failed_as_misses > 0) & judged.any(axis=1, keepdims=True))
+    )
 
 
 def failure_rate(c: Counts) -> Statistic:

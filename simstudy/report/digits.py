@@ -12,7 +12,7 @@ _LARGEST_IN_FULL = 1e15  # Sums of money stay below this, and beyond it a float 
 def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
     """One count for a column: down to the first digit of its typical MCSE, or the second if that is a 1."""
     sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
-    errors = [mcse for mcse in mcses if 1e-13 * max(sizes, default=0) < mcse < math.inf]  # not rounding noise
+    errors = [mcse for mcse in mcses if 1e-10 * max(sizes, default=0) < mcse < math.inf]  # not rounding noise
     step = float(np.median(errors)) / 2 if errors else float(np.median(sizes or [1.0])) / 1000
     return -math.floor(math.log10(step)) if errors else max(0, -math.floor(math.log10(step)))
 
@@ -31,5 +31,5 @@ def with_mcse(value: float, mcse: float, decimals: int) -> str:
         return rounded(value, decimals)
     if math.isnan(mcse):
         return f"{rounded(value, decimals)} (?)"
-    needed = -math.floor(math.log10(mcse)) if 1e-12 * abs(value) < mcse < 0.5 * 10.0**-decimals else decimals
+    needed = -math.floor(math.log10(mcse)) if 1e-10 * abs(value) < mcse < 0.5 * 10.0**-decimals else decimals
     return f"{rounded(value, decimals)} ({rounded(mcse, needed)})"

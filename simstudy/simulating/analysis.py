@@ -280,6 +280,8 @@ class Analysis:
             return self._summarized(replace(chosen, measures=chosen.measures + added), as_stored=False)
 
         summary = select(self._at_levels(options.get("level"), summarize), where)
+        if options.get("given") in wanted:
+            raise InputError(f"{options['given']} splits the rows, so it cannot also be a measure.")
         return summary, find_measures(summary, list(wanted))
 
     def _subject(

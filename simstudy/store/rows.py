@@ -204,8 +204,12 @@ class _FinishedFits:
             if "truth" in matrices:
                 # An element that neither the truth nor the fit has does not exist in that replication.
                 present = ~(np.isnan(own) & np.isnan(matrices["truth"]))
-                present |= ~present.any(axis=0)
+                is_empty = ~present.any(axis=0)
+                present |= is_empty
                 own = np.where(present, own, 0.0)
+                if "reject" in matrices:  # The fit selected nothing, and stated its own truths.
+                    matrices["reject"] = np.where(is_empty, 0.0, matrices["reject"])
+                    own = np.where(is_empty, 0.0, own)
             elif "reject" in matrices:  # One that is left out was not selected.
                 matrices["reject"] = np.where(np.isnan(own), 0.0, matrices["reject"])
                 own = np.nan_to_num(own)

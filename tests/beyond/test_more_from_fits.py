@@ -234,6 +234,14 @@ def test_a_scipy_result_is_an_estimator_and_its_limits_follow_the_level(here):
         assert summary["bias"].tolist() == pytest.approx([summary["bias"][0]] * 3)
 
 
+def test_linregress_has_its_degrees_of_freedom():
+    from scipy import stats
+
+    data = line(np.random.default_rng(1)).data
+    fitted = simstudy.fit(data, {"slope": lambda data: stats.linregress(data["a"], data["y"])}).estimates
+    assert (fitted["upper"] - fitted["estimate"]).item() == pytest.approx(stats.t.ppf(0.975, 10) * fitted["se"].item())
+
+
 def test_a_block_estimator_may_return_a_scipy_result():
     @simstudy.block_estimator
     def block(data):

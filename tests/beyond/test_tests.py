@@ -56,6 +56,14 @@ def test_a_decision_comes_before_the_p_value_and_holds_only_at_the_studys_level(
     assert "decisions hold at level 0.95 only" in other["notes"].item()
 
 
+def test_each_fit_has_its_own_kind_of_decision_and_one_with_none_is_noted():
+    table = pd.DataFrame({"reject": [1, np.nan, np.nan, np.nan], "p_value": [np.nan, 0.5, 0.5, 0.01], "truth": 0})
+    assert simstudy.summarize(table)["size"].item() == 0.5
+    summary = simstudy.summarize(table.drop(columns="reject").assign(estimate=1.0, se=1.0))
+    assert summary["size"].item() == 1 / 3
+    assert "1 without a decision" in summary["notes"].item()
+
+
 def test_a_lone_test_needs_no_truth():
     summary = run(lambda rng: Sample({"y": rng.normal(size=9)}), [z_test]).summary()
     assert summary[["estimand", "used"]].to_numpy().tolist() == [["test", 30]]

@@ -166,6 +166,50 @@ def test_labels_that_are_left_out_were_not_selected():
         np.testing.assert_array_equal(summary[name][:6], summary[name][6:])
 
 
+def in_order_of_size(y):
+    z = pd.Series(y, NAMES).sort_values()
+    keep = abs(z.to_numpy()) > 1.5
+    return Estimate(z.where(keep), se=np.where(keep, 2**0.5, np.nan), reject=keep)
+
+
+def with_own_truths(y, truth):
+    kept = pd.Series(y, NAMES)[abs(y) > 1.5]
+    return Estimate(kept, se=2**0.5, reject=True, truth=truth["beta"][kept.index])
+
+
+def with_intercept(y):
+    return Estimate(
+        pd.concat([pd.Series({"Intercept": 9.0}), pd.Series(y, NAMES)[abs(y) > 1.5]]), se=2**0.5, reject=True
+    )
+
+
+def tidy_selection(y):
+    return pd.DataFrame({"term": NAMES, "estimate": y, "se": 2**0.5, "reject": True})[abs(y) > 1.5]
+
+
+def tidy_under_another_name(y):
+    return (
+        pd.DataFrame({"variable": NAMES, "estimate": y, "se": 2**0.5})
+        .assign(reject=abs(y) > 1.5)[::-1]
+        .reset_index(drop=True)
+    )
+
+
+def test_every_way_to_state_a_selection_gives_the_same_measures():
+    ways = [selected, in_order_of_size, with_own_truths, with_intercept, tidy_selection, tidy_under_another_name]
+    results = run(means, ways, parameters={"labelled": True}, replications=120)
+    summary = results.summary().query("estimand == 'beta'")
+    assert (matrix(results, "reject", "selected").sum(axis=1) == 0).any()
+    assert (summary[["failures", "fdr", "true_positive_rate", "exact_selection"]].nunique() == 1).all()
+    assert summary["coverage"][:5].nunique() == 1
+
+
+def test_failures_may_count_against_simultaneous_coverage():
+    results = run(means, {"plain": lambda y: Estimate(np.where(y > 4, np.nan, y), se=50.0)}, replications=50)
+    summary = results.summary(failures="miss")
+    assert summary["simultaneous_coverage"][0] == pytest.approx(1 - summary["failure_rate"][0]) != 1
+
+
 def test_a_matrix_is_named_by_row_and_column():
     truth = pd.DataFrame([[1.0, 2.0], [3.0, 4.0]], ["r", "s"], [0.5, 1.0])
     results = run(
