@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from simstudy.simulating.running import run as run
     from simstudy.simulating.solving import solve as solve
     from simstudy.simulating.sources import summarize as summarize
+    from simstudy.study.r_functions import from_r as from_r
     from simstudy.tables import read_columns as read_columns
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ _MODULES = {
     **dict.fromkeys(("Estimate", "Fit", "Section", "FitError", "InputError", "NotConverged"), "contract"),
     **dict.fromkeys(("Role", "Sample", "block_estimator", "block_scenario"), "contract"),
     "replications_needed": "measures.catalogue",
+    "from_r": "study.r_functions",
     "read_columns": "tables",
 }
 __all__ = list(_MODULES)

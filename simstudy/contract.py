@@ -17,6 +17,7 @@ import numpy as np
 ESTIMATE_FIELDS = ("value", "se", "df", "lower", "upper", "p_value", "reject", "truth")
 # In an option's ``Annotated`` type: ``fit`` also passes this estimator the rows that lack only that column.
 MAY_BE_MISSING = "may be missing"
+LONE = "\0lone"  # the key of a Fit's one result, if that has no name
 
 Estimator = str | Callable[..., object]  # a function, a bundled name or "module.function"
 Estimators = Estimator | Iterable[Estimator] | Mapping[str, Estimator | Mapping[str, object]]
@@ -156,7 +157,7 @@ class Fit(dict[str, Any]):
     Parameters
     ----------
     estimates
-        For each estimand, an :class:`Estimate` or a number.
+        For each estimand, an :class:`Estimate` or a number. Or anything that an estimator may return alone.
     notes
         Remarks for :func:`simstudy.fit` to print.
     sections
@@ -183,13 +184,15 @@ class Fit(dict[str, Any]):
 
     def __init__(
         self,
-        estimates: Mapping[str, Any],
+        estimates: Any,
         notes: Iterable[str] = (),
         sections: Callable[[float], Sequence[Section]] | None = None,
         *,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(estimates)
+        is_lone = hasattr(estimates, "columns") or not (hasattr(estimates, "keys") or isinstance(estimates, Iterable))
+        is_lone = is_lone or isinstance(estimates, np.ndarray) or hasattr(estimates, "pvalue")
+        super().__init__({LONE: estimates} if is_lone and not isinstance(estimates, Mapping) else estimates)
         self.extras = extras or {}
         self._notes = list(notes)
         self._warnings: list[str] = []
@@ -253,6 +256,15 @@ class NotConverged(FitError):
     >>> simstudy.fit({"y": [1.0, 2.0]}, {"mean": lambda data: data["y"].mean(), "newton": newton}).failures
     ['newton failed: 50 steps were not enough.']
     """
+
+
+class Crash(FitError):
+    """Another program died, or quit, during a fit."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        if traceback:
+            self.add_note(traceback)
 
 
 def nearest(name: object, valid: Iterable[object]) -> str:

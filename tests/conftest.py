@@ -5,6 +5,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from helpers import skip_without_r
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -16,6 +17,11 @@ settings.load_profile("seeded")
 os.environ.update(LOKY_MAX_CPU_COUNT="1", OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_runtest_setup(item):
+    if marker := item.get_closest_marker("r"):
+        skip_without_r(*marker.args)
 
 
 def pytest_configure(config):

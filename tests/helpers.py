@@ -1,5 +1,9 @@
 """A small study that many tests use. Workers import this file, so its heavy imports wait until they are needed."""
 
+import os
+import shutil
+import subprocess
+
 import numpy as np
 
 import simstudy
@@ -24,6 +28,20 @@ def run(scenario=normal_mean, estimators=None, **settings):
         estimators = {"t": t_interval}
     usual = {"replications": 30, "workers": 1, "progress": False, "audit": False}  # the audit has tests of its own
     return simstudy.run(scenario, estimators, **usual | settings)
+
+
+def rscript():
+    return shutil.which(os.environ.get("SIMSTUDY_RSCRIPT") or "Rscript")
+
+
+def skip_without_r(*packages):
+    import pytest
+
+    if not rscript():
+        pytest.skip("R is absent: there is no Rscript on the PATH, and SIMSTUDY_RSCRIPT names none")
+    for package in packages:
+        if subprocess.run([rscript(), "-e", f"find.package('{package}')"], capture_output=True).returncode:
+            pytest.skip(f"the R package {package} is absent")
 
 
 def without_time(table):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from helpers import skip_without_r
 
 from simstudy.cli import simstudy as command
 from simstudy.measures.catalogue import COMPARISONS, MEASURES
@@ -26,6 +27,8 @@ BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTI
     "page", [page for page in PAGES if re.search("```(sh|python)", page.read_text("utf-8"))], ids=lambda page: page.name
 )
 def test_the_examples_run(page, write, here):
+    if "```r file=" in page.read_text("utf-8"):
+        skip_without_r()
     shutil.copytree(ROOT / "examples", here / "examples")
     script = ""
     for language, file, text in BLOCK.findall(page.read_text("utf-8")):

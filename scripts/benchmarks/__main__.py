@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, estimators, interfaces, ordinal, paper, regression, trials
+from benchmarks import analysis, engine, estimators, in_r, interfaces, ordinal, paper, regression, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -15,6 +15,8 @@ _FUNCTIONS = (
     engine.overhead,
     engine.vectors,
     engine.scale,
+    in_r.r_studies,
+    in_r.r_estimators,
     analysis.measures,
     analysis.report,
     trials.trials,

@@ -33,12 +33,13 @@ def simstudy() -> None:
 
 @simstudy.command()
 @click.argument("name")
-def new(name: str) -> None:
+@click.option("--r", "in_r", is_flag=True, help="Write its functions in R.")
+def new(name: str, in_r: bool) -> None:
     """Write a small study to the folder NAME, ready to run and to edit."""
     from simstudy.simulating.bundled import new_study
 
-    study = new_study(name)
-    click.echo(f"Wrote {study} and {study.with_name('my_methods.py')}. Run it with:")
+    study = new_study(name, in_r)
+    click.echo(f"Wrote {study} and {study.with_name('my_methods.R' if in_r else 'my_methods.py')}. Run it with:")
     click.echo(f"simstudy run {shlex.quote(str(study))}")
 
 

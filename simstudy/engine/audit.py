@@ -14,6 +14,7 @@ from simstudy.engine.fit_columns import TIMEOUT, Fits
 from simstudy.engine.processes import output_to_stderr
 from simstudy.study.dependencies import SCENARIO
 from simstudy.study.fingerprint import Fingerprint
+from simstudy.study.functions import ExternalFunction
 from simstudy.study.model import Study
 
 MOST_REPLAYS = 8  # of one estimator in one run
@@ -139,7 +140,9 @@ class Auditor:
             return
         quick = []
         for case, result in found.agreed:
-            if case.label in self.tried_in_caller:
+            # A script's settings do not reach another program.
+            is_external = isinstance(self.study.program.estimators[case.label].function, ExternalFunction)
+            if case.label in self.tried_in_caller or is_external:
                 continue
             self.tried_in_caller.add(case.label)
             is_quick = case.seconds < _QUICK_SECONDS and result.seconds < _QUICK_FIRST_CALL_SECONDS

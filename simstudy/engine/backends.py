@@ -12,8 +12,9 @@ import joblib
 
 from simstudy.engine.blocks import Block, BlockResult, BlockRunner, Deliver, run_whole
 from simstudy.engine.calls import Guards
+from simstudy.engine.channel import WorkerDied
 from simstudy.engine.shipping import Shipment
-from simstudy.engine.supervisor import Supervisor, WorkerDied
+from simstudy.engine.supervisor import Supervisor
 from simstudy.study.model import Program
 
 

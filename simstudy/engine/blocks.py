@@ -1,13 +1,15 @@
 """A block: consecutive replications of one cell, which is the unit that workers are given."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from simstudy.engine.agreement import summarize_data
-from simstudy.engine.calls import CellCalls, Draws, Guards
+from simstudy.engine.calls import CellCalls, Guards
+from simstudy.engine.draws import Draws
 from simstudy.engine.fit_columns import FIRST_CALL, SCENARIO_ERROR, Fits, Outcome, join
 from simstudy.engine.functions import StartedFunctions
 from simstudy.engine.generators import RandomSource, generators_in
@@ -19,6 +21,7 @@ from simstudy.study.model import Program
 
 # A chunk's data sets are in memory together. Bounding its time bounds their size.
 _CHUNK_SECONDS = 0.012
+_EXTERNAL_CHUNK_SECONDS = 0.1  # A request to another program takes about a millisecond.
 _LARGEST_CHUNK = 512
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _LARGEST_DELIVERY = 8 << 20
@@ -128,8 +131,8 @@ class BlockRunner:
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         if block.audited and self.chunks and self.workspace:
-            self.close()
-            self._use(self.workspace.load())
+            with self.functions:  # They are closed last, so that an R session and its loaded packages stay.
+                self._use(self.workspace.load())
         if block.timeout and self.guards.watchdog:
             self.guards.watchdog.limit = block.timeout
         calls = self.calls(block.cell)
@@ -160,7 +163,7 @@ class BlockRunner:
             result.warm = self.chunks > 0
             self.chunks += 1
             result.seconds = (now - began) / (result.stop - start)
-            affordable = int(_CHUNK_SECONDS / (result.seconds + 1e-9))
+            affordable = int(self.chunk_seconds / (result.seconds + 1e-9))
             result.chunk = max(1, min(affordable, 32 * result.chunk, block.largest_chunk))
             if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
                 break
@@ -176,6 +179,9 @@ class BlockRunner:
     def _use(self, program: Program) -> None:
         self.program = program
         self.functions = StartedFunctions(program)
+        self.chunk_seconds = _CHUNK_SECONDS
+        if self.functions.any_external:  # The time limit then applies to a whole chunk.
+            self.chunk_seconds = min(_EXTERNAL_CHUNK_SECONDS, (program.timeout or math.inf) / 10)
         self.last_prepared: tuple[str | None, object, list[RandomSource]] = None, None, []
         if self.guards.seeder:
             self.guards.find_generators(program)

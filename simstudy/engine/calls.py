@@ -3,24 +3,26 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from simstudy.contract import InputError, one_data_set, one_result, stack_data_sets, stack_truths
-from simstudy.engine import recording, returns
+from simstudy.contract import InputError, stack_truths
+from simstudy.engine import external, recording, returns
 from simstudy.engine.copies import IMMUTABLE, private_copy
+from simstudy.engine.draws import Draws
 from simstudy.engine.fit_columns import OK, SCENARIO_ERROR, SECONDS, WHOLE_FIT, Fits, Outcome
 from simstudy.engine.functions import StartedFunctions
 from simstudy.engine.generators import Held, RandomSource, Seeder, generators_in, numbered, states
 from simstudy.engine.processes import ProcessSettings
-from simstudy.engine.streams import Seeds, generator, generators, is_unused, seeds
+from simstudy.engine.streams import Seeds, generator, generators, seeds
 from simstudy.engine.watchdog import FitTimeout, Watchdog
 from simstudy.engine.watching import Watcher
 from simstudy.study.dependencies import SCENARIO
 from simstudy.study.describing import exact_digest
+from simstudy.study.functions import ExternalFunction
 from simstudy.study.model import Cell, Estimator, Program
 from simstudy.study.recipes import texts_in
 
@@ -61,73 +63,6 @@ class Guards:
         return text
 
 
-@dataclass
-class Draws:
-    """The data sets of a chunk: a block, or a list with None where the scenario failed."""
-
-    start: int
-    stop: int
-    block: object = None
-    data_sets: list[object] | None = None
-    truths: list[returns.Truths] = field(default_factory=list)  # of each replication, or one for a block
-    stated_truths: list[Mapping[str, object]] = field(default_factory=list)  # as the scenario gave them, if wanted
-    failures: dict[int, BaseException | Outcome] = field(default_factory=dict)
-    warnings: dict[int, str] = field(default_factory=dict)
-    first_rng: np.random.Generator | None = None
-    is_spent: bool = False
-
-    @property
-    def ignored_stream(self) -> bool:
-        """Whether the first replication left its generator untouched."""
-        return self.first_rng is not None and 0 not in self.failures and is_unused(self.first_rng)
-
-    @functools.cached_property
-    def recorded_truths(self) -> Fits:
-        fits = Fits(self.start, self.stop)
-        if self.data_sets is None:
-            recording.record_block_truths(fits, self.truths[0])
-        else:
-            recording.record_truths(fits, self.truths)
-        for column in fits.columns.values():
-            column.flags.writeable = False  # Every estimator's fits share it.
-        return fits
-
-    def each_truth(self) -> list[returns.Truths]:
-        if self.data_sets is not None:
-            return self.truths
-        if not isinstance(self.truths[0], returns.WithVectors):  # Only the scalars' names are needed.
-            return self.truths * (self.stop - self.start)
-        return [returns.truths_at(self.truths[0], position) for position in range(self.stop - self.start)]
-
-    def truths_of_block(self) -> returns.Truths:
-        return self.truths[0] if self.data_sets is None else returns.as_block(self.truths)
-
-    def stated_truth(self, position: int) -> dict[str, object]:
-        """A copy of what the scenario gave as the truth of one replication."""
-        if self.data_sets is not None:
-            return dict(private_copy(self.stated_truths[position]))
-        count = self.stop - self.start
-        return {name: private_copy(one_result(v, position, count, name)) for name, v in self.stated_truths[0].items()}
-
-    def copies(self) -> Iterator[object]:
-        count = self.stop - self.start
-        data_sets = self.data_sets or (one_data_set(self.block, position) for position in range(count))
-        return map(private_copy, data_sets)
-
-    def spend(self) -> Iterable[object]:
-        """Give the data sets themselves, after which they may have changed. A block's arrays are the scenario's."""
-        self.is_spent = self.data_sets is not None
-        return self.copies() if self.data_sets is None else self.data_sets
-
-    def as_block(self) -> object:
-        """Read-only. An estimator that writes to it fails, and is then given copies one at a time."""
-        if self.data_sets is None:
-            return private_copy(self.block, share_arrays=True)
-        block = stack_data_sets(self.data_sets)
-        columns = block.values() if isinstance(block, dict) else [block]
-        return private_copy(block) if any(column.dtype.hasobject for column in columns) else block
-
-
 class _Spent(Exception):
     """An estimator must be called again, with the global generators seeded, and may have changed its data."""
 
@@ -152,8 +87,13 @@ class CellCalls:
             words = seeds(stream, "global state of prepare", 0, 1)[0]
             self.guards.seeder.seed(words, numbered([*self.guards.generators[SCENARIO], *held], []))
         with self._on_behalf_of(SCENARIO):
-            rng = generator(seeds(stream, "prepare", 0, 1)[0])
-            return self.functions.prepare.call(rng, **private_copy(values, generators=held))
+            own = seeds(stream, "prepare", 0, 1)
+            if not isinstance(self.functions.prepare, ExternalFunction):
+                return self.functions.prepare.call(generator(own[0]), **private_copy(values, generators=held))
+            (prepared,) = self.functions.prepare.prepare_once(own, values, self.functions.scenario).results
+            if isinstance(prepared, Exception):
+                raise prepared
+            return prepared
 
     def use(self, prepared: object, held: list[RandomSource]) -> None:
         """``held`` are the generators that ``prepared`` holds."""
@@ -163,6 +103,8 @@ class CellCalls:
     def draw(self, start: int, stop: int) -> Draws:
         held = self._held(None)
         with self._on_behalf_of(SCENARIO):
+            if isinstance(self.functions.scenario, ExternalFunction):
+                return self._draw_externally(self.functions.scenario, start, stop)
             if (call_block := self.functions.scenario.call_block) and not held:
                 attempt = functools.partial(self._draw_block, call_block, start, stop)
                 if draws := self._as_block("scenario", start, stop, attempt):
@@ -182,8 +124,10 @@ class CellCalls:
         held = self._held(estimator)
         fits = None
         with self._on_behalf_of(estimator.label):
-            call_block = self.functions.estimators[estimator.label].call_block
-            if call_block and not draws.failures and not held:
+            function = self.functions.estimators[estimator.label]
+            if isinstance(function, ExternalFunction):
+                fits = self._fit_externally(function, estimator, draws)
+            elif (call_block := function.call_block) and not draws.failures and not held:
                 attempt = functools.partial(self._fit_block, call_block, estimator, draws)
                 fits = self._as_block(purpose, draws.start, draws.stop, attempt)
             if fits is None:
@@ -225,12 +169,15 @@ class CellCalls:
             self._seeder("scenario", position, position + 1, held)(0)
             before = states(held) if self.guards.seeder else []
             with self._on_behalf_of(SCENARIO):
-                draws = self._draw_each(position, position + 1, None)
+                if isinstance(self.functions.scenario, ExternalFunction):
+                    draws = self._draw_externally(self.functions.scenario, position, position + 1, aside=True)
+                else:
+                    draws = self._draw_each(position, position + 1, None)
             data = next(draws.copies())
             if not draws.ignored_stream or generators_in([data]):
                 return False
             moved = [after for was, after in zip(before, states(held), strict=False) if after != was]
-            traces.append((exact_digest([data, draws.truths]), moved))
+            traces.append((exact_digest([data, draws.truths]), moved, draws.stream_end))
             if traces[-1] != traces[0]:
                 return False
             if len(traces) > 1 and time.perf_counter() - began > _PROBE_SECONDS:
@@ -315,6 +262,33 @@ class CellCalls:
                 draws.warnings[position] = guards.take_warnings()
         draws.data_sets = data_sets
         return draws
+
+    def _draw_externally(self, function: ExternalFunction, start: int, stop: int, aside: bool = False) -> Draws:
+        words = self._seeds("scenario", start, stop)
+        draws = external.as_draws(start, *self._timed(function.draw_each)(words, self.scenario_keywords, aside))
+        for error in draws.failures.values():
+            if isinstance(error, Exception) and not self.guards.failures:
+                raise error
+        return draws
+
+    def _fit_externally(self, function: ExternalFunction, estimator: Estimator, draws: Draws) -> Fits:
+        purpose = f"estimator {estimator.name}"
+        fits = self.new_fits(draws)
+        positions = [position for position in range(len(fits)) if position not in draws.failures]
+        truths = list(map(draws.stated_truth, range(len(fits)))) if "truth" in estimator.supplied else None
+        calls = self._timed(function.fit_each)(
+            self._seeds(purpose, draws.start, draws.stop),
+            draws.each_data_set,
+            positions,
+            self._keywords(estimator)(),
+            truths,
+            external.expected_estimands(draws),
+            self.program.level,
+        )
+        if calls.stream_end:
+            self.guards.draws_globally.add(purpose)
+        external.record_calls(fits, calls, draws, self.program.level)
+        return fits
 
     def _fit_block(self, call_block: Callable[..., object], estimator: Estimator, draws: Draws) -> Fits:
         keywords = self._keywords(estimator)()

@@ -9,8 +9,17 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+from simstudy.engine.fit_columns import Outcome
+
 _START = b"\0"
 _LENGTH_BYTES = 8
+
+
+class WorkerDied(Exception):
+    def __init__(self, outcome: Outcome, traceback: str) -> None:
+        super().__init__(outcome, traceback)
+        self.outcome = outcome
+        self.traceback = traceback
 
 
 class Channel:

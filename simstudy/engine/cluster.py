@@ -21,6 +21,7 @@ from simstudy.contract import InputError
 from simstudy.engine import shipping
 from simstudy.engine.backends import Backend, ProcessBackend, Replays
 from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery
+from simstudy.study.inputs import Input
 from simstudy.study.model import Study
 from simstudy.study.recipes import texts_in
 
@@ -206,6 +207,7 @@ def _pack_with_files(study: Study) -> shipping.Shipment:
     given = {text for cell in program.cells for text in texts_in(cell.parameters.values())}
     given |= {text for estimator in program.estimators.values() for text in texts_in(estimator.options.values())}
     named = set().union(*dependencies.inputs.values(), *dependencies.cell_inputs)
+    named |= {Input("file", name) for function in dependencies.external_functions() for name in function.files()}
     files, moved = {}, {}
     for position, name in enumerate(sorted(used.name for used in named if used.kind == "file")):
         path = Path(name).expanduser()

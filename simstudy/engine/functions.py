@@ -2,7 +2,7 @@
 
 import contextlib
 
-from simstudy.study.functions import Function, UserFunction, as_function
+from simstudy.study.functions import ExternalFunction, Function, UserFunction, as_function
 from simstudy.study.model import Program
 
 
@@ -19,6 +19,10 @@ class StartedFunctions(contextlib.ExitStack):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def any_external(self) -> bool:
+        return any(isinstance(function, ExternalFunction) for function in self._started.values())
 
     def _start(self, given: UserFunction) -> Function:
         if id(given) not in self._started:

@@ -16,6 +16,7 @@ from simstudy.engine import recording, shipping
 from simstudy.engine.blocks import BlockRunner
 from simstudy.engine.calls import Guards
 from simstudy.engine.copies import IMMUTABLE
+from simstudy.engine.draws import Draws
 from simstudy.engine.fit_columns import Fits
 from simstudy.engine.generators import Seeder, generators_in, restoring_states
 from simstudy.engine.processes import ProcessSettings
@@ -83,8 +84,8 @@ def uncopied_variables(runner: BlockRunner) -> set[tuple[int, str]]:
 
 def replicate(
     runner: BlockRunner, cell: int, position: int, labels: list[str], debug: bool
-) -> tuple[object, dict[str, object], Iterator[tuple[str, Fits]]]:
-    """The data, the truths, and the fits, each of which is made when it is asked for."""
+) -> tuple[Draws, Iterator[tuple[str, Fits]]]:
+    """The data with its truths, and the fits, each of which is made when it is asked for."""
     program = runner.program
     runner.guards.failures = ()
     calls = runner.calls(cell)
@@ -105,7 +106,7 @@ def replicate(
                 recording.record_failure(fits, 0, error)
             yield label, fits
 
-    return next(draws.copies()), draws.stated_truth(0), fit_each()
+    return draws, fit_each()
 
 
 def _has_state(value: object) -> bool:

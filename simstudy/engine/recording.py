@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.contract import FitError, InputError, NotConverged
+from simstudy.contract import Crash, FitError, InputError, NotConverged
 from simstudy.engine import fit_columns as status
 from simstudy.engine.fit_columns import WHOLE_FIT, Column, Fits, Outcome
 from simstudy.engine.returns import READ_FIELDS, Breach, Failure, ReadEstimate, ReadFit, Truths, WithVectors
@@ -101,6 +101,8 @@ def describe(error: Failure) -> Outcome:
     text = " ".join(str(error).split())[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     if isinstance(error, FitTimeout):
         return Outcome(status.TIMEOUT, text)
+    if isinstance(error, Crash):
+        return Outcome(status.CRASHED, text)
     if isinstance(error, NotConverged):
         return Outcome(status.NOT_CONVERGED, text or "the fit did not converge")
     if isinstance(error, FitError | InputError | str):
@@ -109,16 +111,17 @@ def describe(error: Failure) -> Outcome:
 
 
 def users_traceback(error: BaseException) -> str:
-    """The traceback without simstudy's own frames. Empty if no other code had a part in it."""
+    """The traceback without simstudy's own frames. If no other Python code had a part in it, only R's, or nothing."""
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [frame for frame in report.stack if not Path(frame.filename).is_relative_to(_PACKAGE)]
-    return "".join(report.format()).encode(errors="replace").decode() if report.stack else ""
+    lines = report.format() if report.stack else (f"{note}\n" for note in getattr(error, "__notes__", ()))
+    return "".join(lines).encode(errors="replace").decode()
 
 
 def _code(fits: Fits, error: Failure) -> int:
     outcome = describe(error)
     fits.breach |= isinstance(error, InputError)
-    if isinstance(error, BaseException) and error.__traceback__ and outcome.cause not in fits.tracebacks:
+    if isinstance(error, BaseException) and outcome.cause not in fits.tracebacks:
         fits.tracebacks[outcome.cause] = users_traceback(error)
     return fits.code(outcome)
 

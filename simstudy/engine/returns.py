@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.contract import ESTIMATE_FIELDS, Estimate, Fit, InputError, Sample, one_result
+from simstudy.contract import ESTIMATE_FIELDS, LONE, Estimate, Fit, InputError, Sample, one_result
 from simstudy.engine import library_results
 from simstudy.engine.fit_columns import FIELDS, Column, Outcome
 from simstudy.engine.vectors import Labels, Vector, element_name, in_order_of, read_block_numbers, read_numbers, shown
@@ -133,6 +133,7 @@ def read_block(result: object, truths: Truths, level: float, count: int) -> Read
         raise Breach("in the block form, an estimator must return a dict, an Estimate or an array")
     read = ReadFit([])
     for estimand, given in result.items() if isinstance(result, Mapping) else [_lone(result, truths)]:
+        estimand = _lone(given, truths)[0] if estimand == LONE else estimand
         _read_estimate(read, str(estimand), given, truths, level, count)
     names = [estimate.estimand for estimate in read.arrays if estimate.labels is None]
     if len(names) == len(read.arrays) and _elements_among(names, truths):
@@ -158,6 +159,8 @@ def _by_estimand(result: Any, truths: Truths, level: float, read: ReadFit) -> It
         if result.extras and not result:
             raise Breach("a Fit needs at least one estimand beside its extras, such as {'correct': chosen == true}")
         read.extras = {str(name): _read_extra(name, value) for name, value in result.extras.items()}
+        if LONE in result:
+            return _by_estimand(result[LONE], truths, level, read)
     if library_results.is_tidy_frame(result) or library_results.is_model(result):
         return _terms(_from_library(read, "the result", result, level), truths)
     if hasattr(result, "columns"):
@@ -178,9 +181,9 @@ def _by_estimand(result: Any, truths: Truths, level: float, read: ReadFit) -> It
 def _lone(result: object, truths: Truths) -> tuple[str, object]:
     if len(truths) == 1:
         return next(iter(truths)), result
-    only_tests = isinstance(result, Estimate) and (result.p_value is not None or result.reject is not None)
-    if not truths and (only_tests or library_results.is_test(result)):
-        return "test", result
+    if not truths:
+        is_test = library_results.is_test(result) or (isinstance(result, Estimate) and result.value is None)
+        return "test" if is_test else "estimate", result
     raise Breach(f"a lone estimate needs a scenario with one truth, not {len(truths)}; return a dict")
 
 
@@ -189,7 +192,7 @@ def _terms(table: Estimate, truths: Truths) -> list[tuple[str, object]]:
     fields = {name: value for name in ESTIMATE_FIELDS if (value := getattr(table, name)) is not None}
     first = next(iter(fields.values()))
     if not isinstance(first, Vector):
-        return [_lone(table, truths) if truths else ("estimate", table)]
+        return [_lone(table, truths)]
 
     def rows(which: int | list[int]) -> Estimate:
         return Estimate(**{name: vector.values[which] for name, vector in fields.items()})

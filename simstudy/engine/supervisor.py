@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from simstudy.contract import InputError
 from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery, Outbox
-from simstudy.engine.channel import Channel
+from simstudy.engine.channel import Channel, WorkerDied
 from simstudy.engine.fit_columns import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome
 from simstudy.engine.processes import kill_children
 from simstudy.engine.shipping import Shipment
@@ -31,11 +31,6 @@ _RECOVERY_SECONDS = 3.0
 _SECONDS_TO_ANSWER = 1.0  # for a worker that was only suspended, and for one that is told to end
 _SECONDS_BETWEEN_MEMORY_CHECKS = 2.0
 _SMALLEST_LEAK, _LARGEST_LEAK = 1e9, 4e9  # an estimator's imports alone can take several hundred MB
-
-
-class WorkerDied(Exception):
-    def __init__(self, outcome: Outcome, traceback: str) -> None:
-        self.outcome, self.traceback = outcome, traceback
 
 
 class Supervisor:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.engine.shipping import Shipment
+from simstudy.r.script import READS_A_VARIABLE, versions_in_use
 from simstudy.study.importing import drop_stale_bytecode
 from simstudy.study.inputs import Input, words_of
 from simstudy.study.ownership import is_own_file, is_own_module, is_own_namespace
@@ -24,7 +25,6 @@ _SYSTEM_FOLDERS = ("/usr/", "/etc/", "/bin/", "/lib/", "/run/", "/System/")
 _PYTHON_FOLDER, _BASE_PYTHON_FOLDER = sys.prefix + os.sep, sys.base_prefix + os.sep
 _LISTING_MODULES = ("os", "pathlib", "pathlib._local")
 _ENVIRONMENT_MODULES = ("os", "collections.abc", "_collections_abc", "posixpath", "ntpath")
-_READS_A_VARIABLE = "simstudy.getenv"
 _MOST_PATHS = 10_000  # remembered, for fits that make a new temporary file each
 _CLOCK_TICK = 0.02  # a file's time lags the clock by up to this
 
@@ -59,11 +59,12 @@ class Watcher:
         self._owners: set[str] = set()
         self._began = time.time()
         self._modules_counted = 0
+        self._versions_in_r: dict[str, str] = {}
         self._engines_libraries = set(_loaded_versions()) - {"numpy", "simstudy"}
         self._folder = str(Path.cwd())
         self._busy: set[int] = set()  # the threads that are inside a handler, whose own reads do not count
         self._handlers: dict[str, Callable[..., object]] = {
-            _READS_A_VARIABLE: self._variable,
+            READS_A_VARIABLE: self._variable,
             "open": self._open,
             "exec": self._exec,
             "import": lambda name, file, *rest: self._file(file, importing=True),
@@ -112,6 +113,9 @@ class Watcher:
         if len(sys.modules) != self._modules_counted:
             self._modules_counted = len(sys.modules)
             uses.versions = _loaded_versions(without=self._engines_libraries)
+        if (in_r := versions_in_use()) != self._versions_in_r:
+            self._versions_in_r = in_r
+            uses.versions |= in_r
         return uses
 
     def _on_event(self, event: str, arguments: tuple[object, ...]) -> None:
@@ -124,9 +128,9 @@ class Watcher:
             finally:
                 self._busy.discard(thread)
 
-    def _variable(self, name: str, reader: dict[str, object]) -> None:
-        """Only the user's own reads count: libraries read dozens."""
-        if is_own_namespace(reader):
+    def _variable(self, name: str, reader: dict[str, object] | None) -> None:
+        """Only the user's own reads count: libraries read dozens. R reports no others, and has no ``reader``."""
+        if reader is None or is_own_namespace(reader):
             self._note(Input("variable", name))
 
     def _open(self, path: PathName | int, mode: object, flags: int) -> None:
@@ -253,7 +257,7 @@ def _watch_environment(on_event: Callable[[str, tuple[object, ...]], None]) -> N
         if name in unread:
             unread.remove(name)
         elif isinstance(name, str):
-            on_event(_READS_A_VARIABLE, (name, frame.f_globals))
+            on_event(READS_A_VARIABLE, (name, frame.f_globals))
         return plain.__getitem__(environment, name)
 
     def listed(environment: object) -> Iterator[str]:

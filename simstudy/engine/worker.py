@@ -14,15 +14,15 @@ from typing import NoReturn
 
 import numpy as np
 
-from simstudy.contract import InputError
+from simstudy.contract import Crash, InputError
 from simstudy.engine.blocks import Block, BlockRunner, OutOfMemory
 from simstudy.engine.calls import Guards
-from simstudy.engine.channel import Channel
+from simstudy.engine.channel import Channel, WorkerDied
 from simstudy.engine.generators import Seeder
 from simstudy.engine.processes import ProcessSettings, flush_output, kill_children
 from simstudy.engine.recording import describe, users_traceback
 from simstudy.engine.shipping import Shipment
-from simstudy.engine.watchdog import Watchdog, is_setting_up
+from simstudy.engine.watchdog import FitTimeout, Watchdog, is_setting_up
 from simstudy.engine.watching import Watcher
 from simstudy.engine.workspace import Workspace
 
@@ -44,6 +44,9 @@ def main() -> NoReturn:
                 channel.send(runner.run(block, channel.send))
     except (EOFError, BrokenPipeError, MemoryError, OutOfMemory):
         pass
+    except (Crash, FitTimeout) as error:
+        # Another program died or overran on a chunk. The supervisor finds the fit, as it does when this process dies.
+        channel.send(WorkerDied(describe(error), users_traceback(error)))
     except InputError as error:
         channel.send(InputError(str(error)))
     except BaseException:

@@ -15,6 +15,7 @@ from simstudy.engine import recording, returns
 from simstudy.engine.fit_columns import FIELDS, Fits
 from simstudy.fitting.request import Method
 from simstudy.measures.intervals import critical_values, two_sided_p_values
+from simstudy.study.functions import ExternalFunction
 from simstudy.tables import cell_text
 
 _DEFAULT_RESAMPLES = 1000
@@ -42,7 +43,8 @@ def fit_one(
 
     def call(rows: pd.DataFrame, **more: str) -> object:
         supplies = {"level": level, "cell": {}, "estimands": None, "rng": np.random.default_rng(own["seed"])}
-        return method.function(rows, **options | {name: supplies[name] for name in method.signature.supplied} | more)
+        wanted = [*method.signature.supplied, *(["rng"] if isinstance(method.function, ExternalFunction) else [])]
+        return method.function(rows, **options | {name: supplies[name] for name in wanted} | more)
 
     result = call(table.copy(deep=False), **({"cluster": own["cluster"]} if clusters_itself else {}))
     found, lacking = _read(result, level)
@@ -63,7 +65,8 @@ def fit_one(
     else:
         notes.append(f"The bootstrap is used because {need}. bootstrap=0 turns it off.")
     resamples = asked or max(_DEFAULT_RESAMPLES, 5 * fewest)
-    function = _named(method.function, getattr(result, "baselines", None))
+    baselines = getattr(result, "baselines", None)
+    function = method.function if baselines is None else _with_same_baselines(method.function, baselines)
     estimator = {method.name: {"_target_": function, **options, **getattr(result, "settled", {})}}
     resampled, remark = _bootstrap(found, table, estimator, own, resamples)
     if clusters_itself:
@@ -80,7 +83,7 @@ def fit_one(
 def _read(result: object, level: float) -> tuple[pd.DataFrame, list[str]]:
     """A row for each estimand that has a result, and a note for each that has none and for the extras."""
     record = Fits(0, 1)
-    read = returns.read_fit(_with_a_name(result), {}, level)
+    read = returns.read_fit(result, {}, level)
     recording.record_fits(record, [read], level)
     notes, rows = [], []
     for _, estimand, fields in record.at(0):
@@ -91,11 +94,6 @@ def _read(result: object, level: float) -> tuple[pd.DataFrame, list[str]]:
     if read.extras:
         notes.append(", ".join(f"{name} = {cell_text(value)}" for name, value in read.extras.items()) + ".")
     return pd.DataFrame(rows), notes
-
-
-def _with_a_name(result: object) -> object:
-    """Real data has no truth to name a lone estimate after."""
-    return {"estimate": result} if returns.is_lone(result) else result
 
 
 def _with_limits(found: pd.DataFrame, level: float) -> pd.DataFrame:
@@ -230,14 +228,14 @@ def _resampler(table: pd.DataFrame, cluster: str | None) -> Callable[[np.random.
     return resample
 
 
-def _named(function: Any, baselines: Any) -> Any:
-    """With its estimands under the names that the fit gave them."""
+def _with_same_baselines(function: Any, baselines: Any) -> Any:
+    """A resample whose coefficients are measured against other categories is a failure."""
 
     @functools.wraps(function, updated=())
     def estimator(data: Any, **options: Any) -> Any:
         result = function(data, **options)
         if getattr(result, "baselines", None) != baselines:
             raise FitError("the resample lacks a baseline category")
-        return _with_a_name(result)
+        return result
 
     return estimator

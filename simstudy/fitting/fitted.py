@@ -13,6 +13,7 @@ from simstudy.contract import Estimators, Fit, FitError, InputError, listed
 from simstudy.fitting.estimates import fit_one
 from simstudy.fitting.request import Method, options_for, read_methods, split_options
 from simstudy.fitting.table import prepare_tables
+from simstudy.r.script import close_idle_sessions
 from simstudy.report.fit_page import COLUMNS, fit_table, render_fits
 from simstudy.tables import write_table
 
@@ -166,6 +167,13 @@ def fit(
 
 
 def fit_methods(data: object, methods: list[Method], options: dict[str, Any]) -> Fitted:
+    try:
+        return _fit_methods(data, methods, options)
+    finally:
+        close_idle_sessions()
+
+
+def _fit_methods(data: object, methods: list[Method], options: dict[str, Any]) -> Fitted:
     own, options = split_options(methods, options)
     sets = options.get("covariates")
     swept = bool(isinstance(sets, list | tuple) and sets and all(isinstance(names, list | tuple) for names in sets))

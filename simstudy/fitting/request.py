@@ -9,7 +9,8 @@ from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import MAY_BE_MISSING, Estimators, InputError, Role, nearest
 from simstudy.study.config import load_group
-from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, conform, read_signature
+from simstudy.study.functions import as_function
+from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, conform
 from simstudy.study.targets import Importer
 
 # fit applies these to the table itself, so that they serve every estimator.
@@ -98,7 +99,7 @@ def read_methods(estimators: Estimators) -> list[Method]:
     """From functions, bundled names and ``module.function`` names, or from a mapping of labels to those."""
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
-        names = [e.rpartition(".")[2] if isinstance(e, str) else getattr(e, "__name__", "estimator") for e in listed]
+        names = list(map(_name_of, listed))
         if len(set(names)) < len(names) or not names:
             raise InputError("fit needs one or more estimators, each with a name of its own.")
         estimators = dict(zip(names, listed, strict=True))
@@ -108,12 +109,18 @@ def read_methods(estimators: Estimators) -> list[Method]:
         is_bundled = isinstance(entry, str) and "." not in entry
         section = load_group("estimators", str(entry))[str(entry)] if is_bundled else entry
         function, options = importer.split(section, name)
-        signature = read_signature(function, f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
+        signature = as_function(function).signature(f"Estimator '{name}'", SUPPLIED_TO_ESTIMATORS)
         method = Method(name, function, signature, options)
         if is_bundled:  # the columns in its config are the bundled scenario's
             method = replace(method, options={key: value for key, value in options.items() if not method.role(key)})
         methods.append(method)
     return methods
+
+
+def _name_of(estimator: object) -> str:
+    if isinstance(estimator, str):
+        return estimator.rpartition("::" if "::" in estimator else ".")[2]
+    return str(getattr(estimator, "__name__", "estimator"))
 
 
 def options_for(method: Method, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,10 +44,10 @@ def entries(name: str | None = None) -> list[Entry]:
     return found
 
 
-def new_study(name: str) -> Path:
+def new_study(name: str, in_r: bool) -> Path:
     """Write a small study to a new folder, and return its study file."""
     folder = Path(name)
-    template = Path(str(resources.files("simstudy.conf")), "template")
+    template = Path(str(resources.files("simstudy.conf")), "template_r" if in_r else "template")
     files = [path for path in template.iterdir() if path.is_file()]
     if folder.is_file() or any((folder / path.name).exists() for path in files):
         raise InputError(f"{name} already exists. Choose another name.")

@@ -35,6 +35,8 @@ class Run:
         self.writer = "shard-{}-of-{}".format(*self.shard) if self.shard else WHOLE_RUN
         columns = column_names(self.design, SUMMARY_COLUMNS)
         versions = library_versions(study.dependencies.libraries())
+        for function in study.dependencies.external_functions():
+            versions |= function.versions()
         self.manifest = Manifest(self.design, columns, versions, shards=self.shard and self.shard[1])
         self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
         self.execution = Execution(study, progress, in_caller=from_python)

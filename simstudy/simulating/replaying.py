@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +22,7 @@ from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.restoring import stored_journal
 from simstudy.study.design import Design
+from simstudy.study.r_functions import save_rds
 from simstudy.study.settings import MAX_REPLICATIONS
 from simstudy.study.signature import conform
 from simstudy.study.values import identity, label
@@ -65,7 +66,7 @@ def replay(
     pdb
         Whether to open the debugger where a fit fails.
     save
-        A CSV file for the data, which is written before any fit can crash.
+        A CSV or ``.rds`` file for the data, which is written before any fit can crash.
 
     Returns
     -------
@@ -103,19 +104,20 @@ def replay(
             raise InputError(f"The study has no estimator '{name}'. {nearest(name, design.estimator_keys)}")
     journal = Journal()
     with runner_in_caller(study) as runner:
-        data, truth, each_fit = replicate(runner, cell, number - 1, labels, pdb)
+        draws, each_fit = replicate(runner, cell, number - 1, labels, pdb)
+        data = next(draws.copies())
         if save is not None:
-            _save(data, Path(save))
+            _save(draws.each_data_set, Path(save))
         for name, fits in each_fit:
             journal.save(design, cell, name, fits, 0.0)
-            if not (pdb):
+            if not pdb:
                 for traceback in filter(None, fits.tracebacks.values()):
                     print(f"{name} failed:\n{traceback}", file=sys.stderr)
     differences = list(_differences(stored, manifest.design, journal, design, cell, number))
     for text in differences:
         warnings.warn(text, stacklevel=2)
     rows = from_journal(journal, replace(manifest, design=design), {cell: number})
-    return Replay(data, truth, rows.estimates, differences, rows.fits)
+    return Replay(data, draws.stated_truth(0), rows.estimates, differences, rows.fits)
 
 
 def _differences(
@@ -160,8 +162,12 @@ def _find_cell(design: Design, parameters: Mapping[str, object]) -> int:
     return next(iter(cells))
 
 
-def _save(data: Any, path: Path) -> None:
+def _save(data_sets: Sequence[Any], path: Path) -> None:
+    data = data_sets[0]
     try:
+        if path.suffix.lower() == ".rds":
+            save_rds(data_sets, path)
+            return
         if isinstance(data, np.ndarray | list):
             data = pd.DataFrame(data).add_prefix("column_")
         elif not isinstance(data, pd.DataFrame | pd.Series):
@@ -171,6 +177,8 @@ def _save(data: Any, path: Path) -> None:
                 columns |= {f"{name}{j + 1}": c for j, c in enumerate(np.asarray(values).T)} if wide else {name: values}
             data = pd.DataFrame(columns, index=None if any(map(np.ndim, columns.values())) else [0])
         path.write_text(write_table(pd.DataFrame(data), "csv"), encoding="utf-8")
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"This data is not one table ({error}). simstudy.replay() returns it as it is.") from None
     except OSError as error:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError
 from simstudy.engine.snapshot import end_import_of_a_study
+from simstudy.r.script import close_idle_sessions, forget_edited_scripts
 from simstudy.startup import without_garbage_collection
 from simstudy.study.build import build_study
 from simstudy.study.config import compose_config
@@ -35,8 +36,12 @@ def resolve(
     changes |= typed
     with without_garbage_collection():  # This imports the study's libraries.
         reload_edited_modules()
+        forget_edited_scripts()
         config = compose_config(study)
         folder = changes.get("modules") or config.modules
         importer = Importer(str(folder) if folder else None)
-        apply_overrides(config, changes, importer)
-        return build_study(config, importer)
+        try:
+            apply_overrides(config, changes, importer)
+            return build_study(config, importer)
+        finally:
+            close_idle_sessions()

@@ -96,7 +96,7 @@ def check_estimators(
     swept: dict[str, dict[str, list[object]]] = {name: {} for name in config.estimators}
     for key, values in axes.items():
         if key.startswith("estimators."):
-            name, _, option = key.removeprefix("estimators.").rpartition(".")
+            name, option = split_option(key.removeprefix("estimators."), swept)
             if name not in swept:
                 raise InputError(f"grid.{key} names no estimator. {nearest(name or option, swept)}")
             swept[name][option] = values
@@ -111,6 +111,12 @@ def check_estimators(
             signature = replace(signature, defaults=defaults, supplied=(*signature.supplied, "truth"))
         signature.require([*options, *own_axes], prefix)
         yield CheckedEstimator(name, function, signature, options, own_axes, restated(section, function, options))
+
+
+def split_option(key: str, estimators: Iterable[str]) -> tuple[str, str]:
+    """The estimator and the option in ``name.option``. Either may have dots, as R's conf.level has."""
+    name = max((name for name in estimators if key.startswith(f"{name}.")), key=len, default=key.rpartition(".")[0])
+    return name, key[len(name) + 1 :] if name else key
 
 
 def check_setup(section: object, importer: Importer) -> tuple[Callable[[], object] | None, dict[str, object] | None]:

@@ -54,7 +54,7 @@ class Config:
             entries = [(str(name), entry) for name, entry in wanted.items() if entry is not None]
         else:
             listed = wanted if isinstance(wanted, list | tuple) else [wanted]
-            entries = [(entry if isinstance(entry, str) else _function_name(entry), entry) for entry in listed]
+            entries = [(_function_name(entry), entry) for entry in listed]
         self.estimators = {}
         for name, entry in entries:
             if name in self.estimators:
@@ -165,4 +165,6 @@ def _read_rows(rows: object, key: str) -> list[dict[str, object]]:
 
 
 def _function_name(function: object) -> str:
+    if isinstance(function, str):
+        return function.rpartition("::")[2]
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from simstudy.study.fingerprint import Fingerprint, module_file
+from simstudy.study.functions import Function
 from simstudy.study.inputs import Input, matching, named_by_value, named_in_code
 from simstudy.study.ownership import own_modules
 from simstudy.study.packs import packs_holding
@@ -37,6 +38,9 @@ class Dependencies:
             loaded = [module for name, module in list(sys.modules.items()) if pack.holds(name)]
             modules |= {item.__name__ for module in loaded for item in vars(module).values() if inspect.ismodule(item)}
         return {name.partition(".")[0] for name in modules} - {""}
+
+    def external_functions(self) -> list[Function]:
+        return [function for found in self.fingerprints() for function in found.describer.external]
 
     def import_folder(self) -> str | None:
         """The folder from which the first of the user's modules was imported."""

@@ -1,5 +1,6 @@
 """Text that changes whenever a value does, and a list of what the value holds."""
 
+import abc
 import ctypes
 import functools
 import gc
@@ -9,7 +10,7 @@ import os
 import random
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +25,14 @@ _HANDLE_PACKAGES = {"numba", "llvmlite", "cffi", "_cffi_backend", "logging", "th
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 _MOST_TEXTS = 5000
 _LONGEST_TEXT = 4096
+
+
+class DescribesItself(abc.ABC):
+    """A value whose code is not Python's."""
+
+    @abc.abstractmethod
+    def described(self) -> tuple[str, Collection[str]]:
+        """Give a text that changes whenever its code does, and the texts in that code."""
 
 
 class Describer:
@@ -51,6 +60,7 @@ class Describer:
         self.modules: list[types.ModuleType] = []
         self.library_modules: set[str] = set()
         self.generators: list[Any] = []
+        self.external: list[Any] = []  # those that describe themselves
         self.texts: set[str] = set()
         self.has_sets = False
         self._seen: dict[int, tuple[object, str]] = {}  # holds each object, so that its id is not reused
@@ -80,6 +90,13 @@ class Describer:
             return type(value).__name__  # the engine sets its state
         if isinstance(value, types.FunctionType):
             return self._function(value)
+        if isinstance(value, DescribesItself):
+            if self.numbers == "ignored":
+                return ""
+            self.external.append(value)
+            text, texts = value.described()
+            self.texts.update(texts)
+            return text
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, types.ModuleType):

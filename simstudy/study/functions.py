@@ -1,12 +1,18 @@
 """The one interface to a scenario, a ``prepare`` function or an estimator: to check it, key its rows and call it."""
 
 import abc
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.contract import block_form
 from simstudy.study.fingerprint import Fingerprint
 from simstudy.study.signature import Signature, read_signature
 
+Seeds = NDArray[np.uint64]
 TakeFingerprint = Callable[[object, Sequence[str]], Fingerprint]
 
 
@@ -28,6 +34,14 @@ class Function(abc.ABC):
         ``texts`` are those among the values that it will be given. One such as a formula may name more code.
         """
 
+    def versions(self) -> dict[str, str]:
+        """Give the versions of any other program, and of its libraries, that it needs."""
+        return {}
+
+    def files(self) -> list[str]:
+        """Name the files that ``start`` reads, which a worker on another machine must be sent."""
+        return []
+
     def start(self) -> None:  # noqa: B027 (most need nothing)
         """Acquire what calls need, such as an interpreter."""
 
@@ -43,6 +57,45 @@ class Function(abc.ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release what ``start`` acquired. A worker that is killed does not get this far."""
+
+
+@dataclass
+class Calls:
+    """What a function gave for the replications of a chunk, by position."""
+
+    results: list[Any]  # an exception where the call failed, and None where it was not made
+    seconds: NDArray[np.float64]
+    warnings: dict[int, str]
+    stream_end: bytes | None  # where the last call left its random stream, if it drew from it or set it
+    used_level: bool = False  # Its limits were checked against the study's level.
+
+
+class ExternalFunction(Function):
+    """One that another program runs. That is asked for a whole chunk at once, and keeps the data sets that it draws.
+
+    ``seeds`` has a row for each replication, from which the program makes that call's stream.
+    """
+
+    @abc.abstractmethod
+    def prepare_once(self, seeds: Seeds, keywords: Mapping[str, Any], scenario: Function) -> Calls:
+        """Call it as ``prepare``. The result has a form that this scenario can use."""
+
+    @abc.abstractmethod
+    def draw_each(self, seeds: Seeds, keywords: Mapping[str, Any], aside: bool = False) -> tuple[Calls, Sequence[Any]]:
+        """Give the truths as results, and the data sets. Those of an earlier call last only if this is ``aside``."""
+
+    @abc.abstractmethod
+    def fit_each(
+        self,
+        seeds: Seeds,
+        data_sets: Sequence[Any],
+        positions: Sequence[int],
+        options: Mapping[str, Any],
+        truths: Sequence[Mapping[str, Any]] | None,
+        expected: Mapping[str, bool],
+        level: float,
+    ) -> Calls:
+        """Fit the data sets at these positions. ``expected`` says of each true estimand whether it is a vector."""
 
 
 class PythonFunction(Function):

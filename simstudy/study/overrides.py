@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError, nearest
-from simstudy.study.checking import Scenario
+from simstudy.study.checking import Scenario, split_option
 from simstudy.study.config import Config, as_section, as_sweep, load_group
 from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
 from simstudy.study.settings import KEYS
@@ -66,6 +66,9 @@ def _set_parameter(config: Config, key: str, value: object, importer: Importer, 
     published = config.settings.get("published") if pin else None
     if name != "_target_" and (path or published):
         scenario = Scenario(config, importer)
+        if key in scenario.signature.defaults:  # R's names may have dots.
+            name = key
+            path = []
         before = scenario.values.get(name, scenario.signature.defaults.get(name, REQUIRED))
         swept = name in config.grid or any(name in cell for cell in config.cells)
         if path:
@@ -84,7 +87,7 @@ def _set_parameter(config: Config, key: str, value: object, importer: Importer, 
 
 
 def _set_option(config: Config, key: str, value: object) -> None:
-    name, _, option = key.rpartition(".")
+    name, option = split_option(key, config.estimators)
     if not name:
         if isinstance(value, Sweep) or not (isinstance(value, Mapping) or "." in str(value)):
             raise InputError(f"estimators.{key} must be module.function, or be followed by an option.")

@@ -13,7 +13,8 @@ from simstudy.contract import InputError, nearest
 from simstudy.study.fingerprint import module_variable
 from simstudy.study.importing import drop_stale_bytecode
 from simstudy.study.ownership import is_own_module
-from simstudy.study.packs import packs_holding
+from simstudy.study.packs import find_file, packs_holding
+from simstudy.study.r_functions import RFunction, from_r, is_r_target
 from simstudy.study.values import is_plain
 
 
@@ -37,14 +38,24 @@ class Importer:
         return function, values
 
     def function(self, target: str) -> Any:
+        if is_r_target(target):
+            return self._r_function(target)
         if target.startswith("__main__.") or "<" in target:
             raise InputError(f"{target} was defined in a script or notebook, so only that can run it.")
         package, *path = target.split(".")
         if not package or not path:
-            raise InputError(f"_target_ must be module.function, not '{target}'.")
+            raise InputError(f"_target_ must be module.function or file.R::function, not '{target}'.")
         if package != "simstudy":
             self._use_folder()
         return self._locate(package, path)
+
+    def _r_function(self, target: str) -> RFunction:
+        """The file lies beside the study, or else in a pack."""
+        file, _, name = target.rpartition("::")
+        path = self.folder / Path(file).expanduser()
+        if path.is_file() and not Path(file).is_absolute():
+            self._use_folder()
+        return from_r(path if path.is_file() else find_file(file) or path, name)
 
     def _locate(self, name: str, path: list[str]) -> object:
         found: object = _import_if_present(name)
@@ -84,6 +95,8 @@ class Importer:
 
 def target_name(function: object) -> str:
     """The name that leads to this very function. One with < in it, or in ``__main__``, leads nowhere."""
+    if isinstance(function, RFunction):
+        return repr(function)
     if holder := module_variable(function):
         return f"{holder[0]['__name__']}.{holder[1]}"
     named = function if hasattr(function, "__qualname__") else type(function)

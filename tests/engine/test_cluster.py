@@ -101,6 +101,31 @@ def test_a_cluster_that_loses_a_worker_gives_the_rows_of_one_local_worker(cluste
     assert victim.wait(10) == -signal.SIGKILL
 
 
+@pytest.mark.r
+@pytest.mark.slow
+def test_r_files_and_their_data_are_sent_to_a_cluster(cluster, write, monkeypatch):
+    files = [
+        write(
+            "code/own.R", "source('helper.R')\ndraw <- function() list(data = noise() + shift)\nsame <- function(y) y"
+        ),
+        write("code/helper.R", "shift <- scan('shift.txt', quiet = TRUE)\nnoise <- function() rnorm(1)"),
+        write("shift.txt", "5"),
+    ]
+    study = write("s.yaml", "scenario: code/own.R::draw\nestimators: [code/own.R::same]\nreplications: 50")
+    expected = simstudy.run(study, workers=1).estimates
+    pack = simstudy.engine.shipping.pack
+
+    def pack_and_delete(study):
+        packed = pack(study)
+        for path in files:  # so that only what was sent can serve
+            path.unlink()
+        return packed
+
+    monkeypatch.setattr("simstudy.engine.shipping.pack", pack_and_delete)
+    words = ["backend=dask", f"backend.address={cluster[0]}"]
+    assert_same_rows(expected, simstudy.run(study, overrides=words).estimates)
+
+
 def test_an_open_client_may_start_with_no_worker_and_those_that_join_are_used(write, here):
     from distributed import Client, LocalCluster
 

@@ -1,0 +1,1 @@
+"""R sessions, and values on their way to and from them. It knows nothing of studies."""
