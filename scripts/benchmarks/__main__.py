@@ -13,6 +13,7 @@ _FUNCTIONS = (
     paper.paper_elsewhere,
     engine.engine,
     engine.overhead,
+    engine.many_estimators,
     engine.vectors,
     engine.scale,
     in_r.r_studies,

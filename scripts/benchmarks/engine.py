@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -31,9 +32,35 @@ def overhead(peers: Path) -> None:
     added = 1e6 * (min(whole) - min(bare)) / count
     show("Added to a bare loop, start-up and summary included", f"{added:.1f} µs a replication", "10 µs", added < 10)
 
-    words = ("estimators.t._target_=own_code.costly", "replications=150")
-    one, two = run(*words, "workers=1"), run(*words)
-    ratio("A costly estimator on 2 workers", two, "1 worker", one, 1.9)
+    ours = partial(run, "estimators.t._target_=own_code.costly", "replications=150")
+    loop = "from benchmarks.own_code import *; rng = np.random.default_rng(1)\n"
+    loop += "for _ in range(300): costly(normal_mean(rng).data)"
+
+    def independently() -> float:
+        with ThreadPoolExecutor(2) as threads:
+            return max(timing.seconds for timing in threads.map(partial(python, "-c"), [loop, loop]))
+
+    apart, together = map(min, zip(*[(independently(), ours().seconds) for _ in range(3)], strict=True))
+    measured = f"{together:.1f} s; two independent processes {apart:.1f} s: {together / apart - 1:+.1%}"
+    show("A costly estimator on 2 workers", measured, "within 3%", together <= 1.03 * apart)
+
+
+def many_estimators(peers: Path) -> None:
+    """Ten times the estimators should take at most ten times as long."""
+    script = (
+        "import simstudy; from benchmarks.own_code import *; "
+        "simstudy.run(normal_mean, {{f't{{k}}': t_interval for k in range({})}}, grid=dict(mean=[0, 0.2, 0.5, 1]), "
+        "replications=2500, workers=2).summary()"
+    )
+
+    def by_command(count: int):
+        added = (f"+estimators.t{k}._target_=own_code.t_interval" for k in range(1, count))
+        return run(*added, "replications=2500")
+
+    for how, timed in (("by command", by_command), ("from Python", lambda count: python("-c", script.format(count)))):
+        few, many = (median([timed(count) for _ in range(3)]).seconds for count in (10, 100))
+        measured = f"{many:.1f} s; 10 estimators {few:.1f} s: {many / few:.1f} times as long"
+        show(f"100 cheap estimators, 10,000 replications, {how}", measured, "10 times", many <= 10 * few)
 
 
 def vectors(peers: Path) -> None:

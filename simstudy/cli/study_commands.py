@@ -82,11 +82,17 @@ def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bo
         f"Projected{', at the most' if study.design.precision else ''}: {_duration(found.seconds)} of computing on "
         f"{_count(found.workers, 'worker')}, and {max(found.bytes / 1e6, 0.1):,.1f} MB of disk."
     )
+    fitting = max(0.0, 1 - found.scenario_share - found.engine_share)
+    division = (
+        f"A replication takes {1000 * found.replication_seconds:,.3f} ms: {found.scenario_share:.0%} in the scenario, "
+        f"{fitting:.0%} in the estimators and {found.engine_share:.0%} in the engine."
+    )
     for line in found.problems:
         progress.say(line)
     if form in ("csv", "json"):  # These formats leave out a table's notes.
+        progress.say(division)
         progress.say(projection)
-    notes = [projection, f"{_count(len(found.problems), 'problem')} found."]
+    notes = [division, projection, f"{_count(len(found.problems), 'problem')} found."]
     return write_table(found.trials, form, notes=notes), not found.problems
 
 

@@ -19,10 +19,11 @@ from simstudy.engine.workspace import Workspace
 from simstudy.startup import keep_freed_memory
 from simstudy.study.model import Program
 
-# A chunk's data sets are in memory together. Bounding its time bounds their size.
+# A chunk's data sets are in memory together. Bounding the time to draw them and fit one estimator bounds their size.
 _CHUNK_SECONDS = 0.012
 _EXTERNAL_CHUNK_SECONDS = 0.1  # A request to another program takes about a millisecond.
 _LARGEST_CHUNK = 512
+_START_UP_RATIO = 10  # A chunk that is this many times slower than the last may have imported or compiled.
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _LARGEST_DELIVERY = 8 << 20
 _FAILURES_TO_GIVE_UP = 8
@@ -67,8 +68,10 @@ class BlockResult:
     block: Block
     stop: int  # how far it got
     delivery: Delivery = field(default_factory=lambda: Delivery(-1))  # all but the slow fits, which went ahead
-    seconds: float = 0.0  # for one replication, in the last chunk
-    warm: bool = True  # False if that chunk was the worker's first, and may have imported or compiled
+    timed: range = range(0)  # the replications whose time stands for the cell's
+    seconds: float = 0.0  # for one of them
+    scenario_seconds: float = 0.0  # the part of that spent inside the scenario
+    warm: bool = False  # True if that time is free of imports and compiling
     chunk: int = 1
     prepared: bytes | None = None
     data: list[float] = field(default_factory=list)  # an audited block's summary of its data set
@@ -125,14 +128,18 @@ class BlockRunner:
     def __init__(self, program: Program, guards: Guards, workspace: Workspace | None = None) -> None:
         self.guards, self.workspace = guards, workspace
         self._use(program)
+        guards.find_generators(program, program.estimators)  # before any fit can make one
         self.called: set[str] = set()  # the estimators
         self.chunks = 0
+        self.usual_seconds = 0.0  # for a replication, in the last warm chunk
+        self.last_shape: object = None
         keep_freed_memory()
 
     def run(self, block: Block, deliver: Deliver) -> BlockResult:
         if block.audited and self.chunks and self.workspace:
             with self.functions:  # They are closed last, so that an R session and its loaded packages stay.
                 self._use(self.workspace.load())
+        self.guards.find_generators(self.program, block.estimators)  # An audit loads the study anew for each estimator.
         if block.timeout and self.guards.watchdog:
             self.guards.watchdog.limit = block.timeout
         calls = self.calls(block.cell)
@@ -160,12 +167,9 @@ class BlockRunner:
                 unasked = {label} if calls.draws_unasked(self.program.estimators[label]) else set()
                 outbox.add(Delivery(block.cell, {label: fits}, [uses] if uses else [], drawing=unasked))
             now = time.perf_counter()
-            result.warm = self.chunks > 0
             self.chunks += 1
-            result.seconds = (now - began) / (result.stop - start)
-            affordable = int(self.chunk_seconds / (result.seconds + 1e-9))
-            result.chunk = max(1, min(affordable, 32 * result.chunk, block.largest_chunk))
-            if now > deadline or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
+            self._time(result, draws, drawing, now - began)
+            if (now > deadline and result.warm) or (unproven and result.stop - block.start >= _FAILURES_TO_GIVE_UP):
                 break
         result.delivery = outbox.take()
         return result
@@ -179,12 +183,31 @@ class BlockRunner:
     def _use(self, program: Program) -> None:
         self.program = program
         self.functions = StartedFunctions(program)
-        self.chunk_seconds = _CHUNK_SECONDS
-        if self.functions.any_external:  # The time limit then applies to a whole chunk.
-            self.chunk_seconds = min(_EXTERNAL_CHUNK_SECONDS, (program.timeout or math.inf) / 10)
+        self.chunk_seconds = _EXTERNAL_CHUNK_SECONDS if self.functions.any_external else _CHUNK_SECONDS
+        # The time limit applies to a call, and a call may be for a whole chunk.
+        self.longest_chunk_seconds = (program.timeout or math.inf) / 10
         self.last_prepared: tuple[str | None, object, list[RandomSource]] = None, None, []
-        if self.guards.seeder:
-            self.guards.find_generators(program)
+        self.guards.generators = {}
+
+    def _time(self, result: BlockResult, draws: Draws, drawing: float, whole: float) -> None:
+        """Learn a replication's cost, and the next chunk's size, from the seconds that a chunk took."""
+        block = result.block
+        count = draws.stop - draws.start
+        # Code may compile for each cell and size of chunk, so sudden slowness is believed only when it repeats.
+        shape = block.cell, block.estimators, count
+        warm = whole / count < _START_UP_RATIO * self.usual_seconds or shape == self.last_shape
+        self.last_shape = shape
+        is_remainder = count < min(result.chunk, len(result.timed))  # which is mostly a chunk's fixed cost
+        if result.warm and (is_remainder or not warm):
+            return
+        result.timed, result.warm = range(draws.start, draws.stop), warm
+        result.seconds, result.scenario_seconds = whole / count, draws.seconds / count
+        if warm:
+            self.usual_seconds = result.seconds
+            # Each estimator has a fixed cost for a chunk, so chunks must not shrink as estimators are added.
+            with_one = drawing + (whole - drawing) / len(block.estimators)
+            growth = min(self.chunk_seconds / (with_one + 1e-9), self.longest_chunk_seconds / (whole + 1e-9))
+            result.chunk = max(1, min(int(count * growth), 32 * result.chunk, block.largest_chunk))
 
     def _fit(self, calls: CellCalls, label: str, draws: Draws, block: Block) -> Fits:
         if label in block.known_failures:

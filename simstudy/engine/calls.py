@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -50,10 +50,15 @@ class Guards:
     generators: dict[str, list[RandomSource]] = field(default_factory=dict)  # those held, by label or SCENARIO
     failures: tuple[type[BaseException], ...] = _FAILURES  # replay catches none
 
-    def find_generators(self, program: Program) -> None:
-        steps = (program.scenario, program.prepare)
-        self.generators = {SCENARIO: generators_in(step.function for step in steps if step)}
-        for label, estimator in program.estimators.items():
+    def find_generators(self, program: Program, labels: Iterable[str]) -> None:
+        """Those of the scenario and of some estimators, unless they are known."""
+        if self.seeder is None:
+            return
+        if SCENARIO not in self.generators:
+            steps = (program.scenario, program.prepare)
+            self.generators[SCENARIO] = generators_in(step.function for step in steps if step)
+        for label in set(labels) - self.generators.keys():
+            estimator = program.estimators[label]
             texts = list(texts_in(estimator.options.values()))
             self.generators[label] = generators_in([estimator.function, estimator.options], texts)
 
@@ -226,13 +231,15 @@ class CellCalls:
     def _draw_block(self, call_block: Callable[..., Any], start: int, stop: int) -> Draws:
         rngs = list(generators(self._seeds("scenario", start, stop)))
         function = self._timed(call_block)
+        began = time.perf_counter()
         sample = function(rngs, **_fresh(self.scenario_keywords, [])())
+        took = time.perf_counter() - began
         truth = returns.read_truth(sample, len(rngs))
         columns = sample.data.values() if hasattr(sample.data, "values") else [sample.data]
         if any(len(column) != len(rngs) for column in columns):
             raise returns.Breach("in the block form, each column needs one row for each replication")
         stated = [private_copy(dict(sample.truth))] if self.keeps_truths else []
-        return Draws(start, stop, block=sample.data, truths=[truth], stated_truths=stated, first_rng=rngs[0])
+        return Draws(start, stop, sample.data, truths=[truth], stated_truths=stated, first_rng=rngs[0], seconds=took)
 
     def _draw_each(self, start: int, stop: int, seed: SeedReplication | None) -> Draws:
         function: Callable[..., Any] = self._timed(self.functions.scenario.call)
@@ -246,7 +253,10 @@ class CellCalls:
             if position == 0:
                 draws.first_rng = rng
             try:
-                sample = function(rng, **keywords())
+                options = keywords()
+                began = time.perf_counter()
+                sample = function(rng, **options)
+                draws.seconds += time.perf_counter() - began
                 # Copied at once, since the scenario may fill the same arrays again.
                 truth = returns.read_truth(sample)
                 data = private_copy(sample.data)
@@ -265,7 +275,9 @@ class CellCalls:
 
     def _draw_externally(self, function: ExternalFunction, start: int, stop: int, aside: bool = False) -> Draws:
         words = self._seeds("scenario", start, stop)
+        began = time.perf_counter()
         draws = external.as_draws(start, *self._timed(function.draw_each)(words, self.scenario_keywords, aside))
+        draws.seconds = time.perf_counter() - began
         for error in draws.failures.values():
             if isinstance(error, Exception) and not self.guards.failures:
                 raise error

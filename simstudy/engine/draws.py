@@ -26,6 +26,7 @@ class Draws:
     failures: dict[int, BaseException | Outcome] = field(default_factory=dict)
     warnings: dict[int, str] = field(default_factory=dict)
     first_rng: np.random.Generator | None = None
+    seconds: float = 0.0  # spent inside the scenario
     is_spent: bool = False
     is_external: bool = False  # Another program drew them, from a generator of its own.
     stream_end: bytes | None = None  # where its last call left that, if it moved it

@@ -12,6 +12,7 @@ from simstudy.engine.blocks import Block, BlockResult
 
 _FIRST_TURN_SECONDS = 0.25
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.05, 0.5
+_SECONDS_FOR_AN_ESTIMATOR = 0.01  # at the least, since each has a fixed cost for a block: its record in the journal
 _HELD_PREPARATION_BYTES = 256 << 20
 
 
@@ -52,6 +53,7 @@ class Planner:
         turns = 1 if any(self.prepare_keys) else math.ceil(self.workers / len(spans))
         for span, measured in [(span, span.cell in self.cost) for span in spans]:
             start = span.start
+            shortest = _SECONDS_FOR_AN_ESTIMATOR * len(span.estimators)
             while start < span.stop:
                 if self.workers > most_workers:
                     self.waiting.append(replace(span, start=start))
@@ -59,11 +61,11 @@ class Planner:
                 if measured:
                     cost, chunk = self.cost[span.cell]
                     seconds = min(max(self.seconds_left / 4, _SHORTEST_SECONDS), _LONGEST_SECONDS)
-                    size = max(1, int(seconds / cost))
-                    limit = 4 * _LONGEST_SECONDS
+                    size = max(1, int(max(seconds, shortest) / cost))
+                    limit = 4 * max(_LONGEST_SECONDS, shortest)
                 else:
                     size = math.ceil((span.stop - span.start) / turns)
-                    limit = _FIRST_TURN_SECONDS
+                    limit = max(_FIRST_TURN_SECONDS, shortest)
                     chunk = 1
                 stop = min(start + size, span.stop)
                 probe = span.cell in self.unprobed

@@ -117,7 +117,8 @@ class Supervisor:
             if enough and result.stop >= max(reached.values()):
                 break
         result.delivery = outbox.take()
-        result.seconds = (time.perf_counter() - began) / (result.stop - block.start)
+        result.timed, result.warm = range(block.start, result.stop), True
+        result.seconds = (time.perf_counter() - began) / len(result.timed)
         return result
 
     def _alone(self, single: Block, outbox: Outbox) -> BlockResult:

@@ -14,7 +14,7 @@ from simstudy.engine.audit import CASES, Auditor, Finding, choose_cases, explain
 from simstudy.engine.backends import Backend
 from simstudy.engine.blocks import Block, BlockResult, run_whole
 from simstudy.engine.execution import open_backend
-from simstudy.engine.fit_columns import OK, Fits
+from simstudy.engine.fit_columns import OK, SECONDS, Fits
 from simstudy.engine.monitors import SAME_DATA, ConstantData, warn_if_no_truth
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.running import check_before_running
@@ -23,7 +23,7 @@ from simstudy.study.model import Estimator, Study
 _TRIED = 3
 _TRIED_AS_BLOCK = 16
 _CELLS_REPEATED = 10
-_CHEAP_SECONDS = 0.005  # below this, the first few replications are mostly overhead
+_CHEAP_SECONDS = 0.005  # for each estimator; below this, the first few replications are mostly overhead
 _DATA = "\0data"  # an estimator that returns a checksum, to tell the scenario's faults from the others'
 
 
@@ -34,6 +34,9 @@ class Check:
     seconds: float  # projected, for the whole study
     workers: int
     bytes: float
+    replication_seconds: float  # the mean over the cells
+    scenario_share: float  # of that time; each estimator's is in ``trials``
+    engine_share: float
 
 
 def check(
@@ -57,6 +60,8 @@ def check(
     Check
         ``problems`` lists what is wrong, in words, and ``trials`` has a row for each estimator. ``seconds`` and
         ``bytes`` are the projected computing time on ``workers`` workers, and the space on disk.
+        ``replication_seconds`` divides into ``scenario_share``, ``engine_share`` and each estimator's ``share`` in
+        ``trials``. Times leave out a first call's imports and compiling.
 
     Examples
     --------
@@ -94,8 +99,11 @@ def check_study(study: Study, from_python: bool = False) -> Check:
         constant = ConstantData(replace(study, design=replace(design, replications=_TRIED)))
         for result in tried.values():
             constant.examine(result.delivery)
-        cheap = [cell for cell in cells if tried[cell].seconds < _CHEAP_SECONDS]
-        tried |= run(Block(cell, labels, 0, min(design.replications, 300), seconds=0.02, chunk=32) for cell in cheap)
+        cheap = [cell for cell in cells if _is_cheap(tried[cell])]
+        most = min(design.replications, 300)
+        longer = run(Block(cell, labels, 0, most, seconds=0.02 * len(labels), chunk=32) for cell in cheap)
+        timed = list((tried | {cell: result for cell, result in longer.items() if result.warm}).values())
+        tried |= longer
         workers = backend.workers()
         findings = _audit(study, backend, list(tried.values()), from_python)
 
@@ -119,10 +127,12 @@ def check_study(study: Study, from_python: bool = False) -> Check:
             problems.append(explain(finding, study))
     if constant.makes_the_run_pointless():
         problems.append(f"The {SAME_DATA}")
+    whole = sum(result.seconds for result in timed)
+    shares = {label: sum(_fit_seconds(result, label) for result in timed) / whole for label in labels}
     rows = []
     for label in labels:
         fits = [result.delivery.fits[label] for result in tried.values()]
-        rows.append(_trial(label, fits))
+        rows.append(_trial(label, fits, shares[label], whole / len(cells)))
         if successful := next((found for found in fits if found.any_success()), None):
             warn_if_no_truth(label, successful)
         else:
@@ -134,8 +144,28 @@ def check_study(study: Study, from_python: bool = False) -> Check:
                 problems.append(problem)
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
     numbers = sum(_varying_numbers(fits) for result in tried.values() for fits in result.delivery.fits.values())
-    seconds = sum(result.seconds for result in tried.values()) * design.replications / workers
-    return Check(pd.DataFrame(rows), problems, seconds, workers, 16.0 * numbers * design.replications)
+    scenario_share = sum(result.scenario_seconds for result in timed) / whole
+    return Check(
+        pd.DataFrame(rows),
+        problems,
+        seconds=whole * design.replications / workers,
+        workers=workers,
+        bytes=16.0 * numbers * design.replications,
+        replication_seconds=whole / len(cells),
+        scenario_share=scenario_share,
+        engine_share=max(0.0, 1 - scenario_share - sum(shares.values())),
+    )
+
+
+def _is_cheap(result: BlockResult) -> bool:
+    return max(result.scenario_seconds, result.seconds / len(result.block.estimators)) < _CHEAP_SECONDS
+
+
+def _fit_seconds(result: BlockResult, label: str) -> float:
+    """The time inside an estimator, for one of the timed replications."""
+    fits = result.delivery.fits[label]
+    seconds = fits.columns.get(SECONDS, np.empty(0))[result.timed.start - fits.start : result.timed.stop - fits.start]
+    return float(np.nansum(seconds)) / len(result.timed)
 
 
 def _audit(study: Study, backend: Backend, tried: list[BlockResult], from_python: bool) -> list[Finding]:
@@ -153,7 +183,7 @@ def _audit(study: Study, backend: Backend, tried: list[BlockResult], from_python
     return examination.findings
 
 
-def _trial(label: str, fits: list[Fits]) -> dict[str, object]:
+def _trial(label: str, fits: list[Fits], share: float, replication_seconds: float) -> dict[str, object]:
     failures = [outcome for found in fits for outcome in found.outcomes if outcome.status != OK]
     count = sum(map(len, fits))
     return {
@@ -162,7 +192,8 @@ def _trial(label: str, fits: list[Fits]) -> dict[str, object]:
         "extras": ", ".join({name: None for found in fits for name in found.extras}),
         "fits": count,
         "failures": count - sum(int(found.successes().sum()) for found in fits),
-        "ms_per_fit": float(f"{1000 * sum(found.seconds for found in fits) / count:.2g}"),
+        "ms_per_fit": float(f"{1000 * share * replication_seconds:.2g}"),
+        "share": float(f"{share:.2g}"),
         "first_failure": failures[0].message if failures else "",
         "first_warning": next(
             (o.message for found in fits for o in found.outcomes if o.status == OK and o.message), ""

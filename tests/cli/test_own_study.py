@@ -21,6 +21,7 @@ def test_a_new_study_passes_its_check_and_runs(cli, here):
         True,
         False,
     )
+    assert "% in the scenario" in checked
     cli(*shlex.split(command)[1:])
     assert simstudy.load("results/my study").summary()["coverage"].between(0.92, 0.98).all()
     assert "already exists" in cli("new", "my study", status=2).stderr
