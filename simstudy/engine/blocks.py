@@ -193,9 +193,12 @@ class BlockRunner:
         """Learn a replication's cost, and the next chunk's size, from the seconds that a chunk took."""
         block = result.block
         count = draws.stop - draws.start
+        # Each estimator has a fixed cost for a chunk, so chunks must not shrink as estimators are added.
+        with_one = drawing + (whole - drawing) / len(block.estimators)
         # Code may compile for each cell and size of chunk, so sudden slowness is believed only when it repeats.
         shape = block.cell, block.estimators, count
-        warm = whole / count < _START_UP_RATIO * self.usual_seconds or shape == self.last_shape
+        is_sudden = whole > max(self.chunk_seconds, _START_UP_RATIO * self.usual_seconds * count)
+        warm = not is_sudden or shape == self.last_shape
         self.last_shape = shape
         is_remainder = count < min(result.chunk, len(result.timed))  # which is mostly a chunk's fixed cost
         if result.warm and (is_remainder or not warm):
@@ -204,8 +207,6 @@ class BlockRunner:
         result.seconds, result.scenario_seconds = whole / count, draws.seconds / count
         if warm:
             self.usual_seconds = result.seconds
-            # Each estimator has a fixed cost for a chunk, so chunks must not shrink as estimators are added.
-            with_one = drawing + (whole - drawing) / len(block.estimators)
             growth = min(self.chunk_seconds / (with_one + 1e-9), self.longest_chunk_seconds / (whole + 1e-9))
             result.chunk = max(1, min(int(count * growth), 32 * result.chunk, block.largest_chunk))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -87,7 +87,7 @@ def tabulate(
     journal: Journal,
     manifest: Manifest,
     replications: dict[int, int],
-    write: Callable[[Layout, Batch], None] | None = None,
+    writes: Sequence[Callable[[Layout, Batch], None]] = (),
 ) -> tuple[Manifest, pd.DataFrame]:
     """The manifest with its counts of fits, and the summary. One batch of cells is in memory at a time."""
     design = manifest.design
@@ -100,12 +100,12 @@ def tabulate(
     rows = Rows(journal, design, replications)
     layout = layout_of(manifest)
     parts = []
-    with ThreadPoolExecutor(1) as writer:  # Arrow releases the GIL, so the files are written meanwhile.
+    with ThreadPoolExecutor(2) as writers:  # Arrow releases the GIL, so the files are written meanwhile.
         for batch in rows.batches():
-            written = writer.submit(write, layout, batch) if write else None
+            writing = [writers.submit(write, layout, batch) for write in writes]
             summary = summarize_groups(grouped(layout, batch), Options.read(design.level))
             parts.append(with_caveats(summary, _caveats(manifest, batch, summary.index)))
-            if written:
+            for written in writing:
                 written.result()
             del batch
     if not rows.fits:
@@ -157,13 +157,11 @@ def publish(folder: Folder, journal: Journal, manifest: Manifest, replications: 
             stack.enter_context(contextlib.closing(TableWriter(stack.enter_context(folder.replacing(path)))))
             for path in (folder.estimates, folder.fits)
         )
-
-        def write(layout: Layout, batch: Batch) -> None:
-            for writer, tables in ((estimates, layout.estimates(batch)), (fits, layout.fits(batch))):
-                for table in tables:
-                    writer.write(table)
-
-        manifest, summary = tabulate(journal, manifest, replications, write)
+        writes = (
+            lambda layout, batch: estimates.write(layout.estimates(batch)),
+            lambda layout, batch: fits.write(layout.fits(batch)),
+        )
+        manifest, summary = tabulate(journal, manifest, replications, writes)
     with folder.replacing(folder.summary) as draft:
         summary.to_parquet(draft, index=False)
     folder.write_text(folder.manifest, replace(manifest, status="complete").to_text())

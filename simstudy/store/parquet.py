@@ -1,7 +1,7 @@
 """The layout of estimates.parquet and fits.parquet, and the key columns that summary.parquet shares with them."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -105,24 +105,26 @@ class TableWriter:
         self.path = path
         self.writer: pq.ParquetWriter | None = None
 
-    def write(self, table: pa.Table) -> None:
-        if self.writer is None:
-            # Without Arrow's schema, text is read back as text and not as categories.
-            repetitive = [name for name in table.column_names if name not in (*_VARYING, "replication")]
-            self.writer = pq.ParquetWriter(
-                self.path,
-                table.schema,
-                store_schema=False,
-                use_dictionary=repetitive,
-                column_encoding={"replication": "DELTA_BINARY_PACKED"},
-                compression=dict.fromkeys(repetitive, "snappy"),
-                write_statistics=False,
-            )
-        self.writer.write_table(table)
+    def write(self, tables: Iterable[pa.Table]) -> None:
+        for table in tables:
+            self.writer = self.writer or self._open(table.schema)
+            self.writer.write_table(table)
 
     def close(self) -> None:
         if self.writer:
             self.writer.close()
+
+    def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
+        repetitive = [name for name in schema.names if name not in (*_VARYING, "replication")]
+        return pq.ParquetWriter(
+            self.path,
+            schema,
+            store_schema=False,  # Text is then read back as text and not as categories.
+            use_dictionary=repetitive,
+            column_encoding={"replication": "DELTA_BINARY_PACKED"},
+            compression=dict.fromkeys(repetitive, "snappy"),
+            write_statistics=False,
+        )
 
 
 def decode_text(table: pa.Table) -> pa.Table:
