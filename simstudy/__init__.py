@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from simstudy.contract import Section as Section
     from simstudy.contract import block_estimator as block_estimator
     from simstudy.contract import block_scenario as block_scenario
+    from simstudy.equations.decorators import estimating_equations as estimating_equations
+    from simstudy.equations.decorators import maximum_likelihood as maximum_likelihood
     from simstudy.fitting.fitted import fit as fit
     from simstudy.measures.catalogue import replications_needed as replications_needed
     from simstudy.simulating.analysis import Analysis as Analysis
@@ -49,6 +51,7 @@ _MODULES = {
     **dict.fromkeys(("Estimate", "Fit", "Section", "FitError", "InputError", "NotConverged"), "contract"),
     **dict.fromkeys(("Role", "Sample", "block_estimator", "block_scenario"), "contract"),
     "replications_needed": "measures.catalogue",
+    **dict.fromkeys(("maximum_likelihood", "estimating_equations"), "equations.decorators"),
     "from_r": "study.r_functions",
     "read_columns": "tables",
 }

@@ -1,5 +1,6 @@
 """The table that ``fit`` gives each estimator: the same complete rows, in the form that its roles ask for."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import pandas as pd
 
 from simstudy.contract import InputError, Role, nearest
 from simstudy.fitting.columns import Use, categories_in, columns_used, uses_of
-from simstudy.fitting.request import Method
+from simstudy.fitting.request import Method, options_for
 from simstudy.tables.categories import Category, distinct_values
 from simstudy.tables.columns import alike, column_of, find_column
 from simstudy.tables.files import Table, read_file, without_row_names
@@ -42,6 +43,10 @@ def prepare_tables(
     if own.get("treated"):  # The arms are then labels.
         categories += [use.text for use in all_uses if use.role is Role.ARM]
     table = _open(data, own, groups, [*own.get("categorical", ()), *categories])
+    for method, options in itertools.product(methods, option_sets):
+        if columns_read := getattr(method.function, "columns_read", None):  # an estimator from equations
+            names = columns_read(table.frame, options_for(method, options))
+            uses[method.name] += [Use(name, "data", Role.ANY, False) for name in names]
     reading = _Reading(table, {name: columns_used(listed, table.frame) for name, listed in uses.items()}, groups, own)
     if not any(method.role("order") is Role.ORDER for method in methods):
         reading.reader.orders.refuse_unused()

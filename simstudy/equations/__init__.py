@@ -1,0 +1,1 @@
+"""Estimators from a log-likelihood or from estimating equations, compiled by JAX."""

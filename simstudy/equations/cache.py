@@ -1,0 +1,65 @@
+"""Compiled code, kept between runs. JAX's own cache would change the settings of the caller's whole process."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+import platformdirs
+from jax.experimental import serialize_executable
+from jaxlib import xla_client
+from llvmlite.binding import get_host_cpu_features
+
+_MOST_FILES = 500
+_COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+
+
+def compile_once(function: Callable[..., object], *arguments: Any) -> Callable[..., Any]:
+    """The key is the whole program as the compiler gets it, with its constants, so no entry can be stale."""
+    device = _device()
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    lowered = jax.jit(function, keep_unused=True).lower(
+        *(jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments)
+    )
+    program = lowered.as_text()
+    setting = [jaxlib.__version__, get_host_cpu_features().flatten(), os.environ.get("XLA_FLAGS"), _COMPILER_OPTIONS]
+    file = _folder() / hashlib.sha256(f"{setting}{program}".encode()).hexdigest()
+    with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+        code, inputs, outputs = pickle.loads(file.read_bytes())
+        loaded: Callable[..., Any] = serialize_executable.deserialize_and_load(
+            code, inputs, outputs, device.client, [device]
+        )
+        return loaded
+    compiled = lowered.compile(_COMPILER_OPTIONS)
+    if "python_cpu_callback" not in program:  # Such as jax.debug.print, which lives only in this process.
+        with contextlib.suppress(OSError):
+            _store(file, pickle.dumps(serialize_executable.serialize(compiled)))
+    return compiled
+
+
+@functools.cache
+def _device() -> Any:
+    """A client of our own, which computes on the calling thread. JAX's hands each call to another, at 50 µs or more."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.devices()[0]
+
+
+def _folder() -> Path:
+    # A study never takes what lies in a folder of this name for one of a fit's inputs.
+    return platformdirs.user_cache_path("simstudy") / "__pycache__"
+
+
+def _store(file: Path, content: bytes) -> None:
+    file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as partial:
+        partial.write(content)
+    Path(partial.name).replace(file)
+    for old in sorted(file.parent.iterdir(), key=lambda path: path.stat().st_mtime)[:-_MOST_FILES]:
+        old.unlink()

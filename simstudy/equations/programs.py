@@ -1,0 +1,162 @@
+"""What is compiled for a model and a number of rows. Each program takes one vector and the packed rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from simstudy.equations.cache import compile_once
+from simstudy.equations.columns import Rows, padded_length, unpacked
+from simstudy.equations.parameters import Floats, element_names, places
+from simstudy.equations.solver import Point, Status, System, solve
+from simstudy.equations.tracing import Data, Model
+
+_STEPS_ACROSS = 16
+_LARGEST_JUMP = 0.1  # in SEs
+
+
+class Solution(NamedTuple):
+    status: Status
+    loglik: float
+    free: Floats
+    values: Floats  # of all the estimands
+    se: Floats
+
+
+class Programs:
+    """A model's compiled code. Each program is compiled when it is first needed."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.estimand_names = element_names(model.estimand_shapes)
+        self.places = list(places(model.estimand_shapes).values())
+        self._compiled: dict[tuple[object, ...], Callable[..., Any]] = {}
+
+    def run(self, program: Callable[..., Any], vector: Floats, packed: Floats, *settings: object) -> Any:
+        key = (program, packed.shape, settings)
+        if key not in self._compiled:
+
+            def bound(vector: Array, packed: Array) -> Any:
+                data, weights = unpacked(packed, self.model.column_shapes)
+                count = len(self.model.constants)
+                data |= dict(zip(self.model.constants, vector[:count], strict=True))
+                return program(self.model, vector[count:], data, weights, packed[-1], *settings)
+
+            self._compiled[key] = compile_once(bound, vector, packed)
+        return self._compiled[key](vector, packed)
+
+
+class Problem:
+    """One data set, and what can be computed from it."""
+
+    def __init__(self, programs: Programs, rows: Rows, from_information: bool) -> None:
+        self.programs, self.model = programs, programs.model
+        self._packed = rows.packed(padded_length(rows.count) if self.model.may_be_padded else rows.count)
+        self._constants = list(rows.constants.values())
+        self._settings = from_information, rows.clusters is not None
+
+    def solve(self, start: Floats) -> Solution:
+        found = np.asarray(self._run(_fit, start, *self._settings))
+        values = found[2 + len(start) :].reshape(2, -1)
+        return Solution(Status(int(found[0])), float(found[1]), found[2 : 2 + len(start)], values[0], values[1])
+
+    def solve_near(self, start: Floats, estimand: int, target: float, width: float) -> Solution:
+        """The maximum under a normal penalty that holds one estimand close to a target."""
+        found = np.asarray(self._run(_fit_with_penalty, np.append(start, [estimand, target, width])))
+        values = found[2 + len(start) :]
+        return Solution(Status(int(found[0])), float(found[1]), found[2 : 2 + len(start)], values, values * np.nan)
+
+    def sums(self, free: Floats) -> tuple[Floats, ...]:
+        """As :meth:`System.sums`."""
+        return tuple(map(np.asarray, self._run(_sums, free)))
+
+    def derivatives(self, free: Floats) -> tuple[Floats, ...]:
+        """As :meth:`System.derivatives`."""
+        return tuple(map(np.asarray, self._run(_derivatives, free)))
+
+    def _run(self, program: Callable[..., Any], vector: Floats, *settings: object) -> Any:
+        vector = np.append(self._constants, vector) if self._constants else vector
+        return self.programs.run(program, vector, self._packed, *settings)
+
+
+def _system(model: Model, data: Data, weights: Array) -> System:
+    is_bounded = jnp.asarray(model.parameters.is_bounded)
+    return System(lambda free: model.rows(free, data), weights, model.is_likelihood, is_bounded)
+
+
+def _sums(model: Model, free: Array, data: Data, weights: Array, clusters: Array) -> tuple[Array, ...]:
+    return _system(model, data, weights).sums(free)
+
+
+def _derivatives(model: Model, free: Array, data: Data, weights: Array, clusters: Array) -> tuple[Array, ...]:
+    return _system(model, data, weights).derivatives(free)
+
+
+def _fit(
+    model: Model, start: Array, data: Data, weights: Array, clusters: Array, from_information: bool, clustered: bool
+) -> Array:
+    """The status, the log-likelihood, the parameters, and the estimands with their SEs.
+
+    An estimand g has the influence ∂g/∂θ·A⁻¹·ψ_i in row i, where A is minus the Jacobian of the summed equations ψ
+    (Stefanski & Boos 2002). If g averages over the data, the row's direct influence on that average is added.
+    """
+    system = _system(model, data, weights)
+    point = solve(system, start)
+    converged = point.status == Status.CONVERGED
+    free = jnp.where(converged, point.free + point.step, point.free)
+    values = model.values(free, data, weights)
+    gradient = jax.jacfwd(model.values)(free, data, weights)
+    direct: Any = jnp.zeros((1, 1))
+    if model.estimands_take_data:
+        direct = jax.jacrev(model.values, 2)(free, data, weights) * weights
+        direct -= direct.sum(axis=1, keepdims=True) * weights / weights.sum()  # A total has a fixed number of rows.
+    if from_information:
+        variance = (gradient @ point.inverse * gradient).sum(axis=1) + (direct**2).sum(axis=1)
+    else:
+        influence = (gradient @ point.influence + direct).T
+        if clustered:
+            influence = jax.ops.segment_sum(influence, clusters.astype(int), len(weights))
+        variance = (influence**2).sum(axis=0)
+    status = point.status
+    if model.may_jump:
+        jumps = _jumps(system, point, lambda free: model.values(free, data, weights), jnp.sqrt(variance))
+        status = jnp.where(converged & jumps, Status.JUMPS, status)
+    status = jnp.where(model.indexes_too_far(free, data, len(weights)), Status.INDEX_TOO_FAR, status)
+    return jnp.concatenate([jnp.stack([status, point.loglik]), free, values, jnp.sqrt(variance)])
+
+
+def _jumps(system: System, point: Point, values: Callable[[Array], Array], se_of_values: Array) -> Array:
+    """Whether the equations or the estimands change, from one SE below to one above, by more than their slopes explain.
+
+    Differentiation sees no slope in an indicator such as y < μ, and the sandwich would then be wrong.
+    """
+    covariance = point.influence @ point.influence.T
+    se = jnp.sqrt(jnp.diag(covariance))
+    contrast = jnp.where(se > 0, (2 + jnp.cos(jnp.arange(len(se)))) / se, 0.0)  # any that leaves out no parameter
+    direction = covariance @ contrast / jnp.sqrt(contrast @ covariance @ contrast)
+
+    def along(distance: Array) -> Array:
+        free = point.free + distance * direction
+        return jnp.concatenate([point.inverse @ system.sums(free)[1], values(free)])
+
+    distances = jnp.linspace(-1, 1, _STEPS_ACROSS + 1)
+    heights, slopes = jax.lax.map(lambda distance: jax.jvp(along, (distance,), (jnp.ones(()),)), distances)
+    unexplained = heights[-1] - heights[0] - jnp.trapezoid(slopes, distances, axis=0)
+    # The trapezoid rule's own error, at kinks and curves, is less than this.
+    allowed = jnp.abs(jnp.diff(slopes, axis=0)).sum(axis=0) / _STEPS_ACROSS + 1e-9 * jnp.abs(heights).max(axis=0)
+    return (jnp.abs(unexplained) > allowed + _LARGEST_JUMP * jnp.concatenate([se, se_of_values]) + 1e-12).any()
+
+
+def _fit_with_penalty(model: Model, vector: Array, data: Data, weights: Array, clusters: Array) -> Array:
+    start, (estimand, target, width) = vector[:-3], vector[-3:]
+
+    def rows(free: Array) -> Array:
+        distance = (model.values(free, data, weights)[estimand.astype(int)] - target) / width
+        return jnp.append(model.rows(free, data), -(distance**2) / 2)
+
+    point = solve(_system(model, data, weights)._replace(rows=rows, weights=jnp.append(weights, 1.0)), start)
+    loglik = model.rows(point.free, data) @ weights
+    return jnp.concatenate([jnp.stack([point.status, loglik]), point.free, model.values(point.free, data, weights)])

@@ -1,0 +1,229 @@
+"""A damped Newton search, as one compiled loop.
+
+An exact derivative costs about ten times what the equations do. So quasi-Newton steps follow each one, and start
+from its inverse: BFGS for a likelihood, and Broyden's for equations (Nocedal & Wright 2006, sections 6.1 and 11.1).
+Every test is free of the parameters' units. The search ends only at an exact derivative.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, lu_factor, lu_solve
+
+_TOLERANCE = 1e-5  # Newton's last step, in SEs. It is taken, so the estimate's own error is near the square of this.
+_ROUNDING = 1e-13
+_SINGULAR = 1e13  # a condition number, after scaling
+_WELL_CONDITIONED = 1e3
+_MOST_DERIVATIVES = 60
+_MOST_TRIALS = 80  # after each derivative
+_MOST_QUASI_STEPS = 25
+_LONGEST_BOUNDED_STEP = 3.0  # in a logarithm or a logit, whose far ends are too flat to return from
+
+
+class Status(enum.IntEnum):
+    SEARCHING = 0  # and so, at the end, out of steps
+    CONVERGED = 1
+    NOT_FINITE = 2
+    SINGULAR = 3
+    SADDLE = 4
+    STALLED = 5
+    JUMPS = 6
+    INDEX_TOO_FAR = 7
+
+
+class System(NamedTuple):
+    """``rows`` gives each row's log-likelihood, or a line for each equation."""
+
+    rows: Callable[[Array], Array]
+    weights: Array
+    is_likelihood: bool
+    is_bounded: Array
+
+    def sums(self, free: Array) -> tuple[Array, Array, Array]:
+        """The log-likelihood, the summed scores or equations, and the rows."""
+        if not self.is_likelihood:
+            rows = self.rows(free)
+            return jnp.zeros(()), (rows * self.weights).sum(axis=1), rows
+        rows, pull_back = jax.vjp(self.rows, free)
+        return (rows * self.weights).sum(), pull_back(self.weights)[0], rows
+
+    def derivatives(self, free: Array) -> tuple[Array, Array, Array, Array]:
+        """The log-likelihood, the sums, their Jacobian, and each row's weighted part of the sums."""
+        (loglik, sums, rows), linear = jax.linearize(self.sums, free)
+        _, transposed, scores = jax.vmap(linear)(jnp.eye(len(free)))
+        return loglik, sums, transposed.T, (scores if self.is_likelihood else rows) * self.weights
+
+
+class Point(NamedTuple):
+    """Where the last exact derivative was taken."""
+
+    free: Array
+    loglik: Array
+    step: Array
+    inverse: Array  # of minus the Jacobian
+    influence: Array  # each row's, on each parameter
+    log_determinant: Array
+    status: Array
+
+
+class _Inverse(NamedTuple):
+    matrix: Array
+    log_determinant: Array
+    condition: Array
+    is_saddle: Array
+
+
+def solve(system: System, start: Array) -> Point:
+    def iterate(state: tuple[Array, Array, Point]) -> tuple[Array, Array, Point]:
+        count, free, last = state
+        loglik, sums, jacobian, parts = system.derivatives(free)
+        is_finite = jnp.isfinite(loglik) & jnp.isfinite(jacobian).all() & jnp.isfinite(sums).all()
+        invert = _invert_information if system.is_likelihood else _invert_jacobian
+        inverse, scale = invert(jnp.where(is_finite, -jacobian, 0.0))
+        step = _times(inverse.matrix, sums)
+        influence = inverse.matrix @ parts
+        # The sandwich SE stays finite as a parameter runs off to infinity, so that never passes for convergence.
+        negligible = _TOLERANCE * jnp.sqrt((influence**2).sum(axis=1)) + _ROUNDING * jnp.abs(free)
+        is_small = (jnp.abs(step) <= negligible).all()
+        is_singular = ~(inverse.condition < _SINGULAR)
+        # Near a curved ridge the Jacobian is regular, but it changes by orders of magnitude with each step.
+        is_steady = jnp.abs(inverse.log_determinant - last.log_determinant) < 0.05
+        is_settled = is_small & (is_singular | is_steady | (inverse.condition < _WELL_CONDITIONED))
+        ends = is_settled | ~is_finite
+        reached = _advance(system, free, loglik, sums, inverse.matrix, scale, negligible, ends)
+        is_stuck = (reached == free).all() & ~is_small
+        status = jnp.select(
+            [~is_finite, is_settled & inverse.is_saddle, (is_settled | is_stuck) & is_singular, is_settled, is_stuck],
+            [Status.NOT_FINITE, Status.SADDLE, Status.SINGULAR, Status.CONVERGED, Status.STALLED],
+        ).astype(float)
+        return count + 1, reached, Point(free, loglik, step, inverse.matrix, influence, inverse.log_determinant, status)
+
+    def goes_on(state: tuple[Array, Array, Point]) -> Array:
+        return (state[2].status == Status.SEARCHING) & (state[0] < _MOST_DERIVATIVES)
+
+    size, zero = len(start), jnp.zeros(())
+    influence = jnp.zeros((size, len(system.weights)))
+    nowhere = Point(start, zero, start, jnp.zeros((size, size)), influence, zero + jnp.inf, zero)
+    return lax.while_loop(goes_on, iterate, (zero, start, nowhere))[2]
+
+
+class _Trial(NamedTuple):
+    free: Array
+    merit: Array
+    sums: Array
+    inverse: Array
+    length: Array  # the share of the full step to try next
+    steps: Array
+    trials: Array
+
+
+def _advance(
+    system: System,
+    free: Array,
+    loglik: Array,
+    sums: Array,
+    inverse: Array,
+    scale: Array,
+    negligible: Array,
+    ends: Array,
+) -> Array:
+    """Quasi-Newton steps, each shortened until it improves the merit.
+
+    For equations the merit is the length of the step that the first inverse would take next (Deuflhard 2004).
+    """
+
+    def merit(loglik: Array, sums: Array) -> Array:
+        return loglik if system.is_likelihood else -((_times(inverse, sums) / scale) ** 2).sum()
+
+    def attempt(at: _Trial) -> _Trial:
+        step = _times(at.inverse, at.sums)
+        step *= at.length / jnp.maximum(jnp.abs(step * system.is_bounded).max() / _LONGEST_BOUNDED_STEP, 1.0)
+        new_loglik, new_sums, _ = system.sums(at.free + step)
+        new_merit = merit(new_loglik, new_sums)
+        is_small = (jnp.abs(step) <= 0.2 * negligible).all()
+        # Armijo's rule. Close to a maximum, the gain is lost in rounding.
+        slope = (step * at.sums).sum() if system.is_likelihood else -at.merit * at.length
+        improves = new_merit >= at.merit + 1e-4 * slope - _ROUNDING * jnp.abs(at.merit)
+        accepted = jnp.isfinite(new_merit) & jnp.isfinite(new_sums).all() & (improves | (is_small & (at.length == 1)))
+        fall = at.sums - new_sums
+        updated = _bfgs(at.inverse, step, fall) if system.is_likelihood else _broyden(at.inverse, step, fall, scale)
+        # Broyden's step need not lead downhill, so after a refusal the exact derivative is taken again.
+        is_last = is_small if system.is_likelihood else is_small | (~accepted & (at.steps > 0))
+        trials = jnp.where(is_last, _MOST_TRIALS, at.trials + 1)
+        moved = _Trial(at.free + step, new_merit, new_sums, updated, jnp.ones(()), at.steps + 1, trials)
+        shortened = at._replace(length=at.length / 4, trials=trials)
+        chosen: _Trial = jax.tree.map(lambda one, other: jnp.where(accepted, one, other), moved, shortened)
+        return chosen
+
+    def goes_on(at: _Trial) -> Array:
+        return (at.trials < _MOST_TRIALS) & (at.steps < _MOST_QUASI_STEPS)
+
+    first = _Trial(free, merit(loglik, sums), sums, inverse, jnp.ones(()), jnp.zeros(()), ends * float(_MOST_TRIALS))
+    return lax.while_loop(goes_on, attempt, first).free
+
+
+def _bfgs(inverse: Array, step: Array, fall: Array) -> Array:
+    """Nocedal & Wright's (6.17). It is skipped where the surface does not curve down."""
+    curvature = (step * fall).sum()
+    turned = _times(inverse, fall)
+    cross = jnp.outer(step, turned)
+    change = ((1 + (fall * turned).sum() / curvature) * jnp.outer(step, step) - cross - cross.T) / curvature
+    return jnp.where(curvature > 0, inverse + change, inverse)
+
+
+def _broyden(inverse: Array, step: Array, fall: Array, scale: Array) -> Array:
+    """Broyden's first update, by Sherman and Morrison's formula."""
+    along = _times(inverse.T, step / scale**2)
+    return inverse + jnp.outer(step - _times(inverse, fall), along) / (along * fall).sum()
+
+
+def _times(matrix: Array, vector: Array) -> Array:
+    """As a sum, which the compiler joins to its neighbours."""
+    return (matrix * vector).sum(axis=1)
+
+
+def _reciprocal(sizes: Array) -> Array:
+    return jnp.where(sizes > 1e-290, 1 / sizes, 1.0)
+
+
+def _condition(matrix: Array, inverse: Array) -> Array:
+    return jnp.abs(matrix).sum(axis=0).max() * jnp.abs(inverse).sum(axis=0).max()
+
+
+def _invert_information(information: Array) -> tuple[_Inverse, Array]:
+    """Where the surface curves up, the curvature's sign is turned, so that every step leads uphill."""
+    scale = jnp.sqrt(_reciprocal(jnp.abs(jnp.diag(information))))
+    scaled = information * scale * scale[:, None]
+    root = jnp.linalg.cholesky(scaled)
+    plain = cho_solve((root, True), jnp.eye(len(scale)))
+    found = _Inverse(plain, 2 * jnp.log(jnp.diag(root)).sum(), _condition(scaled, plain), jnp.array(False))
+
+    def by_eigenvalues() -> _Inverse:
+        values, axes = jnp.linalg.eigh(scaled)
+        sizes, largest = jnp.abs(values), jnp.maximum(jnp.abs(values).max(), 1.0)
+        reciprocals = jnp.where(sizes > largest / _SINGULAR, 1 / sizes, 0.0)
+        is_saddle = values.min() < -1e-6 * largest
+        # A smaller upward curvature than that is a ridge's.
+        return _Inverse((axes * reciprocals) @ axes.T, found.log_determinant, jnp.full((), jnp.inf), is_saddle)
+
+    found = lax.cond(found.condition < _SINGULAR, lambda: found, by_eigenvalues)
+    log_determinant = found.log_determinant - 2 * jnp.log(scale).sum()
+    return found._replace(matrix=found.matrix * scale * scale[:, None], log_determinant=log_determinant), scale
+
+
+def _invert_jacobian(jacobian: Array) -> tuple[_Inverse, Array]:
+    """Scaled so that the largest entry of each row and each column is near 1. A singular one gets its pseudoinverse."""
+    scale = jnp.sqrt(_reciprocal(jnp.abs(jacobian).max(axis=0)))
+    by_row = _reciprocal(jnp.abs(jacobian * scale).max(axis=1))
+    scale = _reciprocal(jnp.abs(jacobian * by_row[:, None]).max(axis=0))
+    scaled = jacobian * scale * by_row[:, None]
+    factors = lu_factor(scaled)
+    plain = lu_solve(factors, jnp.eye(len(scale)))
+    condition = _condition(scaled, plain)
+    matrix = lax.cond(condition < _SINGULAR, lambda: plain, lambda: jnp.linalg.pinv(scaled, 1 / _SINGULAR))
+    log_determinant = (jnp.log(jnp.abs(jnp.diag(factors[0]))) - jnp.log(scale) - jnp.log(by_row)).sum()
+    return _Inverse(matrix * by_row * scale[:, None], log_determinant, condition, jnp.array(False)), scale
