@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, estimators, in_r, interfaces, ordinal, paper, regression, trials
+from benchmarks import analysis, engine, equations, estimators, in_r, interfaces, ordinal, paper, regression, trials
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -18,6 +18,8 @@ _FUNCTIONS = (
     engine.scale,
     in_r.r_studies,
     in_r.r_estimators,
+    equations.equations,
+    equations.equations_study,
     analysis.measures,
     analysis.report,
     trials.trials,

@@ -217,7 +217,7 @@ def _launch(shipment: Shipment, hash_seed: int) -> subprocess.Popen[bytes]:
     threads = str(shipment.blas_threads)
     environment = os.environ | {f"{library}_NUM_THREADS": threads for library in _THREAD_VARIABLES}
     environment |= {"VECLIB_MAXIMUM_THREADS": threads, "PYTHONHASHSEED": str(hash_seed)}
-    environment["PJRT_NPROC"] = threads  # JAX's
+    environment["PJRT_NPROC"] = threads  # JAX's threads
     command = [sys.executable, *["-O"] * sys.flags.optimize, "-c", _LAUNCH, *map(str, sys.path)]
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, cwd=shipment.folder

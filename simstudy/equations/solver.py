@@ -47,9 +47,9 @@ class System(NamedTuple):
         """The log-likelihood, the summed scores or equations, and the rows."""
         if not self.is_likelihood:
             rows = self.rows(free)
-            return jnp.zeros(()), (rows * self.weights).sum(axis=1), rows
+            return jnp.zeros(()), rows @ self.weights, rows
         rows, pull_back = jax.vjp(self.rows, free)
-        return (rows * self.weights).sum(), pull_back(self.weights)[0], rows
+        return rows @ self.weights, pull_back(self.weights)[0], rows
 
     def derivatives(self, free: Array) -> tuple[Array, Array, Array, Array]:
         """The log-likelihood, the sums, their Jacobian, and each row's weighted part of the sums."""
@@ -144,7 +144,7 @@ def _advance(
         step *= at.length / jnp.maximum(jnp.abs(step * system.is_bounded).max() / _LONGEST_BOUNDED_STEP, 1.0)
         new_loglik, new_sums, _ = system.sums(at.free + step)
         new_merit = merit(new_loglik, new_sums)
-        is_small = (jnp.abs(step) <= 0.2 * negligible).all()
+        is_small = (jnp.abs(step) <= negligible).all()
         # Armijo's rule. Close to a maximum, the gain is lost in rounding.
         slope = (step * at.sums).sum() if system.is_likelihood else -at.merit * at.length
         improves = new_merit >= at.merit + 1e-4 * slope - _ROUNDING * jnp.abs(at.merit)
