@@ -47,7 +47,7 @@ def compile_once(function: Callable[..., object], *arguments: Any) -> Callable[.
 
 @functools.cache
 def _device() -> Any:
-    """A client of our own, which computes on the calling thread. JAX's hands work to others, at 50 µs a call or more."""
+    """A client of our own, which computes on the calling thread. JAX's hands each call to another, at 50 µs."""
     with mock.patch.dict(os.environ, PJRT_NPROC="1"):  # It reads the number of threads only from here.
         client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
     return client.devices()[0]

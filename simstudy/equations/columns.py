@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from simstudy.contract import InputError, Role
@@ -20,6 +21,7 @@ class Unread(Exception):
     """A function has asked for a column that was not known to be needed. The fit begins again with it."""
 
 
+@jax.tree_util.register_pytree_node_class
 class Columns(Mapping[str, Any]):
     """What the user's functions get as ``data``. A list of names gives a matrix."""
 
@@ -52,6 +54,14 @@ class Columns(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._names)
 
+    def tree_flatten(self) -> tuple[list[object], tuple[str, ...]]:
+        """So that it can be given to ``jax.vmap`` and ``jax.jit``."""
+        return [dict(self._read)], tuple(self._names)
+
+    @classmethod
+    def tree_unflatten(cls, names: Sequence[str], children: Sequence[Mapping[str, Any]]) -> "Columns":
+        return cls(children[0], names)
+
 
 def as_given(read: Mapping[str, Any], names: Sequence[str]) -> Any:
     """Data that came as one array is given as one."""
@@ -74,6 +84,10 @@ class Rows:
     def shapes(self) -> Shapes:
         """Of one row of each column."""
         return tuple([(name, column.shape[1:]) for name, column in self.columns.items()])
+
+    def copies(self) -> dict[str, Any]:
+        """For a function that might write to them."""
+        return {name: column.copy() for name, column in self.columns.items()} | self.constants
 
     def packed(self, length: int) -> Floats:
         """A line for each column, then the weights and the clusters. Padding repeats the first row, with no weight."""

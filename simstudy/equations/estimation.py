@@ -45,7 +45,7 @@ class _Variant:
     def _programs_and_starts(self, definition: Definition, rows: Rows) -> tuple[Programs, list[Floats]]:
         given: Any = definition.start
         if callable(given):
-            given = given(as_given(rows.columns | rows.constants, self.names), **self.options[1])
+            given = given(as_given(rows.copies(), self.names), **self.options[1])
         given = list(given) if isinstance(given, list | tuple) and given else [given]
         shapes, first = read_start(given[0])
         starts = [first]

@@ -100,3 +100,8 @@ class Parameters:
 class _Named(dict[str, jax.Array]):
     def __missing__(self, name: str) -> jax.Array:
         raise InputError(f"start has no parameter '{name}'. {nearest(name, self)}")
+
+
+jax.tree_util.register_pytree_node(
+    _Named, lambda named: (named.values(), tuple(named)), lambda names, values: _Named(zip(names, values, strict=True))
+)

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -77,6 +78,20 @@ def test_an_estimand_that_averages_over_the_data_equals_its_stacked_equations():
         for name, estimate in found.items():
             other = expected["treated" if name == "counted" else name]
             assert (estimate.value, estimate.se) == pytest.approx((other.value, other.se), rel=1e-5)
+
+
+def test_a_function_may_use_jit_and_vmap_and_a_start_may_sort_its_data():
+    def start(data):
+        data["y"].sort()
+        return {"m": data["y"][20]}
+
+    @estimating_equations(start=start)
+    @jax.jit
+    def product(p, data):
+        return jax.vmap(lambda row: row["x"] * row["y"] - p["m"])(data)
+
+    expected = (X * Y).mean()
+    assert product(DATA)["m"].value == pytest.approx(expected)
 
 
 SHIFT = {"by": 1.0}
