@@ -14,7 +14,7 @@ from simstudy.engine.vectors import Vector, read_numbers
 _TERM_COLUMNS = ("estimand", "term")
 _TIDY_COLUMNS = {
     "value": ("estimate",),
-    "se": ("se", "std.error", "std_error"),
+    "se": ("se", "robust.se", "robust_se", "std.error", "std_error"),  # Beside a robust SE, std.error is the naive one.
     "df": ("df",),
     "lower": ("lower", "conf.low", "conf_low"),
     "upper": ("upper", "conf.high", "conf_high"),
@@ -39,6 +39,9 @@ def is_test(result: Any) -> bool:
 def from_tidy_frame(frame: Any) -> Estimate:
     """A vector, labelled by the terms or else by the index. A lone row that has neither is a scalar."""
     columns = {field: frame[name].to_numpy(float, na_value=np.nan) for field, name in _tidy_columns(frame).items()}
+    lacks_df = columns.keys() >= {"value", "se", "p_value"} and not columns.keys() & {"df", "lower", "upper"}
+    if lacks_df and "statistic" in frame.columns:
+        columns |= _implied_df(columns["value"], columns["se"], columns["p_value"])
     term = next((name for name in _TERM_COLUMNS if name in frame.columns), None)
     if term is not None:
         return _labelled(frame[term].tolist(), columns)
@@ -107,6 +110,31 @@ def from_test(test: Any, level: float) -> Estimate:
 def _tidy_columns(frame: Any) -> dict[str, str]:
     present = set(frame.columns)
     return {field: name for field, names in _TIDY_COLUMNS.items() for name in reversed(names) if name in present}
+
+
+def _implied_df(value: Any, se: Any, p_value: Any) -> dict[str, Any]:
+    """The column that broom leaves out for lm, if the p-values are those of two-sided t tests.
+
+    Any p-value above the normal one is t's for some df, even an adjusted one. So a df must be whole, or serve two rows.
+    """
+    from scipy.special import ndtr, stdtr, stdtridf
+
+    def gives(p: Any) -> Any:
+        return np.abs(p - p_value) <= 1e-7 * np.minimum(p_value, 1 - p_value) + 1e-15 * p_value
+
+    with np.errstate(all="ignore"):
+        t = -np.abs(value / se)
+        telling = (p_value > 0) & np.isfinite(t) & ~gives(2 * ndtr(t))
+        if not telling.any():
+            return {}
+        solved = np.where(telling, stdtridf(p_value / 2, t), np.nan)
+        df = np.where(gives(2 * stdtr(np.rint(solved), t)), np.rint(solved), np.nan)
+        # A row whose p-value is 0 or 1 says nothing, and takes the df of the others.
+        for shared in () if np.isfinite(df).all() else (*np.unique(df[df > 0]), *solved[solved > 0]):
+            served = gives(2 * stdtr(shared, t))
+            if shared in df or len(np.unique(t[served & telling].round(3))) > 1:
+                df[served & np.isnan(df)] = shared
+    return {"df": df} if np.isfinite(df).any() else {}
 
 
 def _parameter_names(fit: Any) -> list[str]:
