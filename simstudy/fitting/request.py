@@ -9,7 +9,7 @@ from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import MAY_BE_MISSING, Estimators, InputError, Role, nearest
 from simstudy.study.config import load_group
-from simstudy.study.functions import as_function
+from simstudy.study.functions import ExternalFunction, as_function
 from simstudy.study.signature import SUPPLIED_TO_ESTIMATORS, Signature, conform
 from simstudy.study.targets import Importer
 
@@ -54,6 +54,11 @@ class Method:
     def codes_arms_itself(self) -> bool:
         """Then it gets the arms' labels, for its report, and is told which means 1."""
         return "treated" in self.signature.defaults and self.declares_roles
+
+    @property
+    def keeps_labels(self) -> bool:
+        """R's models code factors and logical values themselves, and its users compare with labels."""
+        return isinstance(self.function, ExternalFunction)
 
     @property
     def takes_weights_itself(self) -> bool:

@@ -61,7 +61,7 @@ def prepare_tables(
         prepared[method.name] = reading.prepared(method, rows)
     size = f"{len(counted):,} {'people' if as_people else 'rows'}"
     size += f" in {len(counted.groups[cluster].observed().levels):,} clusters." if cluster else "."
-    return prepared, [size, *counted.notes, *reading.notes]
+    return prepared, [size, *counted.notes, *reading.notes(methods)]
 
 
 def _open(data: object, own: Mapping[str, Any], groups: list[str], categories: list[str]) -> Table:
@@ -98,11 +98,23 @@ class _Reading:
         self.groups = {name: self.reader.identifiers(name) for name in groups}
         roles = [{name: use.role for name, use in used.items()} for used in uses.values()]
         self.coded = self.reader.treated.code_all(self.columns, roles, self.reader.orders)
-        self.notes = [
+
+    def notes(self, methods: list[Method]) -> list[str]:
+        return [
             f"In {name}, {one} is {'1' if isinstance(self.columns[name], Category) else 'the treated code'}."
             for name, (_, (_, one)) in self.coded.items()
-            if one is not None
+            if one is not None and any(self._is_coded(name, method) for method in methods)
         ]
+
+    def _is_coded(self, name: str, method: Method) -> bool:
+        """An R function gets 0 and 1 only where ``treated`` asks for them."""
+        if name not in self.coded or not method.keeps_labels:
+            return name in self.coded
+        treated, variable, uses = self.reader.treated, self.columns[name], self.uses[method.name]
+        is_arm = any(uses[other].role is Role.ARM for other in alike(list(uses), name))
+        is_yes_or_no = isinstance(variable, Category) and variable.observed().ones() is not None
+        is_named = not is_yes_or_no or any(claim.column == name for claim in treated.claims)
+        return bool(treated.labels) and (is_arm or is_named)
 
     def complete(self, incomplete: set[str], as_people: bool) -> Variables:
         if as_people or not self.weights:
@@ -137,7 +149,7 @@ class _Reading:
         column = column_of(self.frame, name)
         role = use.role if use and method.is_annotated(use.option) else None
         wants_numbers = role is None or role in _NUMERIC_ROLES
-        if name in self.coded:
+        if self._is_coded(name, method):
             values, labels = self.coded[name]
             if None in labels or (wants_numbers and not (role is Role.ARM and method.codes_arms_itself)):
                 return values
@@ -149,6 +161,8 @@ class _Reading:
             if is_outcome and column.dtype == "str" and len(variable.levels) > _MOST_LABELS_OF_AN_OUTCOME:
                 as_numbers(column, name, self.reader.table.decimal)  # names the row at fault
             return self._as_labels(name, variable, role, method)
+        if name in self.reader.logical and method.keeps_labels:
+            return pd.array(variable, "boolean")
         if name in self.reader.logical:
             return variable if wants_numbers else column
         unchanged = column.dtype.kind in "fiu" and np.count_nonzero(np.isnan(variable)) == column.isna().sum()
