@@ -24,6 +24,7 @@ from simstudy.study.dependencies import SCENARIO
 from simstudy.study.describing import exact_digest
 from simstudy.study.functions import ExternalFunction
 from simstudy.study.model import Cell, Estimator, Program
+from simstudy.study.r_functions import cell_for
 from simstudy.study.recipes import texts_in
 
 # Seeding the global state is nothing beside a call this slow, and repeating the call would be a lot.
@@ -365,7 +366,10 @@ class CellCalls:
         return fits
 
     def _keywords(self, estimator: Estimator) -> Callable[[], dict[str, object]]:
-        supplies = {"cell": self.cell.parameters, "level": self.program.level, "estimands": self.program.estimands}
+        supplies: dict[str, object] = {"level": self.program.level, "estimands": self.program.estimands}
+        if "cell" in estimator.supplied:
+            makers = [self.functions.scenario, self.functions.prepare]
+            supplies["cell"] = cell_for(self.functions.estimators[estimator.label], self.cell.parameters, makers)
         supplied = {name: supplies[name] for name in estimator.supplied if name in supplies}
         return _fresh(estimator.options | supplied, self._held(estimator))
 

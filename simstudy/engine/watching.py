@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.engine.shipping import Shipment
-from simstudy.r.script import READS_A_VARIABLE, versions_in_use
+from simstudy.r.script import LISTS_A_FOLDER, READS_A_VARIABLE, versions_in_use
 from simstudy.study.importing import drop_stale_bytecode
 from simstudy.study.inputs import Input, words_of
 from simstudy.study.ownership import is_own_file, is_own_module, is_own_namespace
@@ -65,6 +65,7 @@ class Watcher:
         self._busy: set[int] = set()  # the threads that are inside a handler, whose own reads do not count
         self._handlers: dict[str, Callable[..., object]] = {
             READS_A_VARIABLE: self._variable,
+            LISTS_A_FOLDER: lambda folder: self._note(Input("folder", folder)),
             "open": self._open,
             "exec": self._exec,
             "import": lambda name, file, *rest: self._file(file, importing=True),

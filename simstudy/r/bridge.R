@@ -18,20 +18,50 @@ local(envir = new.env(parent = baseenv()), {
     }
   }
 
-  # Every reader and writer in base R opens its file through one of these.
-  for (name in c("file", "gzfile")) {
-    opener <- get(name, baseenv())
-    body(opener) <- call("{", as.call(list(note_file, quote(description), quote(open))), body(opener))
+  # Makes a function of base R run some code first, whoever calls it.
+  precede <- function(name, code) {
+    changed <- get(name, baseenv())
+    body(changed) <- call("{", code, body(changed))
     unlockBinding(name, baseenv())
-    assign(name, opener, baseenv())
+    assign(name, changed, baseenv())
     lockBinding(name, baseenv())
   }
+
+  # Every reader and writer in base R opens its file through one of these.
+  for (name in c("file", "gzfile")) precede(name, bquote(.(note_file)(description, open)))
+
+  # set.seed keeps the generator in use. In a call that would be the stream's, so put back the one that the file left,
+  # unless the caller has just chosen its own.
+  leave_stream <- function(seed, kind) {
+    force(seed)  # It may be drawn from the stream.
+    if (!is.null(kind) || identical(state$chosen, c(user$.Random.seed, 0L))) state$on_stream <- FALSE
+    code <- c(user$.Random.seed, 10407L)[[1L]]
+    if (isTRUE(state$on_stream) && code %% 100L == 7L) {
+      user$.Random.seed <- if (code == 10407L) state$generator else code - 7L + state$generator %% 100L
+    }
+  }
+  note_choice <- function(kind) if (!is.null(kind)) state$chosen <- c(user$.Random.seed, 0L)
+  precede("set.seed", bquote(.(leave_stream)(seed, kind)))
+  precede("RNGkind", bquote(on.exit(.(note_choice)(kind))))
 
   # The user's code finds these before base R's. Packages do not.
   shadows <- attach(NULL, name = "simstudy")
   shadows$Sys.getenv <- function(x = NULL, ...) {
     state$used$variables <- union(state$used$variables, x)
     base::Sys.getenv(x, ...)
+  }
+  shadows$list.files <- shadows$dir <- function(path = ".", pattern = NULL, all.files = FALSE, full.names = FALSE,
+                                                recursive = FALSE, ...) {
+    state$used$folders <- union(state$used$folders, c(path.expand(path), if (recursive) base::list.dirs(path)))
+    base::list.files(path, pattern, all.files, full.names, recursive, ...)
+  }
+  shadows$list.dirs <- function(path = ".", full.names = TRUE, recursive = TRUE) {
+    shadows$list.files(path, recursive = recursive)
+    base::list.dirs(path, full.names, recursive)
+  }
+  shadows$Sys.glob <- function(paths, ...) {
+    shadows$list.files(base::Sys.glob(dirname(paths)))
+    base::Sys.glob(paths, ...)
   }
   shadows$quit <- shadows$q <- function(...) {
     stop(structure(list(message = "quit() was called", call = NULL), class = c("quit", "condition")))
@@ -119,6 +149,7 @@ local(envir = new.env(parent = baseenv()), {
           done <- done + 1L
           frame$.k <- k <- positions[[done]]
           user$.Random.seed <- seeds[, k]
+          state$on_stream <- TRUE
           if (is_timed) clock[[done]] <- unclass(Sys.time())
           values[k] <- list(eval(call, frame, NULL))
         },
@@ -179,6 +210,19 @@ local(envir = new.env(parent = baseenv()), {
     c(request$arguments, if (isTRUE(request$prepared)) list(prepared = unserialize(state$prepared)))
   }
 
+  # Some of the scenario's defaults come as describe.R serialised them, since Python has nothing just like them.
+  with_cell <- function(arguments) {
+    own <- arguments[["cell"]][[".serialized"]]
+    if (!is.null(own)) {
+      arguments$cell$.serialized <- NULL
+      arguments$cell[names(own)] <- lapply(own, function(text) unserialize(charToRaw(text)))
+    }
+    arguments
+  }
+  for (generic in c("Ops", "Math", "Summary")) {
+    .S3method(generic, "unknown_default", function(...) Find(is.function, list(...))())
+  }
+
   # ---- Requests ----
 
   requests <- list(
@@ -187,11 +231,13 @@ local(envir = new.env(parent = baseenv()), {
       state$script <- request$path
       state$texts <- lapply(request$texts, as.character)
       state$statements <- list()
+      state$on_stream <- FALSE
       # What the file draws as it runs is then the same in every session.
       set.seed(1L, "Mersenne-Twister", "Inversion", "Rejection")
       withCallingHandlers(run_file(request$path, user), warning = function(condition) {
         if (request$quiet) tryInvokeRestart("muffleWarning")
       }, packageStartupMessage = function(condition) tryInvokeRestart("muffleMessage"))
+      state$generator <- c(user$.Random.seed, 10403L)[[1L]]
       for (package in request$packages) suppressMessages(requireNamespace(package, quietly = TRUE))
       list(texts = lapply(state$texts, enc2utf8))
     },
@@ -236,7 +282,7 @@ local(envir = new.env(parent = baseenv()), {
     fit = function(request) {
       each <- list(data = unserialize(state[[request$slot]]))
       if (request$wants_truth) each$truth <- if (is.null(request$truths)) state$truths[[request$slot]] else request$truths
-      stacked(call_each(request$name, request$positions, request$seeds, request$arguments, each), request$positions)
+      stacked(call_each(request$name, request$positions, request$seeds, with_cell(request$arguments), each), request$positions)
     }
   )
 

@@ -3,9 +3,15 @@
 user <- globalenv()
 # A default made only of these and of constants has the same value in every call.
 PURE <- c("c", "list", "(", "+", "-", "*", "/", "^", ":", "seq", "rep", "sqrt", "log", "exp", "pi", "T", "F")
-# After one of these, any text in the code may be the name of a function or a variable.
+# After one of these, a text in the code may be a piece of a function's name.
 BY_NAME <- c("do.call", "get", "get0", "mget", "match.fun", "getFunction", "eval", "parse", "str2lang", "as.name",
              "as.symbol", "call", "lapply", "sapply", "vapply", "mapply", "apply", "tapply", "outer", "Map", "Reduce")
+# After one of these, the k of x$k may be a variable of the user's.
+SCOPES <- c(".env", ".GlobalEnv", "globalenv", "environment", "parent.frame", "parent.env", "topenv", "sys.frame",
+            "sys.frames", "as.environment", "pos.to.env", "global_env", "caller_env", "current_env")
+# These change the session, even where their value is assigned.
+SETTERS <- c("options", "Sys.setenv", "Sys.unsetenv", "Sys.setlocale", "setwd", "attach", "setGeneric", "setMethod",
+             "setValidity", "setAs", "registerS3method", ".S3method", "assignInNamespace")
 LOADING <- c("library", "require", "requireNamespace", "loadNamespace")
 QUIETLY <- c("suppressMessages", "suppressWarnings", "suppressPackageStartupMessages", "invisible")
 
@@ -20,14 +26,16 @@ describe <- function(name, given_texts, statements, stack) {
     found$parts[["the set-up"]] <- c(found$parts[["the set-up"]], list(as_text(statement)))
     visit(statement, character(), user, found)
   }
-  follow_by_name(as.character(given_texts), found)
+  # set.seed in a function uses the generator that the file leaves.
+  if (!identical(RNGkind(), c("Mersenne-Twister", "Inversion", "Rejection"))) found$parts[["the generator"]] <- RNGkind()
+  follow_by_name(as.character(given_texts), Filter(defines_a_class, statements), found)
 
   arguments <- as.list(formals(args(user[[name]])))
   packages <- sort(unique(as.character(found$packages)))
   folders <- vapply(packages, function(package) system.file(package = package), "")
   list(
     arguments = names(arguments),
-    defaults = unname(lapply(arguments, default_of, names(arguments), environment(user[[name]]), stack)),
+    defaults = lapply(names(arguments), default_of, arguments, user[[name]], stack),
     parts = lapply(found$parts, serialize, NULL, version = 2L),
     texts = enc2utf8(unique(as.character(found$texts))),
     packages = lapply(as.list(folders), enc2utf8),
@@ -36,13 +44,30 @@ describe <- function(name, given_texts, statements, stack) {
 }
 
 # NULL if there is none, its value if that is a constant, and otherwise its text.
-default_of <- function(code, arguments, where, stack) {
-  if (is_empty(code)) return(NULL)
+default_of <- function(argument, defaults, f, stack) {
+  if (is_empty(defaults[[argument]])) return(NULL)
+  code <- defaults[[argument]]
+  arguments <- names(defaults)
+  where <- environment(f)
   is_constant <- function(name) !name %in% arguments && is.atomic(value <- get0(name, where)) && length(value) == 1L
   if (all(vapply(setdiff(all.names(code), PURE), is_constant, NA)) && !any(all.vars(code) %in% arguments)) {
-    return(list(value = stack(list(eval(code, where)))))
+    value <- eval(code, where)
+    if (is.character(value) && has_call(body(f), call("match.arg", as.name(argument)))) value <- value[[1L]]
+    is_plain <- is.atomic(value) && length(value) == 1L && is.null(attributes(value)) && !is.na(value)
+    return(list(value = stack(list(value)), serialized = if (!is_plain) serialized(value)))
   }
-  list(text = enc2utf8(paste(trimws(deparse(code)), collapse = " ")))
+  text <- enc2utf8(paste(trimws(deparse(code)), collapse = " "))
+  # In a cell it is a function, which nothing in R takes for a number or a text. bridge.R has its methods call it.
+  why <- sprintf("cell$%s has no value, because its default, %s, is no constant. Give it a value, or return it in the data",
+                 argument, text)
+  refusal <- as.function(list(call("stop", why, call. = FALSE)), baseenv())
+  list(text = text, serialized = serialized(structure(refusal, class = "unknown_default")))
+}
+
+serialized <- function(value) rawToChar(serialize(value, NULL, ascii = NA))
+
+has_call <- function(code, wanted) {
+  is.call(code) && (identical(code, wanted) || any(vapply(as.list(code), has_call, NA, wanted)))
 }
 
 # A top-level statement that defines nothing, such as options(...), may change any function's results.
@@ -50,7 +75,44 @@ is_set_up <- function(code) {
   if (!is.call(code)) return(FALSE)
   head <- deparse(code[[1L]])[[1L]]
   if (head %in% c(QUIETLY, "{")) return(any(vapply(as.list(code)[-1L], is_set_up, NA)))
-  !head %in% c("<-", "=", "<<-", LOADING, "source", "print", "cat", "message", "stopifnot", "set.seed")
+  !head %in% c("<-", "=", "<<-", LOADING, "source", "print", "cat", "message", "stopifnot", "set.seed") ||
+    any(SETTERS %in% names_run_by(code))
+}
+
+# The names in a statement, and in the user's functions that it calls. To define a function runs nothing.
+names_run_by <- function(code) {
+  called <- function(code) {
+    if (!is.call(code) || identical(code[[1L]], quote(`function`))) return(NULL)
+    c(all.names(code[[1L]]), unlist(lapply(as.list(code)[-1L], called)))
+  }
+  names <- unique(called(code))
+  repeat {
+    bodies <- lapply(Filter(is.function, mget(names, user, ifnotfound = list(NULL))), body)
+    more <- setdiff(unlist(lapply(bodies, called)), names)
+    if (!length(more)) return(names)
+    names <- c(names, more)
+  }
+}
+
+# The methods package keeps such a class in tables of its own, so it counts by the statement that defines it.
+defines_a_class <- function(code) is.call(code) && any(c("setRefClass", "setClass") %in% names_run_by(code))
+
+# The variable and the classes that such a statement may define.
+names_defined_by <- function(code) {
+  if (is.character(code)) return(code)
+  if (!is.call(code)) return(NULL)
+  if (is_assignment(code)) return(c(as.character(code[[2L]]), names_defined_by(code[[3L]])))
+  parts <- as.list(code)[-1L]
+  unlist(lapply(if (is.null(names(parts))) parts else parts[names(parts) %in% c("", "Class")], names_defined_by))
+}
+
+# The package that an environment belongs to, or "". A name alone does not tell: R6's classes have names too.
+package_of <- function(where) {
+  name <- environmentName(where)
+  if (isNamespace(where) || grepl("^(package|imports):|^(base|simstudy|Autoloads)$", name)) {
+    return(sub("^(package|imports):", "", name))
+  }
+  if (nzchar(name) && isNamespace(topenv(where))) environmentName(topenv(where)) else ""
 }
 
 as_text <- function(code) {
@@ -62,8 +124,8 @@ follow <- function(name, where, found) {
   found$names <- union(found$names, name)
   while (!identical(where, emptyenv()) && !exists(name, where, inherits = FALSE)) where <- parent.env(where)
   if (identical(where, emptyenv()) || name == "...") return()
-  home <- sub("^(package|imports):", "", environmentName(where))
-  if (nzchar(home) && !identical(where, user)) {
+  home <- package_of(where)
+  if (nzchar(home)) {
     if (!home %in% c("base", "simstudy", "Autoloads")) found$packages <- c(found$packages, home)
   } else if (is_new(list(name, where), found)) {
     value <- tryCatch(get(name, where), error = function(condition) NULL)
@@ -80,18 +142,26 @@ is_new <- function(item, found) {
 
 # A value without what differs between sessions or with comments: addresses, byte code and references to the source.
 contents <- function(value, found) {
+  if (isS4(value) && inherits(value, c("classRepresentation", "classGeneratorFunction"))) {
+    return(contents(as.vector(attr(value, "className")), found))
+  }
   if (is.function(value)) {
     where <- environment(value)
-    if (is.null(where) || isNamespace(where)) {
-      found$packages <- c(found$packages, if (!is.null(where)) setdiff(getNamespaceName(where), "base"))
+    if (is.null(where) || nzchar(package_of(where))) {
+      found$packages <- c(found$packages, if (!is.null(where)) setdiff(package_of(where), c("base", "simstudy")))
     } else {
       visit(call("function", formals(value), body(value)), character(), where, found)
     }
     return(as_text(value))
   }
   if (is.environment(value)) {
-    if (nzchar(environmentName(value)) || !is_new(value, found)) return(environmentName(value))
-    return(lapply(mget(ls(value, all.names = TRUE), value), contents, found))
+    classes <- contents(as.vector(oldClass(value)), found)
+    is_a_class <- inherits(value, "R6ClassGenerator")
+    value <- as.environment(value)
+    if (identical(value, user)) found$names <- union(found$names, ".GlobalEnv")
+    is_shared <- identical(value, user) || identical(value, emptyenv()) || nzchar(package_of(value))
+    if ((is_shared && !is_a_class) || !is_new(value, found)) return(environmentName(value))
+    return(list(classes, lapply(mget(ls(value, all.names = TRUE), value), contents, found)))
   }
   if (is.language(value)) {
     visit(value, character(), if (is.null(environment(value))) user else environment(value), found)
@@ -118,6 +188,7 @@ visit <- function(code, locals, where, found) {
       found$names <- union(found$names, c(head, all.names(code)))
       if (!is.call(parts[[1L]])) found$packages <- c(found$packages, setdiff(as.character(parts[[1L]]), "base"))
     } else if (head %in% c("$", "@")) {
+      found$fields <- c(found$fields, all.names(code[[3L]]), if (is.character(code[[3L]])) code[[3L]])
       visit(parts[[1L]], locals, where, found)
     } else if (head == "function") {
       lapply(parts[1:2], visit, c(locals, names(parts[[1L]])), where, found)
@@ -145,15 +216,21 @@ is_assignment <- function(code) {
   is.call(code) && (identical(code[[1L]], quote(`<-`)) || identical(code[[1L]], quote(`=`))) && is.symbol(code[[2L]])
 }
 
-# Adds what is found by its name while the code runs: methods such as print.mine, and names in formulas and other texts.
-follow_by_name <- function(given, found) {
-  defined <- ls(user)
+# Adds what is found by its name while the code runs: methods such as print.mine, classes, and any word of a text.
+follow_by_name <- function(given, classes, found) {
+  defined <- grep("^\\.(__|Random\\.seed$)", ls(user, all.names = TRUE), value = TRUE, invert = TRUE)
   repeat {
     before <- length(found$seen)
     texts <- unique(c(given, found$texts))
     is_dynamic <- any(BY_NAME %in% found$names)
-    code <- if (is_dynamic) texts else c(given, grep("~", texts, fixed = TRUE, value = TRUE))
-    words <- unlist(strsplit(code, "[^[:alnum:]._]+"))
+    words <- c(texts, unlist(strsplit(texts, "[^[:alnum:]._]+")), unlist(strsplit(texts, "`", fixed = TRUE)),
+               if (any(SCOPES %in% found$names)) found$fields)
+    for (statement in classes) {
+      if (any(names_defined_by(statement) %in% c(found$names, texts)) && is_new(statement, found)) {
+        found$parts[["its classes"]] <- c(found$parts[["its classes"]], list(as_text(statement)))
+        visit(statement, character(), user, found)
+      }
+    }
     pieces <- if (any(c("paste", "paste0", "sprintf") %in% found$names) && is_dynamic) sub("%s.*", "", texts[nchar(texts) > 1L])
     for (name in defined) {
       is_function <- is.function(user[[name]])

@@ -17,6 +17,7 @@ from simstudy.r.encoding import Arguments
 from simstudy.r.session import Session
 
 READS_A_VARIABLE = "simstudy.getenv"  # an audit event, since Python has none for it
+LISTS_A_FOLDER = "simstudy.listdir"  # Python's own counts only if the user's Python code raises it.
 _BASE_PACKAGES = {"base", "compiler", "datasets", "graphics", "grDevices", "grid", "methods", "parallel", "splines"}
 _BASE_PACKAGES |= {"stats", "stats4", "tcltk", "tools", "utils"}
 
@@ -33,6 +34,8 @@ class Description:
     parts: dict[str, str]  # a digest of each function, value and package that it reaches
     texts: tuple[str, ...]  # those in its code, which may name files
     packages: tuple[str, ...]
+    serialized: dict[str, str]  # R's own form of each default that is no plain scalar, for an estimator's cell
+    unknown: tuple[str, ...]  # the arguments whose defaults are no constants
 
 
 class Script:
@@ -82,6 +85,8 @@ class Script:
         for kind, flags in (("written", os.O_WRONLY), ("read", os.O_RDONLY)):
             for path in used.get(kind, ()):
                 sys.audit("open", path, None, flags)
+        for path in used.get("folders", ()):
+            sys.audit(LISTS_A_FOLDER, path)
         for name in used.get("variables", ()):
             sys.audit(READS_A_VARIABLE, name, None)
         return reply
@@ -132,7 +137,7 @@ class Script:
             used = reply.get("used", {})
             self.texts = reply["texts"]
             self.data_files = sorted({*used.get("read", ())} - {*self.texts, *used.get("written", ())})
-            self._stamps = {path: _stamp(path) for path in (*self.texts, *self.data_files)}
+            self._stamps = {path: _stamp(path) for path in (*self.texts, *self.data_files, *used.get("folders", ()))}
             self._variables = {name: os.environ.get(name) for name in used.get("variables", ())}
 
     def _exchange(self, request: Mapping[str, Any], attachment: wire.Encoded | None) -> dict[str, Any]:
@@ -166,7 +171,10 @@ class Script:
             lines = file.read_bytes().splitlines()
             parts[f"the package {package}"] = _digest(next(line for line in lines if line.startswith(b"Version:")))
         defaults = dict(zip(reply["arguments"] or (), map(_default, reply["defaults"]), strict=True))
-        return Description(defaults, parts, tuple(reply["texts"]), packages)
+        given = {name: x for name, x in zip(defaults, reply["defaults"], strict=True) if x}
+        serialized = {name: x["serialized"][0] for name, x in given.items() if x["serialized"]}
+        unknown = tuple(name for name, x in given.items() if "text" in x)
+        return Description(defaults, parts, tuple(reply["texts"]), packages, serialized, unknown)
 
 
 _SCRIPTS: weakref.WeakValueDictionary[tuple[str, str], Script] = weakref.WeakValueDictionary()

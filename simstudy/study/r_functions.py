@@ -212,6 +212,24 @@ class RFunction(ExternalFunction, DescribesItself):
         return self.script.ask(request)
 
 
+def cell_for(estimator: object, parameters: Mapping[str, Any], makers: Sequence[object]) -> Mapping[str, Any]:
+    """An estimator's ``cell``, where ``makers`` are the scenario and ``prepare``.
+
+    The text of a default that only R can work out must not pass for its value.
+    """
+    serialized: dict[str, str] = {}
+    unknown: set[str] = set()
+    for maker in makers:
+        if isinstance(maker, RFunction):
+            found = maker.script.describe(maker.__name__)
+            left = {name for name, x in parameters.items() if _is_same(x, found.defaults.get(name, NoDefault))}
+            serialized |= {name: text for name, text in found.serialized.items() if name in left}
+            unknown |= left.intersection(found.unknown)
+    if isinstance(estimator, RFunction):
+        return {**parameters, ".serialized": serialized} if serialized else parameters
+    return {name: x for name, x in parameters.items() if name not in unknown} if unknown else parameters
+
+
 class HeldData(Sequence[Any]):
     """The data sets that an R scenario has drawn. They leave R only if Python code asks for one."""
 
