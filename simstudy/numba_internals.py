@@ -4,6 +4,7 @@ pyproject.toml bounds numba's version because of them. Raise that bound once tes
 """
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -41,10 +42,23 @@ def cache_on_disk(compiled: Any, function: Callable[..., object]) -> None:
 
     Finished machine code needs only the allocator. A miss compiles, and that imports the rest.
     """
-    from numba.core.caching import FunctionCache
+    from llvmlite.binding import parse_assembly, parse_bitcode
+    from numba.core.caching import CompileResultCacheImpl, FunctionCache
     from numba.core.runtime import rtsys
 
+    class Loader(CompileResultCacheImpl):
+        def rebuild(self, target_context: object, payload: Any) -> object:
+            """Parsing the stored IR is most of a load. A call from Python needs only the names that it defines."""
+            (name, kind, (machine_code, bitcode)), described, *rest = payload
+            symbols = described.llvm_func_name, described.llvm_cpython_wrapper_name
+            names = parse_assembly("\n".join(f'@"{symbol}" = global i8 0' for symbol in symbols)).as_bitcode()
+            result = super().rebuild(target_context, ((name, kind, (machine_code, names)), described, *rest))
+            result.library._get_module_for_linking = functools.cache(lambda: parse_bitcode(bitcode))
+            return result
+
     class QuickCache(FunctionCache):
+        _impl_class = Loader
+
         def load_overload(self, sig: object, target_context: object) -> object:
             rtsys.initialize(target_context)
             with self._guard_against_spurious_io_errors():

@@ -51,6 +51,16 @@ def test_a_second_process_loads_the_machine_code_without_the_compiler(tmp_path):
     assert [python(script), python(script)] == ["42 0 True", "42 1 False"]
 
 
+def test_compiled_code_can_link_a_function_that_was_loaded(tmp_path):
+    script = tmp_path / "cached.py"
+    script.write_text(
+        CACHED + "import numba\ncaller = numba.njit(lambda x: compiled(x) + 1)\n"
+        "print(caller(4), 'double' in ''.join(l for l in caller.inspect_llvm()[caller.signatures[0]].splitlines() "
+        "if l.startswith('declare')))"
+    )
+    assert [python(script), python(script)] == ["42 0 True\n9 False", "42 1 False\n9 False"]
+
+
 def test_only_a_function_that_says_so_can_allocate():
     assert njit(lambda: np.ones(3).sum(), set(), allocates=True, for_python=True)() == 3
     with pytest.raises(Exception, match="NRT"):

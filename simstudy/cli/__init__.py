@@ -1,6 +1,7 @@
 """The command line: words in, text out."""
 
 import io
+import os
 import sys
 import warnings
 
@@ -13,6 +14,8 @@ from simstudy.startup import tune_own_process
 def main() -> None:
     """A mistake gets a short message and exit status 2. Only the user's own code gets a traceback."""
     tune_own_process()
+    # Arrow's own allocator has the system clear tens of megabytes for each thread that writes a table.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a redirected table would be in the ANSI code page
         sys.stdout.reconfigure(encoding="utf-8")
     warnings.formatwarning = _one_line

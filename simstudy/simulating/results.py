@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
 from simstudy.measures.groups import Grouped
@@ -188,7 +189,8 @@ def load(path: str | os.PathLike[str]) -> Results:
             with folder.reporting_disk_errors(), folder.guard(), contextlib.closing(stored_journal(folder)) as journal:
                 repair_tables(folder, manifest, journal)
             manifest = folder.read_manifest()
-        return Results(manifest, pd.read_parquet(folder.summary), None, folder)
+        with pq.ParquetFile(folder.summary) as file:  # pandas would import Arrow's data sets for this small table.
+            return Results(manifest, file.read(use_threads=False).to_pandas(), None, folder)
     journal = stored_journal(folder)
     if manifest.shards:
         refuse_missing_shards(journal, manifest)
