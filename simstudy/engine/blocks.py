@@ -22,7 +22,7 @@ from simstudy.study.model import Program
 # A chunk's data sets are in memory together. Bounding the time to draw them and fit one estimator bounds their size.
 _CHUNK_SECONDS = 0.012
 _EXTERNAL_CHUNK_SECONDS = 0.1  # A request to another program takes about a millisecond.
-_LARGEST_CHUNK = 512
+_LARGEST_CHUNK, _LARGEST_EXTERNAL_CHUNK = 512, 4096
 _START_UP_RATIO = 10  # A chunk that is this many times slower than the last may have imported or compiled.
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _LARGEST_DELIVERY = 8 << 20
@@ -38,7 +38,7 @@ class Block:
     stop: int
     seconds: float = float("inf")  # after which the rest is handed back
     chunk: int = 1  # the replications to take at once, to begin with
-    largest_chunk: int = _LARGEST_CHUNK
+    largest_chunk: int | None = None  # in place of the runner's
     unproven: frozenset[str] = frozenset()  # estimators with no success yet, which end the block by failing
     prepared: bytes | None = None
     probe: bool = False  # find out whether the scenario ignores its stream
@@ -184,6 +184,7 @@ class BlockRunner:
         self.program = program
         self.functions = StartedFunctions(program)
         self.chunk_seconds = _EXTERNAL_CHUNK_SECONDS if self.functions.any_external else _CHUNK_SECONDS
+        self.largest_chunk = _LARGEST_EXTERNAL_CHUNK if self.functions.any_external else _LARGEST_CHUNK
         # The time limit applies to a call, and a call may be for a whole chunk.
         self.longest_chunk_seconds = (program.timeout or math.inf) / 10
         self.last_prepared: tuple[str | None, object, list[RandomSource]] = None, None, []
@@ -208,7 +209,9 @@ class BlockRunner:
         if warm:
             self.usual_seconds = result.seconds
             growth = min(self.chunk_seconds / (with_one + 1e-9), self.longest_chunk_seconds / (whole + 1e-9))
-            result.chunk = max(1, min(int(count * growth), 32 * result.chunk, block.largest_chunk))
+            result.chunk = max(
+                1, min(int(count * growth), 32 * result.chunk, block.largest_chunk or self.largest_chunk)
+            )
 
     def _fit(self, calls: CellCalls, label: str, draws: Draws, block: Block) -> Fits:
         if label in block.known_failures:

@@ -168,6 +168,12 @@ class CellCalls:
         Equal data alone shows nothing, since an event may be rare. But a generator that is really used
         ends each replication in another state, and one that the scenario seeds itself ends in the same.
         """
+        if isinstance(scenario := self.functions.scenario, ExternalFunction):
+            # The streams usually settle it, and fetching data may import pandas.
+            with self._on_behalf_of(SCENARIO):
+                ends = {self._draw_externally(scenario, k, k + 1, aside=True).stream_end for k in (start, start + 1)}
+            if len(ends) > 1:
+                return False
         held = self._held(None)
         traces = []
         began = time.perf_counter()

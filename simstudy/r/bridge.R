@@ -118,6 +118,7 @@ local(envir = new.env(parent = baseenv()), {
 
   # Calls the function at each of `positions`, on that replication's own stream. One tryCatch serves all the calls up
   # to the next error. `each` holds the arguments that differ between replications, and `arguments` the others.
+  # The wrappers of eval and Sys.time would cost as much as a quick function, so the loop goes round them.
   call_each <- function(name, positions, seeds, arguments, each = list()) {
     words <- c(lapply(names(each), function(key) call("[[", as.name(paste0(".", key)), quote(.k))),
                lapply(names(arguments), as.name))
@@ -150,13 +151,13 @@ local(envir = new.env(parent = baseenv()), {
           frame$.k <- k <- positions[[done]]
           user$.Random.seed <- seeds[, k]
           state$on_stream <- TRUE
-          if (is_timed) clock[[done]] <- unclass(Sys.time())
-          values[k] <- list(eval(call, frame, NULL))
+          if (is_timed) clock[[done]] <- .Internal(Sys.time())
+          values[k] <- list(.Internal(eval(call, frame, NULL)))
         },
         warning = warned, error = trace, quit = trace
       ), error = failed, quit = failed)
     }
-    clock[[count + 1L]] <- unclass(Sys.time())
+    clock[[count + 1L]] <- .Internal(Sys.time())
     seconds <- replace(rep(NA_real_, ncol(seeds)), positions, diff(clock))
     # Where the last call left its stream, if it moved it at all.
     ended <- if (count && !identical(user$.Random.seed, seeds[, k])) user$.Random.seed
@@ -265,8 +266,8 @@ local(envir = new.env(parent = baseenv()), {
     draw = function(request) {
       positions <- seq_len(ncol(request$seeds))
       called <- call_each(request$name, positions, request$seeds, with_prepared(request))
-      part <- function(value, name) if (is.list(value)) value[[name]]
-      data <- lapply(called$values, part, "data")
+      samples <- replace(called$values, !vapply(called$values, is.list, NA), list(NULL))
+      data <- lapply(samples, `[[`, "data")
       for (k in setdiff(which(lengths(data) == 0L), vapply(called$errors, `[[`, 0L, 1L))) {
         if (is.null(data[[k]])) {
           text <- paste("a scenario must return list(data = ..., truth = ...), not", class(called$values[[k]])[[1L]])
@@ -274,7 +275,7 @@ local(envir = new.env(parent = baseenv()), {
         }
       }
       state[[request$slot]] <- serialize(data, NULL, xdr = FALSE)
-      state$truths[[request$slot]] <- truths <- lapply(called$values, part, "truth")
+      state$truths[[request$slot]] <- truths <- lapply(samples, `[[`, "truth")
       # Most scenarios have one truth for all their replications.
       called$same <- length(called$errors) == 0L && identical(truths, rep(truths[1L], length(truths)))
       stacked(called, if (called$same) 1L else positions, truths)

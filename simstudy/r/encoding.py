@@ -181,9 +181,10 @@ def _column(column: Any, attributes: Attributes) -> Encoded:
 
 
 def _frame(frame: Any) -> Encoded:
-    columns = [_column(column, {}) for _, column in frame.items()]
+    # The public ways make a Series of each column, which takes longer than all the rest for a small frame.
+    columns = [_column(column, {}) for column in frame._iter_column_arrays()]
     labels = tuple(frame.columns.tolist())
-    if frame.index.is_unique and (row_names := _names_of(frame.index, "row.names")):
+    if (row_names := _names_of(frame.index, "row.names")) and frame.index.is_unique:
         attributes = {"names": wire.strings(list(map(str, labels))), "class": wire.strings(["data.frame"]), **row_names}
         return wire.items(columns, wire.pairs(attributes), True)
     return wire.items(columns, _of_frame(labels, len(frame)), True)

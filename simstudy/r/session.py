@@ -22,6 +22,8 @@ from simstudy.r.encoding import Arguments, encode
 _HERE = Path(__file__).parent
 _LENGTH = struct.Struct("=d")
 _SECONDS_BETWEEN_LOOKS = 0.2
+# R's heap starts so small that collecting garbage is a third of the time to load a large package.
+_HEAP = {"R_NSIZE": "3M", "R_VSIZE": "128M"}
 _OUTPUT_KEPT = 40  # lines, for the message after a crash
 
 
@@ -44,8 +46,9 @@ class Session:
         command = [sys.executable, "-P", str(_HERE / "guard.py"), find_rscript(), str(_HERE / "bridge.R")]
         with socket.create_server(("127.0.0.1", 0)) as server:
             given = {"SIMSTUDY_R_PORT": str(server.getsockname()[1]), "SIMSTUDY_R_TOKEN": token}
+            environment = _HEAP | os.environ | given
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=os.environ | given
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
             )
             self._printer = threading.Thread(target=self._pass_output_on, daemon=True)
             self._printer.start()
