@@ -80,6 +80,7 @@ def test_a_stream_has_far_more_than_32_bits_of_seed(r):
     assert np.abs(words.corr() - np.eye(6)).max(axis=None) < 0.3
 
 
+@pytest.mark.slow
 def test_arguments_are_parameters_and_options(r, write, cli):
     r("oracle <- function(data, truth, cell, level, ...) truth[['mean']] + cell$n + level + sum(...)")
     write("s.yaml", "scenario: study.R::generate\nestimators: [study.R::noisy, study.R::oracle]\nreplications: 3")
@@ -92,6 +93,7 @@ def test_arguments_are_parameters_and_options(r, write, cli):
     assert "Did you mean 'estimators.noisy.na.rm'" in cli("run", "s.yaml", "estimators.noisy.narm=1", status=2).stderr
 
 
+@pytest.mark.slow
 def test_prepare_may_be_in_either_language_and_hold_any_r_object(r):
     f = r("""
         design <- function(n = 5) list(x = rnorm(n), scale = function(x) 2 * x)
@@ -196,8 +198,13 @@ def test_errors_warnings_and_printing_each_belong_to_their_row(r):
     ("code", "status", "message"),
     [
         ("base::quit('no', 3)", "crashed", "R died: it quit with status 3"),
-        ("tools::pskill(Sys.getpid(), 11); Sys.sleep(5)", "crashed", "R died: caught segfault"),
-        ("repeat NULL", "timeout", "the fit took more than 1 s"),
+        pytest.param(
+            "tools::pskill(Sys.getpid(), 11); Sys.sleep(5)",
+            "crashed",
+            "R died: caught segfault",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param("repeat NULL", "timeout", "the fit took more than 1 s", marks=pytest.mark.slow),
     ],
 )
 def test_a_crash_or_a_hang_is_a_row_and_costs_no_other(r, here, code, status, message):
@@ -212,7 +219,7 @@ def test_a_crash_or_a_hang_is_a_row_and_costs_no_other(r, here, code, status, me
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sends signals")
-@pytest.mark.parametrize("victims", ["the command", "every Python process"])
+@pytest.mark.parametrize("victims", ["the command", pytest.param("every Python process", marks=pytest.mark.slow)])
 def test_no_r_process_outlives_a_killed_run(r, write, here, victims):
     r("hangs <- function(data) { file.create('hanging'); repeat NULL }")
     write("s.yaml", "scenario: study.R::generate\nestimators: [study.R::hangs]")
@@ -247,6 +254,7 @@ def test_state_that_an_r_function_keeps_is_caught(r):
         run(f("generate"), [f("counting")], audit=True)
 
 
+@pytest.mark.slow
 def test_an_edit_recomputes_that_estimator_and_no_other(write, here, capfd, monkeypatch):
     files = {
         "code/main.R": STUDY
@@ -328,6 +336,7 @@ def test_a_missing_r_is_named_and_a_study_without_r_never_looks_for_it(r, monkey
         run(normal_mean, [r()("noisy")])
 
 
+@pytest.mark.slow
 def test_a_new_study_in_r_works_with_every_command(cli, write, here):
     cli("new", "trim", "--r")
     assert "0 problems" in cli("check", "trim", "scenario.n=20").stdout
@@ -344,6 +353,7 @@ def test_a_new_study_in_r_works_with_every_command(cli, write, here):
     )
 
 
+@pytest.mark.slow
 def test_python_data_is_saved_for_r_and_a_python_function_may_call_an_r_one(r, here):
     f = r("saved <- function(data) as.numeric(identical(data, readRDS('data.rds')))")
     noisy = f("noisy")
@@ -354,6 +364,7 @@ def test_python_data_is_saved_for_r_and_a_python_function_may_call_an_r_one(r, h
     assert simstudy.fit(replayed.data, f("saved")).estimates["estimate"].item() == 1
 
 
+@pytest.mark.slow
 def test_solve_and_the_bootstrap_use_r(r, here):
     f = r()
     found = simstudy.solve(
