@@ -75,7 +75,24 @@ def estimate(definition: Definition, data: Any, options: Mapping[str, object], r
         if rows.count <= programs.model.size:
             raise FitError(f"{rows.count} row(s) are too few for {programs.model.size} parameter(s) and their SEs")
         problem = Problem(programs, rows, request.se == "information")
-        return _as_fit(problem, search(problem, starts), rows, request)
+        try:
+            best = search(problem, starts)
+        except FitError as error:
+            for note in rows.notes:  # Dropping rows may be what left no estimate.
+                error.add_note(note)
+            raise
+        if not programs.model.may_be_padded:
+            _refuse_dependence(problem, best, rows)
+        return _as_fit(problem, best, rows, request)
+
+
+def _refuse_dependence(problem: Problem, best: Solution, rows: Rows) -> None:
+    """Weights and clusters apply to each row's term, and cannot reach the other rows within a mean or a risk set."""
+    name = problem.model.name
+    if rows.sampling_weights is not None and problem.depends_across(best.free, np.arange(rows.count)):
+        raise InputError(f"{name} uses other rows, which sampling_weights= would leave unweighted.")
+    if rows.clusters is not None and problem.depends_across(best.free, rows.clusters.codes):
+        raise InputError(f"{name} uses the rows of other clusters, so its cluster sandwich would be wrong.")
 
 
 def columns_read(definition: Definition, frame: Any, options: Mapping[str, object]) -> list[str]:

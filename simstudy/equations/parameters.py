@@ -97,11 +97,14 @@ class Parameters:
         return named
 
 
+@jax.tree_util.register_pytree_node_class
 class _Named(dict[str, jax.Array]):
+    def tree_flatten(self) -> tuple[list[jax.Array], tuple[str, ...]]:
+        return list(self.values()), tuple(self)
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], values: list[jax.Array]) -> "_Named":
+        return cls(zip(names, values, strict=True))
+
     def __missing__(self, name: str) -> jax.Array:
         raise InputError(f"start has no parameter '{name}'. {nearest(name, self)}")
-
-
-jax.tree_util.register_pytree_node(
-    _Named, lambda named: (named.values(), tuple(named)), lambda names, values: _Named(zip(names, values, strict=True))
-)

@@ -1,5 +1,6 @@
 """What is compiled for a model and a number of rows. Each program takes one vector and the packed rows."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
 from simstudy.equations.cache import compile_once
 from simstudy.equations.columns import Rows, padded_length, unpacked
@@ -15,6 +17,8 @@ from simstudy.equations.solver import Point, Status, System, solve
 from simstudy.equations.tracing import Data, Model
 
 _STEPS_ACROSS = 16
+_LARGEST_BOUNDED_SE = 50  # of a logarithm or a logit. The estimate is then within a fiftieth of an SE of its bound.
+NEAR_BOUND = 14  # A logarithm that has fallen by this has come a million times closer to its bound.
 _LARGEST_JUMP = 0.1  # in SEs
 
 
@@ -77,6 +81,18 @@ class Problem:
         """As :meth:`System.derivatives`."""
         return tuple(map(np.asarray, self._run(_derivatives, free)))
 
+    def depends_across(self, free: Floats, groups: NDArray[np.int64]) -> bool:
+        """Whether the terms of some groups change when the data of the others does. There must be no padding."""
+        before = self.sums(free)[2]
+        for changed in (groups % 2 == 0, groups % 2 == 1):
+            other = copy.copy(self)
+            other._packed = np.where(changed, self._packed[:, [np.argmax(changed)]], self._packed)
+            if not np.allclose(
+                other.sums(free)[2][..., ~changed], before[..., ~changed], 1e-9, 1e-9 * abs(before).max()
+            ):
+                return True
+        return False
+
     def _run(self, program: Callable[..., Any], vector: Floats, *settings: object) -> Any:
         vector = np.append(self._constants, vector) if self._constants else vector
         return self.programs.run(program, vector, self._packed, *settings)
@@ -120,7 +136,9 @@ def _fit(
         if clustered:
             influence = jax.ops.segment_sum(influence, clusters.astype(int), len(weights))
         variance = (influence**2).sum(axis=0)
-    status = point.status
+    spread = jnp.sqrt((point.influence**2).sum(axis=1))
+    is_unknown = spread > jnp.where(free < start - NEAR_BOUND, 0.5, _LARGEST_BOUNDED_SE)
+    status = jnp.where(converged & (is_unknown & system.is_bounded).any(), Status.AT_BOUND, point.status)
     if model.may_jump:
         jumps = _jumps(system, point, lambda free: model.values(free, data, weights), jnp.sqrt(variance))
         status = jnp.where(converged & jumps, Status.JUMPS, status)

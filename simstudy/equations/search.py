@@ -1,13 +1,16 @@
 """The best solution from several starts, with second tries, or the reason why there is none."""
 
+import contextlib
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.contract import FitError, InputError, NotConverged
 from simstudy.equations.parameters import Floats
-from simstudy.equations.programs import Problem, Solution
+from simstudy.equations.programs import NEAR_BOUND, Problem, Solution
 from simstudy.equations.solver import Status
 
 _SCORING_ROUNDS = 30
@@ -37,25 +40,52 @@ def search(problem: Problem, starts: Sequence[Floats]) -> Solution:
 def _second_try(problem: Problem, start: Floats, failure: Solution) -> Solution:
     if failure.status is Status.JUMPS:
         raise FitError("an equation or an estimand jumps as a parameter changes, so no derivative gives its SE")
-    if failure.status is Status.SADDLE:
+    if failure.status is Status.SADDLE and not _near_bounds(problem, start, failure).any():
         raise NotConverged("the search ended at a saddle point or a minimum. Try a start that is not symmetric")
-    error = _cause(problem, start, failure)
-    for other in _other_starts(problem, start):
+    tries, found = [(start, failure)], []
+    for other in _other_starts(problem, start, failure):
         solution = problem.solve(other)
         # A maximum that is lower than a point already seen is not the estimate.
-        is_as_high = not solution.loglik < failure.loglik - 1e-6 or math.isinf(failure.loglik)
-        if solution.status is Status.CONVERGED and is_as_high:
+        is_lower = solution.loglik < failure.loglik - 1e-6 and math.isfinite(failure.loglik)
+        if solution.status is not Status.CONVERGED:
+            tries.append((other, solution))
+        elif not problem.model.is_likelihood:
             return solution
-        if solution.status is not Status.CONVERGED and (running := _running_off(problem, other, solution)):
-            raise running
-    raise error
+        elif not is_lower:
+            found.append(solution)
+    if found:
+        return max(found, key=lambda solution: solution.loglik)
+    running = (_running_off(problem, *attempt) for attempt in tries[: 1 if failure.status is Status.SINGULAR else None])
+    raise next(filter(None, running), None) or _cause(problem, start, failure)
 
 
-def _other_starts(problem: Problem, start: Floats) -> Iterator[Floats]:
+def _other_starts(problem: Problem, start: Floats, failure: Solution) -> Iterator[Floats]:
     if start.any():
         yield start * 1e-6  # A coefficient of 1 overflows when its covariate is large.
+    if failure.status is Status.NOT_FINITE and problem.model.parameters.is_bounded.any():
+        yield start + 12 * problem.model.parameters.is_bounded  # A scale of 1 underflows when the outcome is large.
     if (scored := _by_scoring(problem, start)) is not None:
         yield scored
+    if problem.model.is_likelihood and np.isfinite(problem.sums(start)[0]):
+        yield _by_trust_region(problem, start)
+
+
+def _by_trust_region(problem: Problem, start: Floats) -> Floats:
+    """Its short first steps stay off the distant ridges on which a curve such as v·x/(k + x) can trap a line search."""
+    from scipy.optimize import minimize
+
+    def loss(free: Floats) -> tuple[float, Floats]:
+        loglik, gradient, _ = problem.sums(free)
+        return (-float(loglik), -gradient) if np.isfinite([loglik, *gradient]).all() else (math.inf, 0 * start)
+
+    def curvature(free: Floats) -> Floats:
+        return np.nan_to_num(-problem.derivatives(free)[2], posinf=0.0, neginf=0.0)
+
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):  # Its own algebra may overflow.
+        return np.asarray(
+            minimize(loss, start, jac=True, hess=curvature, method="trust-ncg", options={"maxiter": 100}).x
+        )
+    return start
 
 
 def _by_scoring(problem: Problem, start: Floats) -> Floats | None:
@@ -94,29 +124,41 @@ def _sign_change(problem: Problem, free: Floats, direction: Floats) -> float | N
 
 def _cause(problem: Problem, start: Floats, failure: Solution) -> FitError:
     what = "log-likelihood" if problem.model.is_likelihood else "equations"
-    if running := _running_off(problem, start, failure):
-        return running
+    if problem.model.is_likelihood and failure.loglik > 1e15:
+        return NotConverged("the log-likelihood grows without limit. A loss needs a minus sign")
+    advice = "Write logcdf, log_sigmoid and the like for the logarithm of a chance. A parameter may need bounds"
     if failure.status is Status.NOT_FINITE and np.array_equal(start, failure.free, equal_nan=True):
-        return NotConverged(f"a value or a derivative of the {what} is not finite at the start")
-    if (
-        failure.status is Status.NOT_FINITE
-        or not np.isfinite(problem.sums(start + 1.01 * (failure.free - start))[2]).all()
-    ):
+        return NotConverged(f"a value or a derivative of the {what} is not finite at the start. {advice}")
+    beyond = problem.sums(start + 1.01 * (failure.free - start))[2]
+    if failure.status is Status.NOT_FINITE or not np.isfinite(beyond).all():
         return NotConverged(
-            f"the search met values of the {what} that are not finite. A parameter may need bounds, or the solution "
-            "may be at infinity, as under separation"
+            f"the search met values of the {what} that are not finite. {advice}, or the solution may be at infinity"
         )
     if failure.status is Status.SINGULAR:
         jacobian = problem.derivatives(failure.free)[2]
         by_row, by_column = _scales(jacobian)
         _, sizes, axes = np.linalg.svd(jacobian * by_row * by_column)
         shares = np.abs(axes[sizes <= max(1e-10 * sizes[0], sizes[-1])]).max(axis=0)
-        return FitError(f"not identified: the {what} cannot fix {_leading(problem, shares)}")
-    return NotConverged("the search did not converge")
+        names = _leading(problem, shares)
+        if problem.model.may_jump and not jacobian[np.argmax(shares)].any():
+            return FitError(f"not identified, or not smooth: no derivative of the {what} fixes {names}")
+        return FitError(f"not identified: the {what} cannot fix {names}")
+    kink = ". The solution may lie at a kink, where there is no derivative" if problem.model.may_jump else ""
+    return NotConverged(f"the search did not converge{kink}")
+
+
+def _near_bounds(problem: Problem, start: Floats, failure: Solution) -> NDArray[np.bool_]:
+    """Which bounded parameters have come a million times closer to a bound, where rounding hides the surface."""
+    return problem.model.parameters.is_bounded & (failure.free < start - NEAR_BOUND)
 
 
 def _running_off(problem: Problem, start: Floats, failure: Solution) -> FitError | None:
     """It has run off if it went where the curvature vanishes, and going on changes nothing but going back does."""
+    if failure.status is Status.AT_BOUND:
+        distances = np.abs(failure.free - start) * problem.model.parameters.is_bounded
+        return FitError(f"the solution lies at a bound of {_leading(problem, distances)}")
+    if (near := _near_bounds(problem, start, failure)).any():
+        return FitError(f"the solution lies at a bound of {_leading(problem, near.astype(float))}")
     first, last = problem.derivatives(start)[2], problem.derivatives(failure.free)[2]
     if not np.isfinite(first).all() or not np.isfinite(last).all():
         return None
@@ -131,7 +173,7 @@ def _running_off(problem: Problem, start: Floats, failure: Solution) -> FitError
     names = _leading(problem, np.abs(scaled))
     if problem.model.parameters.is_bounded[np.argmax(np.abs(scaled))]:
         return FitError(f"the solution lies at a bound of {names}, or at infinity")
-    return FitError(f"the solution is at infinity in {names}, as under separation")
+    return FitError(f"the search ran off to infinity in {names}: there is separation, or the start is too far")
 
 
 def _scales(jacobian: Floats) -> tuple[Floats, Floats]:

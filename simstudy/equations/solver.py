@@ -18,9 +18,10 @@ _TOLERANCE = 1e-5  # Newton's last step, in SEs. It is taken, so the estimate's 
 _ROUNDING = 1e-13
 _SINGULAR = 1e13  # a condition number, after scaling
 _WELL_CONDITIONED = 1e3
-_MOST_DERIVATIVES = 60
+_MOST_DERIVATIVES = 100
 _MOST_TRIALS = 80  # after each derivative
 _MOST_QUASI_STEPS = 25
+_LARGEST_PARAMETER = 1e40  # Beyond it, the powers in a derivative overflow and leave a wrong but finite Jacobian.
 _LONGEST_BOUNDED_STEP = 3.0  # in a logarithm or a logit, whose far ends are too flat to return from
 
 
@@ -33,6 +34,7 @@ class Status(enum.IntEnum):
     STALLED = 5
     JUMPS = 6
     INDEX_TOO_FAR = 7
+    AT_BOUND = 8
 
 
 class System(NamedTuple):
@@ -93,14 +95,19 @@ def solve(system: System, start: Array) -> Point:
         # Near a curved ridge the Jacobian is regular, but it changes by orders of magnitude with each step.
         is_steady = jnp.abs(inverse.log_determinant - last.log_determinant) < 0.05
         is_settled = is_small & (is_singular | is_steady | (inverse.condition < _WELL_CONDITIONED))
-        ends = is_settled | ~is_finite
-        reached = _advance(system, free, loglik, sums, inverse.matrix, scale, negligible, ends)
+        # Where the surface curves up, long steps could leap to a distant maximum.
+        most_steps = jnp.where(is_settled | ~is_finite, 0, jnp.where(inverse.is_saddle, 1, _MOST_QUASI_STEPS))
+        longest = jnp.where(inverse.is_saddle, jnp.abs(free) / 2 + scale, jnp.inf)
+        longest = jnp.where(system.is_bounded, _LONGEST_BOUNDED_STEP, longest)
+        reached = _advance(system, free, loglik, sums, inverse.matrix, _Steps(scale, negligible, longest, most_steps))
         is_stuck = (reached == free).all() & ~is_small
+        is_flat = (is_settled | is_stuck) & is_singular & ~inverse.is_saddle
         status = jnp.select(
-            [~is_finite, is_settled & inverse.is_saddle, (is_settled | is_stuck) & is_singular, is_settled, is_stuck],
+            [~is_finite, is_settled & inverse.is_saddle, is_flat, is_settled, is_stuck],
             [Status.NOT_FINITE, Status.SADDLE, Status.SINGULAR, Status.CONVERGED, Status.STALLED],
         ).astype(float)
-        return count + 1, reached, Point(free, loglik, step, inverse.matrix, influence, inverse.log_determinant, status)
+        point = Point(free, loglik, step, inverse.matrix, influence, inverse.log_determinant, status)
+        return count + 1, reached, point
 
     def goes_on(state: tuple[Array, Array, Point]) -> Array:
         return (state[2].status == Status.SEARCHING) & (state[0] < _MOST_DERIVATIVES)
@@ -121,34 +128,38 @@ class _Trial(NamedTuple):
     trials: Array
 
 
-def _advance(
-    system: System,
-    free: Array,
-    loglik: Array,
-    sums: Array,
-    inverse: Array,
-    scale: Array,
-    negligible: Array,
-    ends: Array,
-) -> Array:
+class _Steps(NamedTuple):
+    """The first three are for each parameter."""
+
+    scale: Array
+    negligible: Array
+    longest: Array
+    most: Array
+
+
+def _advance(system: System, free: Array, loglik: Array, sums: Array, inverse: Array, steps: _Steps) -> Array:
     """Quasi-Newton steps, each shortened until it improves the merit.
 
     For equations the merit is the length of the step that the first inverse would take next (Deuflhard 2004).
     """
+    scale, negligible, longest, most_steps = steps
 
     def merit(loglik: Array, sums: Array) -> Array:
         return loglik if system.is_likelihood else -((_times(inverse, sums) / scale) ** 2).sum()
 
     def attempt(at: _Trial) -> _Trial:
         step = _times(at.inverse, at.sums)
-        step *= at.length / jnp.maximum(jnp.abs(step * system.is_bounded).max() / _LONGEST_BOUNDED_STEP, 1.0)
+        step *= at.length / jnp.maximum(jnp.abs(step / longest).max(), 1.0)
         new_loglik, new_sums, _ = system.sums(at.free + step)
         new_merit = merit(new_loglik, new_sums)
         is_small = (jnp.abs(step) <= negligible).all()
-        # Armijo's rule. Close to a maximum, the gain is lost in rounding.
+        # Armijo's rule, strict enough to refuse a leap to a distant plateau. At the end, the gain is lost in rounding.
         slope = (step * at.sums).sum() if system.is_likelihood else -at.merit * at.length
-        improves = new_merit >= at.merit + 1e-4 * slope - _ROUNDING * jnp.abs(at.merit)
-        accepted = jnp.isfinite(new_merit) & jnp.isfinite(new_sums).all() & (improves | (is_small & (at.length == 1)))
+        improves = new_merit >= at.merit + 0.2 * slope - _ROUNDING * jnp.abs(at.merit)
+        is_finite = (
+            jnp.isfinite(new_merit) & (jnp.isfinite(new_sums) & (abs(at.free + step) < _LARGEST_PARAMETER)).all()
+        )
+        accepted = is_finite & (improves | (is_small & (at.length == 1)))
         fall = at.sums - new_sums
         updated = _bfgs(at.inverse, step, fall) if system.is_likelihood else _broyden(at.inverse, step, fall, scale)
         # Broyden's step need not lead downhill, so after a refusal the exact derivative is taken again.
@@ -160,9 +171,9 @@ def _advance(
         return chosen
 
     def goes_on(at: _Trial) -> Array:
-        return (at.trials < _MOST_TRIALS) & (at.steps < _MOST_QUASI_STEPS)
+        return (at.trials < _MOST_TRIALS) & (at.steps < most_steps)
 
-    first = _Trial(free, merit(loglik, sums), sums, inverse, jnp.ones(()), jnp.zeros(()), ends * float(_MOST_TRIALS))
+    first = _Trial(free, merit(loglik, sums), sums, inverse, jnp.ones(()), jnp.zeros(()), jnp.zeros(()))
     return lax.while_loop(goes_on, attempt, first).free
 
 
@@ -205,9 +216,9 @@ def _invert_information(information: Array) -> tuple[_Inverse, Array]:
     def by_eigenvalues() -> _Inverse:
         values, axes = jnp.linalg.eigh(scaled)
         sizes, largest = jnp.abs(values), jnp.maximum(jnp.abs(values).max(), 1.0)
+        is_saddle = values.min() < -1e-6 * largest  # A smaller upward curvature than that is a ridge's.
+        sizes -= is_saddle * values.min()  # Levenberg's damping
         reciprocals = jnp.where(sizes > largest / _SINGULAR, 1 / sizes, 0.0)
-        is_saddle = values.min() < -1e-6 * largest
-        # A smaller upward curvature than that is a ridge's.
         return _Inverse((axes * reciprocals) @ axes.T, found.log_determinant, jnp.full((), jnp.inf), is_saddle)
 
     found = lax.cond(found.condition < _SINGULAR, lambda: found, by_eigenvalues)

@@ -189,3 +189,17 @@ def test_a_studys_rows_do_not_depend_on_workers_and_follow_edits(write, cli):
     pd.testing.assert_series_equal(run("two", 2).fits["seconds"], seconds)
     edited = run("two", 2, factor=3).estimates.pivot(index="replication", columns="estimand", values="estimate")
     assert edited["twice"].to_numpy() == pytest.approx(3 * edited["mean"].to_numpy())
+
+
+def test_weights_and_clusters_are_refused_where_they_cannot_reach_other_rows():
+    data = DATA | {"g": np.arange(40) // 4}
+    centred = mean_of(lambda data: (data["x"] - data["x"].mean()) ** 2)
+    with pytest.raises(InputError, match="unweighted"):
+        centred(data, sampling_weights="y")
+    with pytest.raises(InputError, match="other clusters"):
+        centred(data, cluster="g")
+    within = mean_of(lambda data: (data["g"][:, None] == data["g"]) @ data["x"])
+    totals = X.reshape(10, 4).sum(axis=1)
+    assert within(data, cluster="g")["m"].se == pytest.approx(stats.sem(totals))
+    counted = mean_of(lambda data: data["x"] * jnp.ones(len(data["x"])))
+    assert counted(data, sampling_weights="y")["m"].value == pytest.approx(np.average(X, weights=Y))

@@ -1,5 +1,7 @@
 """Estimates and SEs against other libraries and closed forms, and the causes of failed fits."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -116,7 +118,7 @@ def test_separation_is_a_failed_fit(estimator, kind, unit):
             data["y"] = (x > 3 * unit) * 1.0
         else:
             data["y"][group if "group" in kind else ~group] = "ones" in kind
-        with pytest.raises(FitError, match="at infinity"):
+        with pytest.raises(FitError, match=r"(at|to) infinity"):
             estimator(data)
 
 
@@ -222,3 +224,50 @@ def test_double_precision_leaves_the_callers_settings_alone():
     assert (found.value - 1e9, found.se) == pytest.approx((y.mean() - 1e9, y.std() / 30**0.5), abs=1e-6)
     assert jnp.ones(1).dtype == np.float32
     assert jax.config.jax_compilation_cache_dir is None
+
+
+def saturating(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(1, 200, 60)
+    return {"x": x, "y": 200 * x / (40 + x) + rng.normal(0, 10, 60)}
+
+
+def test_a_saturating_curve_is_found_from_a_poor_start():
+    @maximum_likelihood(start={"v": 1.0, "k": 1.0, "sd": 1.0}, bounds={"sd": (0, None)})
+    def curve(p, data):
+        return norm.logpdf(data["y"], p["v"] * data["x"] / (p["k"] + data["x"]), p["sd"])
+
+    for data in map(saturating, range(10)):
+        best = optimize.curve_fit(lambda x, v, k: v * x / (k + x), data["x"], data["y"], [200, 40])[0]
+        fit = curve(data)
+        assert [fit["v"].value, fit["k"].value] == pytest.approx(best, rel=1e-5)
+
+
+def test_equations_that_vanish_far_away_give_no_estimate_there():
+    @estimating_equations(start={"v": 100.0, "k": 20.0})
+    def curve(p, data):
+        share = data["x"] / (p["k"] + data["x"])
+        residual = data["y"] - p["v"] * share
+        return [residual * share, -residual * p["v"] * data["x"] / (p["k"] + data["x"]) ** 2]
+
+    found = []
+    for data in map(saturating, range(25)):
+        with contextlib.suppress(FitError):
+            found.append(curve(data)["k"].value)
+    assert 0 < np.abs(found).max() < 1000
+
+
+def test_counts_with_no_overdispersion_put_it_at_its_bound():
+    @maximum_likelihood(start={"mean": 0.0, "dispersion": 1.0}, bounds={"dispersion": (0, None)})
+    def negative_binomial(p, y):
+        size = 1 / p["dispersion"]
+        return jax.scipy.stats.nbinom.logpmf(y, size, size / (size + jnp.exp(p["mean"])))
+
+    for seed in range(10):
+        with pytest.raises(FitError, match="at a bound of dispersion"):
+            negative_binomial(np.random.default_rng(seed).binomial(10, 0.4, 60))
+
+
+def test_a_loss_in_place_of_a_likelihood_is_named():
+    with pytest.raises(FitError, match=r"minus sign|minimum"):
+        maximum_likelihood(start={"m": 0.0})(lambda p, y: (y - p["m"]) ** 2)(np.arange(9.0))
