@@ -18,6 +18,7 @@ _TOLERANCE = 1e-5  # Newton's last step, in SEs. It is taken, so the estimate's 
 _ROUNDING = 1e-13
 _SINGULAR = 1e13  # a condition number, after scaling
 _WELL_CONDITIONED = 1e3
+_VALUES_AT_ONCE = 200_000
 _MOST_DERIVATIVES = 100
 _MOST_TRIALS = 80  # after each derivative
 _MOST_QUASI_STEPS = 25
@@ -56,8 +57,14 @@ class System(NamedTuple):
     def derivatives(self, free: Array) -> tuple[Array, Array, Array, Array]:
         """The log-likelihood, the sums, their Jacobian, and each row's weighted part of the sums."""
         (loglik, sums, rows), linear = jax.linearize(self.sums, free)
-        _, transposed, scores = jax.vmap(linear)(jnp.eye(len(free)))
-        return loglik, sums, transposed.T, (scores if self.is_likelihood else rows) * self.weights
+        directions = jnp.eye(len(free))
+        if self.is_likelihood:
+            _, transposed, scores = jax.vmap(linear)(directions)
+            return loglik, sums, transposed.T, scores * self.weights
+        # All directions at once would hold a value for each row, equation and parameter.
+        at_once = len(free) if rows.size * len(free) <= _VALUES_AT_ONCE else None
+        transposed = lax.map(lambda direction: linear(direction)[1], directions, batch_size=at_once)
+        return loglik, sums, transposed.T, rows * self.weights
 
 
 class Point(NamedTuple):

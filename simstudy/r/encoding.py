@@ -181,8 +181,7 @@ def _column(column: Any, attributes: Attributes) -> Encoded:
 
 
 def _frame(frame: Any) -> Encoded:
-    # The public ways make a Series of each column, which takes longer than all the rest for a small frame.
-    columns = [_column(column, {}) for column in frame._iter_column_arrays()]
+    columns = [_column(column, {}) for _, column in frame.items()]
     labels = tuple(frame.columns.tolist())
     if (row_names := _names_of(frame.index, "row.names")) and frame.index.is_unique:
         attributes = {"names": wire.strings(list(map(str, labels))), "class": wire.strings(["data.frame"]), **row_names}

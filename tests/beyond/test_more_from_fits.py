@@ -79,6 +79,7 @@ def test_labels_are_complete_across_batches_and_too_many_have_no_shares(monkeypa
     assert results.fits["id"].nunique() == 60
 
 
+@pytest.mark.slow
 def test_precision_solve_and_published_take_an_extra(write):
     write("paper.csv", "estimator,estimand,replications,digits,extra.early\ndescribed,mean,1000,2,0.5")
     results = run(estimators=[described], precision={"early": 0.02}, replications=5000, published={"file": "paper.csv"})

@@ -147,6 +147,7 @@ def test_the_report_flags_a_wrong_size(here):
     assert "inflation=1)" not in attention
 
 
+@pytest.mark.slow
 def test_precision_and_solve_go_by_a_test():
     summary = run(estimators=[z_test], precision={"size": 0.01}, replications=5000).summary()
     assert 200 < summary["replications"].item() < 1000

@@ -295,6 +295,7 @@ def block_selected(y, truth):
     return Fit(selected(y), extras={"largest": y.max(axis=1), "rule": "fixed"})
 
 
+@pytest.mark.slow
 def test_the_block_form_gives_the_same_rows():
     def one(y):
         return Fit(selected(y), extras={"largest": y.max(), "rule": "fixed"})
@@ -331,6 +332,7 @@ def assert_same_results(results, expected):
         )
 
 
+@pytest.mark.slow
 def test_stored_resumed_and_restored_results_are_those_in_memory(here):
     def flaky(y):
         if y[0] > 5:

@@ -34,10 +34,12 @@ def test_list_shows_parameters(cli):
     )
 
 
+@pytest.mark.slow
 def test_check_passes_the_bundled_block_forms():
     assert simstudy.check("stuart_jo").problems == []
 
 
+@pytest.mark.slow
 def test_check_finds_what_depends_on_the_block_or_the_moment():
     @simstudy.block_estimator
     def centred(data):
@@ -78,6 +80,7 @@ def test_replay_repeats_global_draws_of_a_run_in_memory():
     assert_same_rows(results.estimates.query("replication == 44"), simstudy.replay(results, 44).estimates)
 
 
+@pytest.mark.slow
 def test_the_printed_command_replays_a_failure_in_the_debugger(cli, write):
     write(
         "m.py",

@@ -79,6 +79,7 @@ def test_rows_that_a_fit_alone_does_not_give_stop_the_run(run, kind):
         run(UNSOUND[kind], grid={"n": [10, 20]})
 
 
+@pytest.mark.slow
 def test_a_stopped_runs_rows_are_not_reused_and_check_finds_the_fault(run):
     for _ in range(2):
         with pytest.raises(InputError, match="Stopped: first"):
@@ -155,6 +156,7 @@ def test_no_false_alarm(run, kind, capsys):
     assert capsys.readouterr().err == "Every replication is already done.\n"
 
 
+@pytest.mark.slow
 def test_the_audit_keeps_to_its_allowance_and_says_what_it_skips(run, here, capsys):
     code = """
         def first(y, pause=0.0):

@@ -70,6 +70,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:These results may mix")
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_rows_of_one_local_worker(cluster, write, here, monkeypatch):
     address, victim = cluster
     files = [
@@ -126,6 +127,7 @@ def test_r_files_and_their_data_are_sent_to_a_cluster(cluster, write, monkeypatc
     assert_same_rows(expected, simstudy.run(study, overrides=words).estimates)
 
 
+@pytest.mark.slow
 def test_an_open_client_may_start_with_no_worker_and_those_that_join_are_used(write, here):
     from distributed import Client, LocalCluster
 

@@ -84,6 +84,7 @@ def test_each_kind_of_failure_is_a_row_and_costs_no_other(baseline, misbehave, s
     assert results.failures[["estimator", "status", "fits"]].to_numpy().tolist() == [["bad", status, unlucky.sum()]]
 
 
+@pytest.mark.slow
 def test_a_hang_in_compiled_code_is_a_timeout():
     def stuck(data, cell):
         return float(sum(range(10**12))) if cell["mean"] else 0.0

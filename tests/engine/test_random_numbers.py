@@ -41,6 +41,7 @@ def test_workers_cells_estimators_and_replications_change_no_row():
     assert_same_rows(small, large.query("mean == 0.5 and estimator == 't' and replication <= 40"))
 
 
+@pytest.mark.slow
 def test_bundled_methods_give_the_same_bits_on_threads_in_processes_and_beside_plain_code():
     settings = {"parameters": {"nace": 0.5, "bimodal": True, "pi_deviation": 1}, "replications": 200}
     threads = run("principal", workers=2, **settings).estimates
@@ -69,6 +70,7 @@ def test_common_random_numbers():
     assert not np.allclose(errors[:, 0], errors[:, 1])
 
 
+@pytest.mark.slow
 def test_every_way_of_drawing_is_reproducible_and_never_repeats():
     held, legacy, frozen, bound = (
         np.random.default_rng(),

@@ -97,6 +97,7 @@ def first_value(data):
     return data["y"][0]
 
 
+@pytest.mark.slow
 def test_check_divides_the_time_and_leaves_out_first_calls():
     estimators = [compiles_for_each_size, first_value]
     found = simstudy.check(slow_draw, estimators, grid={"n": [5, 6]}, replications=100, workers=1, audit=False)

@@ -59,6 +59,7 @@ def test_varying_sizes_compile_once(compilations):
     assert len(compilations) == 1
 
 
+@pytest.mark.slow
 def test_an_estimand_that_averages_over_the_data_equals_its_stacked_equations():
     def averages(p, data):
         effect = jnp.exp(p["m"] * data["x"])
@@ -97,6 +98,7 @@ def test_a_function_may_use_jit_and_vmap_and_a_start_may_sort_its_data():
 SHIFT = {"by": 1.0}
 
 
+@pytest.mark.slow
 def test_a_changed_variable_is_seen(monkeypatch):
     scale, table = 1.0, np.zeros(5000)
     estimator = mean_of(lambda data: scale * data["y"] + SHIFT["by"] + jnp.asarray(table)[data["z"].astype(int) + 2500])
@@ -175,6 +177,7 @@ def moment(p, data, power=1):
 """
 
 
+@pytest.mark.slow
 def test_a_studys_rows_do_not_depend_on_workers_and_follow_edits(write, cli):
     write("s.yaml", "scenario: {_target_: mine.scenario}\nestimators: {m: {_target_: mine.moment}}\n")
 
@@ -191,6 +194,7 @@ def test_a_studys_rows_do_not_depend_on_workers_and_follow_edits(write, cli):
     assert edited["twice"].to_numpy() == pytest.approx(3 * edited["mean"].to_numpy())
 
 
+@pytest.mark.slow
 def test_weights_and_clusters_are_refused_where_they_cannot_reach_other_rows():
     data = DATA | {"g": np.arange(40) // 4}
     centred = mean_of(lambda data: (data["x"] - data["x"].mean()) ** 2)

@@ -50,6 +50,7 @@ def test_the_papers_estimators_equal_the_bundled_ones(seed):
         assert (found.value, found.se) == pytest.approx((expected.value, expected.se), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_weibull_equals_scipys_densities_in_statsmodels():
     data = example("weibull").censored(np.random.default_rng(1)).data
 

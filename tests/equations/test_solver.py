@@ -226,6 +226,12 @@ def test_double_precision_leaves_the_callers_settings_alone():
     assert jax.config.jax_compilation_cache_dir is None
 
 
+def test_many_equations_on_many_rows():
+    rng = np.random.default_rng(10)
+    data = {"X": rng.normal(size=(1500, 20)), "y": rng.integers(2, size=1500), "start": 0.0}
+    assert_agrees(logistic_equations(data)["b"], sm.Logit(data["y"], data["X"]).fit(cov_type="HC0", disp=0))
+
+
 def saturating(seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(1, 200, 60)
@@ -257,6 +263,7 @@ def test_equations_that_vanish_far_away_give_no_estimate_there():
     assert 0 < np.abs(found).max() < 1000
 
 
+@pytest.mark.slow
 def test_counts_with_no_overdispersion_put_it_at_its_bound():
     @maximum_likelihood(start={"mean": 0.0, "dispersion": 1.0}, bounds={"dispersion": (0, None)})
     def negative_binomial(p, y):

@@ -107,6 +107,7 @@ def test_a_users_estimator_gets_coded_arms_counts_and_clusters(frame):
     assert "1,000 resamples of clusters" in clustered.notes[-1]
 
 
+@pytest.mark.slow
 def test_the_bootstrap_is_near_the_sandwich_and_the_same_on_any_number_of_workers(frame):
     options = ROLES | {"covariates": ["âge", "base"]}
     sandwich = simstudy.fit(frame, "pi_weighting", **options).estimates

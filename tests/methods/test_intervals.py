@@ -94,6 +94,7 @@ def test_weighted_rows_are_estimatr(case, cluster):
         assert tuple(found) == estimatr(case, name)
 
 
+@pytest.mark.slow
 def test_the_logits_have_the_cr2_of_their_working_regression():
     for estimator, prefix in ((r.logistic, ""), (r.multinomial, "1:"), (cumulative_link, "")):
         fit = estimator(DATA, "event ~ arm + x", cluster="g")
@@ -232,6 +233,7 @@ def test_too_few_resamples_are_an_error():
         simstudy.fit(DATA, difference, cluster="g", bootstrap=0)
 
 
+@pytest.mark.slow
 def test_the_cluster_bootstrap_allows_for_few_treated_clusters():
     fit = partial(simstudy.fit, cluster="group", workers=1)
     data, limits = clustered().eval("unused = group == 20"), ["lower", "upper"]

@@ -46,6 +46,7 @@ def r_processes(folder):
     return [p for p in found if p.info["cwd"] == str(folder) and "bridge.R" in " ".join(p.info["cmdline"] or ())]
 
 
+@pytest.mark.slow
 def test_all_estimators_see_the_same_data_in_any_mix_of_languages(r, here):
     here_r, other = r(), r(file="other.R")
     for scenario in (here_r("generate"), normal_mean):
@@ -59,6 +60,7 @@ def test_all_estimators_see_the_same_data_in_any_mix_of_languages(r, here):
     assert r_processes(here) == []
 
 
+@pytest.mark.slow
 def test_rows_are_the_same_for_any_workers_shards_and_resuming(r, here):
     f = r()
     settings = {"scenario": f("generate"), "estimators": [f("t_interval"), f("noisy")], "grid": {"mean": [0, 1]}}

@@ -57,6 +57,7 @@ def near(row, exact):
     return abs(row.value - exact) < 3.5 * (row.upper - row.lower) / 3.92 < 0.1 * exact
 
 
+@pytest.mark.slow
 def test_solve_finds_the_t_tests_sample_size():
     table = solve(parameter="n", between=(3, 1000), grid={"mean": [0.5, 0.25]}, replications=2000)
     for row in table.itertuples():

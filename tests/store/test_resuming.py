@@ -91,6 +91,7 @@ def test_a_changed_library_version_is_reported(study, here, capsys):
     assert again(study, "seed=2").manifest.earlier_versions == {}
 
 
+@pytest.mark.slow
 def test_a_higher_timeout_retries_only_the_timed_out_fits(here):
     def slow(data):
         with open("slow.calls", "a") as file:  # noqa: PTH123
@@ -133,6 +134,7 @@ def test_a_failed_summary_costs_no_fit(study, here, monkeypatch):
 
 
 @posix_only
+@pytest.mark.slow
 def test_runs_killed_at_random_moments_end_with_the_rows_of_an_unbroken_one(study, here):
     words = [study, "replications=1500", "estimators.average.pause=0.004"]
     unbroken = again(study, "replications=1500", "output=null").estimates
@@ -167,6 +169,7 @@ def test_workers_end_with_a_killed_run(study, here):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_full_disk_is_a_short_error_and_the_run_resumes(here, cli):
     import resource
 
@@ -230,6 +233,7 @@ def test_merging_folders_gives_the_tables_of_the_whole(study, cli):
     assert_same_rows(whole.estimates, simstudy.load("all").estimates)
 
 
+@pytest.mark.slow
 def test_rows_made_while_a_file_changed_are_not_reused(study, write, here):
     reading = "SHRINK * y.mean() + float(open('value.txt').read())"
     write("methods.py", METHODS.replace("SHRINK * y.mean()", reading))

@@ -277,6 +277,7 @@ EDITS = {
 
 @settings(max_examples=4)
 @given(st.lists(st.sets(st.sampled_from(list(EDITS)), min_size=1, max_size=3), min_size=4, max_size=4))
+@pytest.mark.slow
 def test_after_any_edits_a_resumed_run_equals_a_fresh_one(write, monkeypatch, steps):
     shutil.rmtree("out", ignore_errors=True)
     study = write("s.yaml", "scenario: m.scenario\nestimators: {first: m.first, second: m.second}\nworkers: 1")
