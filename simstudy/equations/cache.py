@@ -5,8 +5,9 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -15,22 +16,28 @@ import jax
 import jaxlib
 import platformdirs
 from jax.experimental import serialize_executable
+from jax.experimental.scheduling_groups import xla_metadata_call
 from jaxlib import xla_client
 from llvmlite.binding import get_host_cpu_features
 
 _MOST_FILES = 500
-_COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+_ONE_KERNEL_OPTIONS = _OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
+# XLA cannot put these into one kernel with others.
+_SEPARATE_OPERATIONS = re.compile(r"stablehlo\.(custom_call|scatter|sort|fft|convolution|cholesky|triangular_solve)")
 
 
-def compile_once(function: Callable[..., object], *arguments: Any) -> Callable[..., Any]:
-    """The key is the whole program as the compiler gets it, with its constants, so no entry can be stale."""
+def compile_once(function: Callable[..., object], arguments: Sequence[Any], is_small: bool) -> Callable[..., Any]:
+    """The key is the whole program as the compiler gets it, with its constants, so no entry can be stale.
+
+    A small program becomes one kernel, if it can. Otherwise XLA schedules each of its hundreds of operations on a pool
+    of threads, which takes longer than they do.
+    """
     device = _device()
-    sharding = jax.sharding.SingleDeviceSharding(device)
-    lowered = jax.jit(function, keep_unused=True).lower(
-        *(jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments)
-    )
+    as_one_kernel = xla_metadata_call(xla_cpu_small_call="true", inlineable="false")
+    lowered = _lowered(as_one_kernel(function) if is_small else function, arguments)
     program = lowered.as_text()
-    setting = [jaxlib.__version__, get_host_cpu_features().flatten(), os.environ.get("XLA_FLAGS"), _COMPILER_OPTIONS]
+    setting = [jaxlib.__version__, get_host_cpu_features().flatten(), os.environ.get("XLA_FLAGS"), _ONE_KERNEL_OPTIONS]
     file = _folder() / hashlib.sha256(f"{setting}{program}".encode()).hexdigest()
     with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
         code, inputs, outputs = pickle.loads(file.read_bytes())
@@ -38,11 +45,22 @@ def compile_once(function: Callable[..., object], *arguments: Any) -> Callable[.
             code, inputs, outputs, device.client, [device]
         )
         return loaded
-    compiled = lowered.compile(_COMPILER_OPTIONS)
+    if not is_small:
+        compiled = lowered.compile(_OPTIONS)
+    elif _SEPARATE_OPERATIONS.search(program):
+        compiled = _lowered(function, arguments).compile(_OPTIONS)
+    else:
+        compiled = lowered.compile(_ONE_KERNEL_OPTIONS)
     if "python_cpu_callback" not in program:  # Such as jax.debug.print, which lives only in this process.
         with contextlib.suppress(OSError):
             _store(file, pickle.dumps(serialize_executable.serialize(compiled)))
     return compiled
+
+
+def _lowered(function: Callable[..., object], arguments: Sequence[Any]) -> jax.stages.Lowered:
+    sharding = jax.sharding.SingleDeviceSharding(_device())
+    shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding) for array in arguments]
+    return jax.jit(function, keep_unused=True).lower(*shapes)
 
 
 @functools.cache

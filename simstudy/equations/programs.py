@@ -16,6 +16,7 @@ from simstudy.equations.parameters import Floats, element_names, places
 from simstudy.equations.solver import Point, Status, System, solve
 from simstudy.equations.tracing import Data, Model
 
+_SMALL_WORK = 100_000  # rows × parameters²
 _STEPS_ACROSS = 16
 _LARGEST_BOUNDED_SE = 50  # of a logarithm or a logit. The estimate is then within a fiftieth of an SE of its bound.
 NEAR_BOUND = 14  # A logarithm that has fallen by this has come a million times closer to its bound.
@@ -49,7 +50,8 @@ class Programs:
                 data |= dict(zip(self.model.constants, vector[:count], strict=True))
                 return program(self.model, vector[count:], data, weights, packed[-1], *settings)
 
-            self._compiled[key] = compile_once(bound, vector, packed)
+            is_small = packed.shape[1] * self.model.size**2 <= _SMALL_WORK
+            self._compiled[key] = compile_once(bound, [vector, packed], is_small)
         return self._compiled[key](vector, packed)
 
 
@@ -63,15 +65,11 @@ class Problem:
         self._settings = from_information, rows.clusters is not None
 
     def solve(self, start: Floats) -> Solution:
-        found = np.asarray(self._run(_fit, start, *self._settings))
-        values = found[2 + len(start) :].reshape(2, -1)
-        return Solution(Status(int(found[0])), float(found[1]), found[2 : 2 + len(start)], values[0], values[1])
+        return _solution(self._run(_fit, start, *self._settings), len(start))
 
     def solve_near(self, start: Floats, estimand: int, target: float, width: float) -> Solution:
-        """The maximum under a normal penalty that holds one estimand close to a target."""
-        found = np.asarray(self._run(_fit_with_penalty, np.append(start, [estimand, target, width])))
-        values = found[2 + len(start) :]
-        return Solution(Status(int(found[0])), float(found[1]), found[2 : 2 + len(start)], values, values * np.nan)
+        """The maximum under a normal penalty that holds one estimand close to a target. It has no SEs."""
+        return _solution(self._run(_fit_with_penalty, np.append(start, [estimand, target, width])), len(start))
 
     def sums(self, free: Floats) -> tuple[Floats, ...]:
         """As :meth:`System.sums`."""
@@ -82,9 +80,13 @@ class Problem:
         return tuple(map(np.asarray, self._run(_derivatives, free)))
 
     def depends_across(self, free: Floats, groups: NDArray[np.int64]) -> bool:
-        """Whether the terms of some groups change when the data of the others does. There must be no padding."""
+        """Whether the terms of some groups change when the data of the others does. There must be no padding.
+
+        The groups are halved by each binary digit of their codes, so that some halving parts any two of them.
+        """
         before = self.sums(free)[2]
-        for changed in (groups % 2 == 0, groups % 2 == 1):
+        halves = ((groups >> digit) % 2 == side for digit in range(int(groups.max()).bit_length()) for side in (0, 1))
+        for changed in halves:
             other = copy.copy(self)
             other._packed = np.where(changed, self._packed[:, [np.argmax(changed)]], self._packed)
             if not np.allclose(
@@ -96,6 +98,17 @@ class Problem:
     def _run(self, program: Callable[..., Any], vector: Floats, *settings: object) -> Any:
         vector = np.append(self._constants, vector) if self._constants else vector
         return self.programs.run(program, vector, self._packed, *settings)
+
+
+def _as_vector(status: Array, loglik: Array, free: Array, values: Array, se: Array) -> Array:
+    """Each array that a compiled program returns costs microseconds, so a solution leaves it as one."""
+    return jnp.concatenate([jnp.stack([status, loglik]), free, values, se])
+
+
+def _solution(vector: Array, size: int) -> Solution:
+    found = np.asarray(vector)
+    values, se = found[2 + size :].reshape(2, -1)
+    return Solution(Status(int(found[0])), float(found[1]), found[2 : 2 + size], values, se)
 
 
 def _system(model: Model, data: Data, weights: Array) -> System:
@@ -143,7 +156,7 @@ def _fit(
         jumps = _jumps(system, point, lambda free: model.values(free, data, weights), jnp.sqrt(variance))
         status = jnp.where(converged & jumps, Status.JUMPS, status)
     status = jnp.where(model.indexes_too_far(free, data, len(weights)), Status.INDEX_TOO_FAR, status)
-    return jnp.concatenate([jnp.stack([status, point.loglik]), free, values, jnp.sqrt(variance)])
+    return _as_vector(status, point.loglik, free, values, jnp.sqrt(variance))
 
 
 def _jumps(system: System, point: Point, values: Callable[[Array], Array], se_of_values: Array) -> Array:
@@ -177,4 +190,5 @@ def _fit_with_penalty(model: Model, vector: Array, data: Data, weights: Array, c
 
     point = solve(_system(model, data, weights)._replace(rows=rows, weights=jnp.append(weights, 1.0)), start)
     loglik = model.rows(point.free, data) @ weights
-    return jnp.concatenate([jnp.stack([point.status, loglik]), point.free, model.values(point.free, data, weights)])
+    values = model.values(point.free, data, weights)
+    return _as_vector(point.status, loglik, point.free, values, values * jnp.nan)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve, lu_factor, lu_solve
+
+from simstudy.equations.inverses import SINGULAR, invert_information, invert_jacobian
 
 _TOLERANCE = 1e-5  # Newton's last step, in SEs. It is taken, so the estimate's own error is near the square of this.
 _ROUNDING = 1e-13
-_SINGULAR = 1e13  # a condition number, after scaling
 _WELL_CONDITIONED = 1e3
 _VALUES_AT_ONCE = 200_000
 _MOST_DERIVATIVES = 100
@@ -76,14 +76,8 @@ class Point(NamedTuple):
     inverse: Array  # of minus the Jacobian
     influence: Array  # each row's, on each parameter
     log_determinant: Array
+    has_curved_up: Array
     status: Array
-
-
-class _Inverse(NamedTuple):
-    matrix: Array
-    log_determinant: Array
-    condition: Array
-    is_saddle: Array
 
 
 def solve(system: System, start: Array) -> Point:
@@ -91,20 +85,22 @@ def solve(system: System, start: Array) -> Point:
         count, free, last = state
         loglik, sums, jacobian, parts = system.derivatives(free)
         is_finite = jnp.isfinite(loglik) & jnp.isfinite(jacobian).all() & jnp.isfinite(sums).all()
-        invert = _invert_information if system.is_likelihood else _invert_jacobian
-        inverse, scale = invert(jnp.where(is_finite, -jacobian, 0.0))
+        invert = invert_information if system.is_likelihood else invert_jacobian
+        inverse = invert(jnp.where(is_finite, -jacobian, 0.0))
+        scale = inverse.scale
         step = _times(inverse.matrix, sums)
         influence = inverse.matrix @ parts
         # The sandwich SE stays finite as a parameter runs off to infinity, so that never passes for convergence.
         negligible = _TOLERANCE * jnp.sqrt((influence**2).sum(axis=1)) + _ROUNDING * jnp.abs(free)
         is_small = (jnp.abs(step) <= negligible).all()
-        is_singular = ~(inverse.condition < _SINGULAR)
+        is_singular = ~(inverse.condition < SINGULAR)
         # Near a curved ridge the Jacobian is regular, but it changes by orders of magnitude with each step.
         is_steady = jnp.abs(inverse.log_determinant - last.log_determinant) < 0.05
         is_settled = is_small & (is_singular | is_steady | (inverse.condition < _WELL_CONDITIONED))
-        # Where the surface curves up, long steps could leap to a distant maximum.
+        # Once the surface has curved up, it may have several maxima, and a long step could leap to a distant one.
+        has_curved_up = last.has_curved_up | inverse.is_saddle
         most_steps = jnp.where(is_settled | ~is_finite, 0, jnp.where(inverse.is_saddle, 1, _MOST_QUASI_STEPS))
-        longest = jnp.where(inverse.is_saddle, jnp.abs(free) / 2 + scale, jnp.inf)
+        longest = jnp.where(has_curved_up, jnp.abs(free) / 2 + scale, jnp.inf)
         longest = jnp.where(system.is_bounded, _LONGEST_BOUNDED_STEP, longest)
         reached = _advance(system, free, loglik, sums, inverse.matrix, _Steps(scale, negligible, longest, most_steps))
         is_stuck = (reached == free).all() & ~is_small
@@ -113,7 +109,7 @@ def solve(system: System, start: Array) -> Point:
             [~is_finite, is_settled & inverse.is_saddle, is_flat, is_settled, is_stuck],
             [Status.NOT_FINITE, Status.SADDLE, Status.SINGULAR, Status.CONVERGED, Status.STALLED],
         ).astype(float)
-        point = Point(free, loglik, step, inverse.matrix, influence, inverse.log_determinant, status)
+        point = Point(free, loglik, step, inverse.matrix, influence, inverse.log_determinant, has_curved_up, status)
         return count + 1, reached, point
 
     def goes_on(state: tuple[Array, Array, Point]) -> Array:
@@ -121,7 +117,7 @@ def solve(system: System, start: Array) -> Point:
 
     size, zero = len(start), jnp.zeros(())
     influence = jnp.zeros((size, len(system.weights)))
-    nowhere = Point(start, zero, start, jnp.zeros((size, size)), influence, zero + jnp.inf, zero)
+    nowhere = Point(start, zero, start, jnp.zeros((size, size)), influence, zero + jnp.inf, jnp.array(False), zero)
     return lax.while_loop(goes_on, iterate, (zero, start, nowhere))[2]
 
 
@@ -202,46 +198,3 @@ def _broyden(inverse: Array, step: Array, fall: Array, scale: Array) -> Array:
 def _times(matrix: Array, vector: Array) -> Array:
     """As a sum, which the compiler joins to its neighbours."""
     return (matrix * vector).sum(axis=1)
-
-
-def _reciprocal(sizes: Array) -> Array:
-    return jnp.where(sizes > 1e-290, 1 / sizes, 1.0)
-
-
-def _condition(matrix: Array, inverse: Array) -> Array:
-    return jnp.abs(matrix).sum(axis=0).max() * jnp.abs(inverse).sum(axis=0).max()
-
-
-def _invert_information(information: Array) -> tuple[_Inverse, Array]:
-    """Where the surface curves up, the curvature's sign is turned, so that every step leads uphill."""
-    scale = jnp.sqrt(_reciprocal(jnp.abs(jnp.diag(information))))
-    scaled = information * scale * scale[:, None]
-    root = jnp.linalg.cholesky(scaled)
-    plain = cho_solve((root, True), jnp.eye(len(scale)))
-    found = _Inverse(plain, 2 * jnp.log(jnp.diag(root)).sum(), _condition(scaled, plain), jnp.array(False))
-
-    def by_eigenvalues() -> _Inverse:
-        values, axes = jnp.linalg.eigh(scaled)
-        sizes, largest = jnp.abs(values), jnp.maximum(jnp.abs(values).max(), 1.0)
-        is_saddle = values.min() < -1e-6 * largest  # A smaller upward curvature than that is a ridge's.
-        sizes -= is_saddle * values.min()  # Levenberg's damping
-        reciprocals = jnp.where(sizes > largest / _SINGULAR, 1 / sizes, 0.0)
-        return _Inverse((axes * reciprocals) @ axes.T, found.log_determinant, jnp.full((), jnp.inf), is_saddle)
-
-    found = lax.cond(found.condition < _SINGULAR, lambda: found, by_eigenvalues)
-    log_determinant = found.log_determinant - 2 * jnp.log(scale).sum()
-    return found._replace(matrix=found.matrix * scale * scale[:, None], log_determinant=log_determinant), scale
-
-
-def _invert_jacobian(jacobian: Array) -> tuple[_Inverse, Array]:
-    """Scaled so that the largest entry of each row and each column is near 1. A singular one gets its pseudoinverse."""
-    scale = jnp.sqrt(_reciprocal(jnp.abs(jacobian).max(axis=0)))
-    by_row = _reciprocal(jnp.abs(jacobian * scale).max(axis=1))
-    scale = _reciprocal(jnp.abs(jacobian * by_row[:, None]).max(axis=0))
-    scaled = jacobian * scale * by_row[:, None]
-    factors = lu_factor(scaled)
-    plain = lu_solve(factors, jnp.eye(len(scale)))
-    condition = _condition(scaled, plain)
-    matrix = lax.cond(condition < _SINGULAR, lambda: plain, lambda: jnp.linalg.pinv(scaled, 1 / _SINGULAR))
-    log_determinant = (jnp.log(jnp.abs(jnp.diag(factors[0]))) - jnp.log(scale) - jnp.log(by_row)).sum()
-    return _Inverse(matrix * by_row * scale[:, None], log_determinant, condition, jnp.array(False)), scale

@@ -202,6 +202,10 @@ def test_weights_and_clusters_are_refused_where_they_cannot_reach_other_rows():
         centred(data, sampling_weights="y")
     with pytest.raises(InputError, match="other clusters"):
         centred(data, cluster="g")
+    for lag in (2, 4):
+        lagged = mean_of(lambda data, lag=lag: data["x"] + jnp.roll(data["x"], lag))
+        with pytest.raises(InputError, match="unweighted"):
+            lagged(data, sampling_weights="y")
     within = mean_of(lambda data: (data["g"][:, None] == data["g"]) @ data["x"])
     totals = X.reshape(10, 4).sum(axis=1)
     assert within(data, cluster="g")["m"].se == pytest.approx(stats.sem(totals))

@@ -238,12 +238,13 @@ def saturating(seed):
     return {"x": x, "y": 200 * x / (40 + x) + rng.normal(0, 10, 60)}
 
 
-def test_a_saturating_curve_is_found_from_a_poor_start():
-    @maximum_likelihood(start={"v": 1.0, "k": 1.0, "sd": 1.0}, bounds={"sd": (0, None)})
+@pytest.mark.parametrize(("v", "k", "data_sets"), [(1.0, 1.0, 10), (100.0, 20.0, 200)])
+def test_a_saturating_curve_is_found_from_a_poor_start(v, k, data_sets):
+    @maximum_likelihood(start={"v": v, "k": k, "sd": 1.0}, bounds={"sd": (0, None)})
     def curve(p, data):
         return norm.logpdf(data["y"], p["v"] * data["x"] / (p["k"] + data["x"]), p["sd"])
 
-    for data in map(saturating, range(10)):
+    for data in map(saturating, range(data_sets)):
         best = optimize.curve_fit(lambda x, v, k: v * x / (k + x), data["x"], data["y"], [200, 40])[0]
         fit = curve(data)
         assert [fit["v"].value, fit["k"].value] == pytest.approx(best, rel=1e-5)
