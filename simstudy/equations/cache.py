@@ -22,7 +22,10 @@ from llvmlite.binding import get_host_cpu_features
 
 _MOST_FILES = 500
 _OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
-_ONE_KERNEL_OPTIONS = _OPTIONS | {"xla_cpu_experimental_ynn_fusion_type": ""}
+_ONE_KERNEL_OPTIONS = _OPTIONS | {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # That library's kernels cannot be part of another.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",  # Its sums in stages are not vectorised.
+}
 # XLA cannot put these into one kernel with others.
 _SEPARATE_OPERATIONS = re.compile(r"stablehlo\.(custom_call|scatter|sort|fft|convolution|cholesky|triangular_solve)")
 
