@@ -201,6 +201,8 @@ def _announce(study: Study) -> Progress:
         if len(shown) > _VALUES_SHOWN:
             shown[_VALUES_SHOWN - 2 : -1] = [f"... ({len(values):,} values) ..."]
         progress.say(f"{name}: {', '.join(shown)}")
+    for name, scattered in design.ranges.items():
+        progress.say(f"{name}: {scattered}")
     progress.say(
         f"{design.name}: {_count(len(design.cells), 'cell')}, {_count(len(design.estimator_keys), 'estimator')}, "
         f"{'up to ' if design.precision else ''}{_count(design.replications, 'replication')}"

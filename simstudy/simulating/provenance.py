@@ -1,6 +1,5 @@
 """What the report says of how a run was made."""
 
-import json
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -53,7 +52,7 @@ def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) ->
         )
     count = f"{design.replications:,} in each of {len(design.cells):,} cell(s)"
     precision = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
-    shared = ", ".join(json.loads(scenario.settings["common_random_numbers"]))
+    shared = ", ".join(design.common_random_numbers)
     sharing = f" Cells that differ only in {shared} share them." if shared else ""
     facts = {
         "Replications": f"Up to {count}, until these Monte Carlo SEs are met: {precision}." if precision else count,

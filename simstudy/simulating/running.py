@@ -31,6 +31,8 @@ def run(
     estimators: Estimators | None = None,
     *,
     grid: Mapping[str, object] | None = None,
+    ranges: Mapping[str, object] | Unset | None = AS_IN_STUDY,
+    points: int | Unset = AS_IN_STUDY,
     parameters: Mapping[str, object] | None = None,
     replications: int | Unset = AS_IN_STUDY,
     seed: int | Unset = AS_IN_STUDY,
@@ -57,10 +59,14 @@ def run(
         Functions or bundled names, in a list or by label. They replace the study's own.
     grid
         For each parameter of the scenario, the values to sweep. Every combination is a cell.
+    ranges
+        For some parameters, two ends, or a mapping such as ``{"between": [100, 1000], "scale": "log"}``.
+    points
+        How many points to scatter evenly over the ranges, 1,000 by default. Each is a cell, crossed with any grid.
     parameters
         Values that every cell shares.
     replications
-        Data sets in each cell, 1,000 unless the study says otherwise. With ``precision``, the most.
+        Data sets in each cell, unless the study says otherwise 1,000, or 10 with ranges. With ``precision``, the most.
     seed
         With a cell's parameters and a replication's number, it settles the random numbers. The default is 1.
     level
@@ -108,6 +114,8 @@ def run(
     1  40           200         0
     """
     named = {
+        "ranges": ranges,
+        "points": points,
         "replications": replications,
         "seed": seed,
         "level": level,

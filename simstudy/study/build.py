@@ -7,7 +7,9 @@ from simstudy.study.checking import Scenario, check_axes, check_estimators, chec
 from simstudy.study.config import Config
 from simstudy.study.dependencies import find_dependencies
 from simstudy.study.design import Design
+from simstudy.study.grid import refuse_too_many
 from simstudy.study.model import Estimator, Program, Study
+from simstudy.study.ranges import check_ranges, points_in, restated_range
 from simstudy.study.recipes import Recipes, texts_in
 from simstudy.study.settings import RUNTIME, read_settings
 from simstudy.study.targets import Importer, restated
@@ -15,13 +17,18 @@ from simstudy.study.values import is_plain, plain
 
 
 def build_study(config: Config, importer: Importer) -> Study:
-    settings = read_settings(config.settings)
+    settings = read_settings(config.settings, bool(config.ranges))
     scenario = Scenario(config, importer)
     settings = with_flags(settings, scenario.signature)
     axes = check_axes(config.grid)
     grid = check_grid(config, scenario, axes)
+    ranges = check_ranges(config, scenario.signature, settings)
 
     points = grid.expand()
+    if settings.points:
+        refuse_too_many(grid.size * settings.points, "With its points, the design")
+        scattered = points_in(ranges, settings.points, settings.seed)
+        points = [cell | point for cell in points for point in scattered]
     recipes = Recipes(settings)
     names = list({**scenario.signature.defaults, **points[0]})
     for name in settings.common_random_numbers:
@@ -49,13 +56,13 @@ def build_study(config: Config, importer: Importer) -> Study:
     setup, resolved_setup = check_setup(config.setup, importer)
 
     # A default that YAML cannot hold is left to the function.
-    stated = {k: v for k, v in grid.base.items() if (k in scenario.values or is_plain(v)) and k not in axes}
+    stated = {k: v for k, v in grid.base.items() if (k in scenario.values or is_plain(v)) and k not in axes | ranges}
     resolved_scenario = restated(config.scenario, scenario.function, stated)
     functions = [function for function in (scenario.function, scenario.prepare, setup) if function is not None]
     scenario_key = recipes.add_scenario(functions, str(resolved_scenario["_target_"]), points)
     cell_texts = [list(texts_in(cell.parameters.values())) for cell in cells.values()]
     dependencies = find_dependencies(recipes.code, recipes.sources, recipes.option_texts, cell_texts)
-    swept = [*dict.fromkeys(name for row in grid.listed for name in row), *grid.axes]
+    swept = [*dict.fromkeys(name for row in grid.listed for name in row), *grid.axes, *ranges]
     fixed = {name: plain(points[0][name]) for name in names if name not in swept}
     design = Design(
         name=settings.name,
@@ -74,6 +81,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         seed=settings.seed,
         level=settings.level,
         timeout=settings.timeout,
+        ranges=ranges,
     )
     saved = {key: value for key, value in vars(settings).items() if key not in RUNTIME}
     resolved = {
@@ -84,6 +92,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         "setup": resolved_setup,
         "estimators": sections,
         "grid": axes,
+        "ranges": {name: restated_range(checked) for name, checked in ranges.items()},
         "cells": grid.listed,
         "exclude": grid.exclusions,
     }

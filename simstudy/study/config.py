@@ -11,6 +11,8 @@ from simstudy.study.grammar import Sweep, parse_value
 from simstudy.study.packs import find_file, installed_packs, offered_names
 from simstudy.study.yaml_text import read_yaml, resolve_yaml
 
+_PARAMETER_SECTIONS = ("scenario", "grid", "ranges")
+
 
 @dataclass
 class Config:
@@ -21,6 +23,7 @@ class Config:
     setup: object = None
     estimators: dict[str, dict[str, object]] = field(default_factory=dict)
     grid: dict[str, object] = field(default_factory=dict)
+    ranges: dict[str, dict[str, object]] = field(default_factory=dict)
     cells: list[dict[str, object]] = field(default_factory=list)
     exclude: list[dict[str, object]] = field(default_factory=list)
     settings: dict[str, object] = field(default_factory=dict)  # all the other keys
@@ -40,6 +43,8 @@ class Config:
             self._select_estimators(value or {})
         elif key == "grid":
             self.grid = _read_grid(value or {})
+        elif key == "ranges":
+            self.ranges = _read_ranges(value or {})
         elif key in ("cells", "exclude"):
             setattr(self, key, [] if value is None else _read_rows(value, key))
         elif key in ("prepare", "setup"):
@@ -122,10 +127,12 @@ def load_study(study: str | Path) -> dict[str, Any]:
 
         whole = compose(own, path, home)
     config = resolve_yaml(whole, path)
-    # A file that extends another study and fixes one of its swept parameters means it.
-    if isinstance(scenario := own.get("scenario"), Mapping) and isinstance(config.get("grid"), dict):
-        for name in set(scenario) - set(own.get("grid") or ()):
-            config["grid"].pop(name, None)
+    # A file that extends another study, and gives one of its varying parameters in another way, means it.
+    stated = {key: set(own[key]) if isinstance(own.get(key), Mapping) else set() for key in _PARAMETER_SECTIONS}
+    for key in ("grid", "ranges"):
+        for name in set().union(*stated.values()) - stated[key]:
+            if isinstance(config.get(key), dict):
+                config[key].pop(name, None)
     if "name" not in own:
         config["name"] = path.parent.name if path.stem == "study" else path.stem
     if not offered:
@@ -151,6 +158,18 @@ def _read_grid(grid: object) -> dict[str, object]:
         if isinstance(axis, str) and axis.startswith("range("):
             axes[name] = as_sweep(parse_value(axis)).values
     return {name: axis for name, axis in axes.items() if axis is not None}
+
+
+def as_range(entry: object) -> dict[str, object]:
+    """Two ends alone stand for ``{between: ends}``."""
+    section = dict(entry) if isinstance(entry, Mapping) else {"between": entry}
+    return section | ({"between": list(as_sweep(section["between"]).values)} if "between" in section else {})
+
+
+def _read_ranges(ranges: object) -> dict[str, dict[str, object]]:
+    if not isinstance(ranges, Mapping):
+        raise InputError("ranges must map parameters to their ranges, as in {n: {between: [100, 1000]}}.")
+    return {str(name).removeprefix("scenario."): as_range(entry) for name, entry in ranges.items() if entry is not None}
 
 
 def _read_rows(rows: object, key: str) -> list[dict[str, object]]:

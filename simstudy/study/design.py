@@ -1,7 +1,10 @@
 """What a study computes, as plain data. Stored results are read from this, without any of its code."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
+
+from simstudy.ranges import Range
 
 
 @dataclass(frozen=True)
@@ -53,17 +56,25 @@ class Design:
     seed: int
     level: float
     timeout: float | None
+    ranges: dict[str, Range] = field(default_factory=dict)  # of the parameters whose values are scattered
+
+    @property
+    def common_random_numbers(self) -> list[str]:
+        """Cells that differ only in these parameters share their random numbers."""
+        return list(json.loads(self.recipes[self.scenario_key].settings["common_random_numbers"]))
 
     def describe_cell(self, cell: int) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.cells[cell].items()) or "the only cell"
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "recipes": {key: vars(recipe) for key, recipe in self.recipes.items()}}
+        recipes = {key: vars(recipe) for key, recipe in self.recipes.items()}
+        return {**vars(self), "recipes": recipes, "ranges": {name: vars(one) for name, one in self.ranges.items()}}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Design":
         recipes = {key: Recipe.from_json(recipe) for key, recipe in stored["recipes"].items()}
-        return cls(**{**stored, "recipes": recipes})
+        ranges = {name: Range(**one) for name, one in stored.get("ranges", {}).items()}
+        return cls(**{**stored, "recipes": recipes, "ranges": ranges})
 
     def gives_same_rows(self, other: "Design") -> bool:
         return not self.differences(other)

@@ -21,9 +21,14 @@ class Grid:
     listed: list[dict[str, object]]
     exclusions: list[dict[str, object]]
 
+    @property
+    def size(self) -> int:
+        """Before any exclusion."""
+        return max(len(self.listed), 1) * math.prod(map(len, self.axes.values()))
+
     def expand(self) -> list[dict[str, object]]:
         """Each listed cell crossed with the axes, less those that match all of one exclusion's values."""
-        refuse_too_many(max(len(self.listed), 1) * math.prod(map(len, self.axes.values())), "The design")
+        refuse_too_many(self.size, "The design")
         for name in self.axes:
             if any(name in cell for cell in self.listed):
                 raise InputError(f"'{name}' is in both grid and cells. Keep it in one.")

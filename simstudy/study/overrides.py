@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError, nearest
 from simstudy.study.checking import Scenario, split_option
-from simstudy.study.config import Config, as_section, as_sweep, load_group
+from simstudy.study.config import Config, as_range, as_section, as_sweep, load_group
 from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
 from simstudy.study.settings import KEYS
 from simstudy.study.signature import REQUIRED
@@ -31,6 +31,7 @@ def parse_overrides(words: Iterable[str]) -> dict[str, object]:
 
 def apply_overrides(config: Config, overrides: Mapping[str, object], importer: Importer) -> None:
     """Change ``config`` in place. A :class:`Sweep` makes an axis, and one value replaces an axis."""
+    had_ranges = bool(config.ranges)
     # Whole sections first, so that the keys inside them apply to the new ones.
     for key in sorted(overrides, key=lambda key: ("." in key, not key.endswith("_target_"))):
         value = overrides[key]
@@ -45,6 +46,11 @@ def apply_overrides(config: Config, overrides: Mapping[str, object], importer: I
             _set_parameter(config, inner, value, importer, pin="published" not in overrides)
         elif section == "estimators" and inner:
             _set_option(config, inner, value)
+        elif section == "ranges" and not inner and isinstance(value, Mapping):
+            for name, entry in value.items():
+                _set_range(config, str(name), entry, overrides)
+        elif section == "ranges" and inner:
+            _set_range(config, inner, value, overrides)
         elif section not in KEYS or (inner and section not in _SECTIONS):
             raise InputError(f"Unknown key '{key}'. {_nearest_key(key, config, importer)}")
         elif isinstance(value, Sweep):
@@ -57,6 +63,23 @@ def apply_overrides(config: Config, overrides: Mapping[str, object], importer: I
             config.set(key, load_group("backend", value))
         else:
             config.set(key, value)
+    if not config.ranges and "points" not in overrides and had_ranges:
+        config.settings.pop("points", None)
+
+
+def _set_range(config: Config, key: str, value: object, overrides: Mapping[str, object]) -> None:
+    """A range replaces its parameter's axis, and keeps the scale of an earlier range."""
+    key = key.removeprefix("scenario.")
+    name, _, part = key.rpartition(".")
+    if part not in ("between", "scale", "whole") or not name:
+        name, part = key, ""
+    if {f"scenario.{name}", f"grid.{name}"} & overrides.keys() and value is not None:
+        raise InputError(f"'{name}' is given twice.")
+    if value is None and not part:
+        config.ranges.pop(name, None)
+        return
+    config.grid.pop(name, None)
+    config.ranges[name] = config.ranges.get(name, {}) | as_range({part: value} if part else value)
 
 
 def _set_parameter(config: Config, key: str, value: object, importer: Importer, pin: bool) -> None:
@@ -70,7 +93,7 @@ def _set_parameter(config: Config, key: str, value: object, importer: Importer, 
             name = key
             path = []
         before = scenario.values.get(name, scenario.signature.defaults.get(name, REQUIRED))
-        swept = name in config.grid or any(name in cell for cell in config.cells)
+        swept = name in config.grid or name in config.ranges or any(name in cell for cell in config.cells)
         if path:
             if swept or not isinstance(before, Mapping) or path[0] not in before:
                 hint = nearest(path[0], before) if isinstance(before, Mapping) and not swept else ""
@@ -83,6 +106,7 @@ def _set_parameter(config: Config, key: str, value: object, importer: Importer, 
             parameters = {name: before, **published.get("parameters", {})}
             config.settings["published"] = {**published, "parameters": parameters}
     config.cells = [{k: item for k, item in cell.items() if k != name} for cell in config.cells]
+    config.ranges.pop(name, None)
     _set_value(config, config.scenario, name, name, value)
 
 

@@ -13,6 +13,7 @@ from simstudy.study.signature import conform
 MAX_REPLICATIONS = 100_000_000
 # They say where and how a study runs and change no row, so study.yaml leaves them out.
 RUNTIME = ("workers", "output", "shard", "backend", "audit", "retry")
+_WITH_RANGES: dict[str, object] = {"points": 1000, "replications": 10}
 
 Section = TypeVar("Section")
 
@@ -38,6 +39,7 @@ class Settings:
     name: str = "study"
     description: str = ""
     replications: Annotated[int, Ge(1), Le(MAX_REPLICATIONS)] = 1000
+    points: Annotated[int, Ge(1)] | None = None  # in the ranges
     seed: Annotated[int, Ge(0)] = 1
     level: Annotated[float, Gt(0), Lt(1)] = 0.95
     common_random_numbers: list[str] = field(default_factory=list)
@@ -57,14 +59,17 @@ class Settings:
     retry: bool = False
 
 
-KEYS = (*Settings.__dataclass_fields__, "scenario", "prepare", "setup", "estimators", "grid", "cells", "exclude")
+_PARTS = ("scenario", "prepare", "setup", "estimators", "grid", "ranges", "cells", "exclude")
+KEYS = (*Settings.__dataclass_fields__, *_PARTS)
 
 
-def read_settings(config: Mapping[str, object]) -> Settings:
+def read_settings(config: Mapping[str, object], has_ranges: bool) -> Settings:
     for key in config:
         if key not in KEYS:
             raise InputError(f"Unknown key '{key}'. {nearest(key, KEYS)}")
     given = {key: value for key, value in config.items() if value is not None}
+    if has_ranges:
+        given = _WITH_RANGES | given
     if given.get("workers") == -1:  # joblib's spelling of "all cores"
         del given["workers"]
     readers = {"shard": _shard, "precision": _positive_numbers, "backend": _backend, "published": _published}
