@@ -4,7 +4,19 @@ from pathlib import Path
 
 import click
 
-from benchmarks import analysis, engine, equations, estimators, in_r, interfaces, ordinal, paper, regression, trials
+from benchmarks import (
+    analysis,
+    engine,
+    equations,
+    estimators,
+    in_r,
+    interfaces,
+    ordinal,
+    paper,
+    regression,
+    solving,
+    trials,
+)
 from benchmarks.timing import HERE
 
 _FUNCTIONS = (
@@ -27,6 +39,7 @@ _FUNCTIONS = (
     ordinal.bayes,
     regression.regression,
     estimators.estimators,
+    solving.solving,
     interfaces.studies,
     interfaces.start_up,
     interfaces.commands,

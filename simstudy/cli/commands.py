@@ -106,8 +106,9 @@ def solve(study: str, words: tuple[str, ...], form: str) -> None:
     \b
     simstudy solve STUDY parameter=n between=10,200 measure=power target=0.8
 
-    estimand= chooses among several, and whole=true or false says whether the parameter takes whole
-    numbers only. Any other words are overrides, as for run.
+    parameter=estimators.NAME.OPTION solves for an estimator's option. estimand= chooses among several,
+    and whole=true or false says whether the parameter takes whole numbers only. output= stores the
+    fits, so that the same command resumes. Any other words are overrides, as for run.
     """
     from simstudy.cli.study_commands import solve_command
 

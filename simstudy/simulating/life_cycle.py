@@ -25,7 +25,10 @@ from simstudy.study.yaml_text import dump_study
 
 
 class Run:
-    """One run of a study, in memory or in a results folder."""
+    """One run of a study, in memory or in a results folder.
+
+    It makes every fit of the design. A subclass that makes only some replaces the public methods after ``in_folder``.
+    """
 
     def __init__(self, study: Study, progress: Progress, from_python: bool) -> None:
         self.study = study
@@ -43,9 +46,14 @@ class Run:
         self.refuted: list[Origin] | None = None  # by the audit of stored rows, once that has been made
 
     def in_memory(self) -> Results:
+        counts = self.fit_in_memory()
+        return from_journal(self.recorder.journal, replace(self.manifest, status="complete"), counts)
+
+    def fit_in_memory(self) -> dict[int, int]:
+        """Make the fits but no tables. Returns each cell's number of replications."""
         counts = self._compute()
         self.recorder.warn_of(self.recorder.inputs_changed_meanwhile())
-        return from_journal(self.recorder.journal, replace(self.manifest, status="complete"), counts)
+        return counts
 
     def in_folder(self, output: str) -> Results | None:
         """Give the results, or None if other shards have yet to finish."""
@@ -54,6 +62,26 @@ class Run:
             folder.create()
             complete = self._fill(folder)
         return load(output) if complete else None
+
+    def schedule(self, journal: Journal) -> Schedule:
+        return Schedule(journal, self.design, self.shard)
+
+    def may_have_written(self, tables: Design) -> bool:
+        """Whether tables of that design can be this run's, as far as it can tell without their rows."""
+        return tables.gives_same_rows(self.design)
+
+    def has_every_row(self, journal: Journal, tables: Design, only_tables: bool) -> bool:
+        """``only_tables`` says that the journal was restored from them."""
+        if only_tables:  # they lack an estimator that returns none of the estimands that were kept
+            return not any(map(journal.staleness, journal.segments())) and not any(journal.to_retry.values())
+        return Schedule(journal, self.design).is_done()
+
+    def exempt_from_stopping(self, journal: Journal) -> set[str]:
+        """The estimators that may fail every time without stopping the run."""
+        return journal.proven(self.design)
+
+    def write_tables(self, folder: Folder, journal: Journal, counts: dict[int, int]) -> None:
+        publish(folder, journal, self.manifest, counts)
 
     def _fill(self, folder: Folder) -> bool:
         """True if the study is complete, as against only this shard."""
@@ -79,7 +107,7 @@ class Run:
                 stack.callback(self.recorder.refute_rows_made_from, edited)
             self.recorder.warn_of(edited)
             if not self.shard:
-                publish(folder, main, self.manifest, counts)
+                self.write_tables(folder, main, counts)
                 return True
         return self._join_shards(folder)
 
@@ -95,7 +123,7 @@ class Run:
             journal.register(before.design.recipes)
             if has_estimates and before.design.estimands is None:  # or the tables lack some estimands
                 restore_from_tables(folder, before, journal)
-        same = before is not None and before.complete and before.design.gives_same_rows(design)
+        same = before is not None and before.complete and self.may_have_written(before.design)
         only_tables = same and has_estimates and not journal.recipes()
         if before and only_tables:
             restore_from_tables(folder, before, journal := Journal())
@@ -106,19 +134,18 @@ class Run:
             journal.delete([segment for segment in _unproven(journal, design) if segment.timed_out == "[]"])
         if self.study.settings.retry:
             journal.retry_failures(design)
-        if before is None or not same or not (has_estimates and self._has_every_row(journal, only_tables)):
+        if (
+            before is None
+            or not same
+            or not (has_estimates and self.has_every_row(journal, before.design, only_tables))
+        ):
             return False
         self._audit_stored_rows()
         if only_tables:
             repair_tables(folder, before, journal)
-            return self._has_every_row(journal, only_tables)
-        current = same_origins(before.origins, journal.origins_of(design)) and self._has_every_row(journal, False)
-        return current and not folder.lost_tables(before)
-
-    def _has_every_row(self, journal: Journal, only_tables: bool) -> bool:
-        if only_tables:  # they lack an estimator that returns none of the estimands that were kept
-            return not any(map(journal.staleness, journal.segments())) and not any(journal.to_retry.values())
-        return Schedule(journal, self.design).is_done()
+            return self.has_every_row(journal, before.design, only_tables)
+        current = same_origins(before.origins, journal.origins_of(before.design))
+        return current and self.has_every_row(journal, before.design, only_tables) and not folder.lost_tables(before)
 
     def _take_over(self, folder: Folder, journal: Journal) -> None:
         """Make the folder this design's, and say what that changes."""
@@ -155,13 +182,13 @@ class Run:
         journal = self.recorder.journal
         if self.shard and self.study.settings.retry:
             journal.retry_failures(design)
-        schedule = Schedule(journal, design, self.shard)
+        schedule = self.schedule(journal)
         try:
             with self.execution:
                 self._audit_stored_rows()
                 if not journal.origins_of(design):
                     self.manifest.earlier_versions = {}
-                self.execution.run(schedule, recorder, journal.proven(design))
+                self.execution.run(schedule, recorder, self.exempt_from_stopping(journal))
         except RunStopped:
             journal.delete(_unproven(journal, design))
             # The replays may have failed for the same reason, such as a server that is down. The next run decides.

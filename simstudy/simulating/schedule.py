@@ -20,20 +20,26 @@ def share_of(design: Design, shard: tuple[int, int] | None) -> dict[int, range]:
 
 
 def missing_spans(journal: Journal, design: Design, share: Mapping[int, range]) -> list[Block]:
-    """What the journal lacks. Each missing data set is drawn once, for all the estimators that still need it."""
-    spans = []
-    for cell, wanted in share.items():
-        # The estimators that begin or cease to lack replications at each position.
-        changes: dict[int, set[str]] = defaultdict(set)
-        for label in design.estimator_keys:
-            for edge in itertools.chain(*journal.missing(design, cell, label, wanted.start, wanted.stop)):
-                changes[edge] ^= {label}
-        lacking: set[str] = set()
-        for start, stop in itertools.pairwise(sorted(changes)):
-            lacking ^= changes[start]
-            if labels := tuple(label for label in design.estimator_keys if label in lacking):
-                spans.append(Block(cell, labels, start, stop))
-    return spans
+    """What the journal lacks of these cells' replications, for all the estimators."""
+    return [
+        span
+        for cell, wanted in share.items()
+        for span in missing_in_cell(journal, design, cell, dict.fromkeys(design.estimator_keys, wanted))
+    ]
+
+
+def missing_in_cell(journal: Journal, design: Design, cell: int, wanted: Mapping[str, range]) -> Iterator[Block]:
+    """``wanted`` is by label. Each missing data set is drawn once, for all the estimators that still need it."""
+    # The estimators that begin or cease to lack replications at each position.
+    changes: dict[int, set[str]] = defaultdict(set)
+    for label, numbers in wanted.items():
+        for edge in itertools.chain(*journal.missing(design, cell, label, numbers.start, numbers.stop)):
+            changes[edge] ^= {label}
+    lacking: set[str] = set()
+    for start, stop in itertools.pairwise(sorted(changes)):
+        lacking ^= changes[start]
+        if labels := tuple(label for label in wanted if label in lacking):
+            yield Block(cell, labels, start, stop)
 
 
 class Schedule:
