@@ -7,15 +7,19 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import joblib
 
-from simstudy.engine.blocks import Block, BlockResult, BlockRunner, Deliver, run_whole
+from simstudy.engine.blocks import Block, BlockResult, BlockRunner, Bundle, Deliver, RunBundle, run_whole
 from simstudy.engine.calls import Guards
 from simstudy.engine.channel import WorkerDied
 from simstudy.engine.shipping import Shipment
 from simstudy.engine.supervisor import Supervisor
 from simstudy.study.model import Program
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Replays:
     seconds: float
     hash_seed: int = 0
 
-    def run(self, run_block: Callable[[Block, Deliver], BlockResult]) -> list[BlockResult]:
+    def run(self, run_bundle: RunBundle) -> list[BlockResult]:
         """Give the results, up to the first block that ends its worker."""
         results: list[BlockResult] = []
         deadline = float("inf")
@@ -37,7 +41,7 @@ class Replays:
                     deadline = time.perf_counter() + self.seconds
                 if time.perf_counter() > deadline:
                     break
-                results.append(run_whole(run_block, block))
+                results.append(run_whole(run_bundle, block))
         return results
 
 
@@ -46,15 +50,15 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def workers(self) -> int:
-        """Count the blocks that can run at once."""
+        """Count the bundles that can run at once."""
 
     def slots(self) -> int:
-        """Count the blocks to have under way at once."""
+        """Count the bundles to have under way at once."""
         return self.workers()
 
     @abc.abstractmethod
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        """Run a block. Slow fits go to ``deliver`` as they end, and the others are in the result."""
+    def run(self, bundle: Bundle, deliver: Deliver) -> list[BlockResult]:
+        """Run some blocks. Slow fits go to ``deliver`` as they end, and the others are in the blocks' results."""
 
     def expect_replays(self) -> None:  # noqa: B027 (only local processes can be started ahead)
         """Start the audit's worker beside the others, so that nobody waits for it."""
@@ -67,16 +71,14 @@ class Backend(abc.ABC):
     def close(self) -> None:
         """End the workers, even those that are busy."""
 
-    def map(
-        self, run: Callable[[Block], BlockResult], blocks: Iterable[Block], slots: int
-    ) -> Generator[BlockResult, None, None]:
-        """Results as they finish. Blocks are drawn from ``blocks`` only as slots come free."""
+    def map(self, run: Callable[[Task], Result], tasks: Iterable[Task], slots: int) -> Generator[Result, None, None]:
+        """Results as they finish. A task is drawn from ``tasks`` only as a slot comes free."""
         # A lone worker still gets a thread of its own, which leaves this one free to save results.
         with joblib.parallel_config(backend="threading"):
             parallel = joblib.Parallel(
                 n_jobs=max(slots, 2), return_as="generator_unordered", batch_size=1, pre_dispatch=slots
             )
-        results = parallel(joblib.delayed(run)(block) for block in blocks)
+        results = parallel(joblib.delayed(run)(task) for task in tasks)
         try:
             for result in results:  # noqa: UP028 (yield from would close it before the warning is silenced)
                 yield result
@@ -100,12 +102,12 @@ class _LocalBackend(Backend):
     def workers(self) -> int:
         return self.size
 
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+    def run(self, bundle: Bundle, deliver: Deliver) -> list[BlockResult]:
         runner = self.idle.get()
         try:
             if self.closed:
                 raise RuntimeError("The run has ended.")
-            return runner.run(block, deliver)
+            return runner.run(bundle, deliver)
         finally:
             self.idle.put(runner)
 

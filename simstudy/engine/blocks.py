@@ -1,4 +1,4 @@
-"""A block: consecutive replications of one cell, which is the unit that workers are given."""
+"""A block: consecutive replications of one cell. Workers are given blocks in bundles, of one or of many short ones."""
 
 import contextlib
 import math
@@ -23,6 +23,7 @@ from simstudy.study.model import Program
 _CHUNK_SECONDS = 0.012
 _EXTERNAL_CHUNK_SECONDS = 0.1  # A request to another program takes about a millisecond.
 _LARGEST_CHUNK, _LARGEST_EXTERNAL_CHUNK = 512, 4096
+CHUNK_GROWTH = 32  # A chunk is at most this many times the size of the last.
 _START_UP_RATIO = 10  # A chunk that is this many times slower than the last may have imported or compiled.
 _LARGEST_SHARED_PREPARATION = 32 << 20
 _LARGEST_DELIVERY = 8 << 20
@@ -46,6 +47,10 @@ class Block:
     timeout: float | None = None  # in place of the study's
     # The supervisor sets these, by label or SCENARIO_ERROR, for what a dead worker could not report.
     known_failures: Mapping[str, Outcome] = field(default_factory=dict)
+
+
+# Blocks that make one trip to a worker and back. Those not begun within the first one's seconds are handed back.
+Bundle = list[Block]
 
 
 @dataclass
@@ -75,6 +80,9 @@ class BlockResult:
     chunk: int = 1
     prepared: bytes | None = None
     data: list[float] = field(default_factory=list)  # an audited block's summary of its data set
+
+
+RunBundle = Callable[[Bundle, Deliver], list[BlockResult]]  # It gives a result for each block, in order.
 
 
 class OutOfMemory(BaseException):
@@ -113,10 +121,10 @@ class Outbox:
         return whole
 
 
-def run_whole(run: Callable[[Block, Deliver], BlockResult], block: Block) -> BlockResult:
+def run_whole(run: RunBundle, block: Block) -> BlockResult:
     """The block's result, with all its fits in it."""
     outbox = Outbox(block.cell)
-    result = run(block, outbox.add)
+    (result,) = run([block], outbox.add)
     outbox.add(result.delivery)
     result.delivery = outbox.take()
     return result
@@ -135,7 +143,16 @@ class BlockRunner:
         self.last_shape: object = None
         keep_freed_memory()
 
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
+    def run(self, bundle: Bundle, deliver: Deliver) -> list[BlockResult]:
+        deadline = time.perf_counter() + bundle[0].seconds
+        results = []
+        for block in bundle:
+            results.append(self._run_block(block, deliver))
+            if time.perf_counter() > deadline:
+                break
+        return results + [BlockResult(block, block.start) for block in bundle[len(results) :]]
+
+    def _run_block(self, block: Block, deliver: Deliver) -> BlockResult:
         if block.audited and self.chunks and self.workspace:
             with self.functions:  # They are closed last, so that an R session and its loaded packages stay.
                 self._use(self.workspace.load())
@@ -210,7 +227,7 @@ class BlockRunner:
             self.usual_seconds = result.seconds
             growth = min(self.chunk_seconds / (with_one + 1e-9), self.longest_chunk_seconds / (whole + 1e-9))
             result.chunk = max(
-                1, min(int(count * growth), 32 * result.chunk, block.largest_chunk or self.largest_chunk)
+                1, min(int(count * growth), CHUNK_GROWTH * result.chunk, block.largest_chunk or self.largest_chunk)
             )
 
     def _fit(self, calls: CellCalls, label: str, draws: Draws, block: Block) -> Fits:

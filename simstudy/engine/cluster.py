@@ -20,7 +20,7 @@ from simstudy import __version__
 from simstudy.contract import InputError
 from simstudy.engine import shipping
 from simstudy.engine.backends import Backend, ProcessBackend, Replays
-from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery
+from simstudy.engine.blocks import BlockResult, Bundle, Deliver, Delivery
 from simstudy.study.inputs import Input
 from simstudy.study.model import Study
 from simstudy.study.recipes import texts_in
@@ -33,7 +33,7 @@ except ImportError:
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
 _LARGEST_FILE = 1 << 30
-# More blocks are submitted than there are threads. Workers that join find some waiting, and an adaptive cluster grows.
+# More bundles are submitted than there are threads. Workers that join find some waiting, and an adaptive cluster grows.
 _FEWEST_SLOTS = 64
 
 
@@ -61,13 +61,13 @@ class DaskBackend(Backend):
     def slots(self) -> int:
         return self.limit or max(2 * self._threads(), _FEWEST_SLOTS)
 
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        task = f"block-{uuid.uuid4().hex}"
+    def run(self, bundle: Bundle, deliver: Deliver) -> list[BlockResult]:
+        task = f"bundle-{uuid.uuid4().hex}"
         delivered = set()
         mailbox = self.mailboxes.setdefault(task, queue.SimpleQueue())
 
         def deliver_once(delivery: Delivery) -> None:
-            spans = tuple((label, fits.start, fits.stop) for label, fits in delivery.fits.items())
+            spans = tuple((delivery.cell, label, fits.start, fits.stop) for label, fits in delivery.fits.items())
             if spans not in delivered:
                 delivered.add(spans)
                 deliver(delivery)
@@ -76,12 +76,12 @@ class DaskBackend(Backend):
             while not mailbox.empty():
                 deliver_once(mailbox.get())
 
-        future = self.client.submit(_run_block, self.name, task, block, _versions(), pure=False, key=task)
-        sent_ahead, result = self._wait_for(future, meanwhile=read_mail)
+        future = self.client.submit(_run_bundle, self.name, task, bundle, _versions(), pure=False, key=task)
+        sent_ahead, results = self._wait_for(future, meanwhile=read_mail)
         del self.mailboxes[task]
         for delivery in sent_ahead:  # An event may be late, or lost.
             deliver_once(delivery)
-        return result
+        return results
 
     def replay(self, replays: Replays) -> list[BlockResult]:
         return self._wait_for(self.client.submit(_replay, self.name, replays, pure=False, priority=1))
@@ -169,7 +169,7 @@ def _holds(path: Path, content: bytes) -> bool:
     return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content
 
 
-def _run_block(name: str, task: str, block: Block, versions: str) -> tuple[list[Delivery], BlockResult]:
+def _run_bundle(name: str, task: str, bundle: Bundle, versions: str) -> tuple[list[Delivery], list[BlockResult]]:
     _refuse_other_versions(versions)
     worker = distributed.get_worker()
     sent_ahead = []
@@ -178,7 +178,7 @@ def _run_block(name: str, task: str, block: Block, versions: str) -> tuple[list[
         sent_ahead.append(delivery)
         worker.log_event(name, [task, pickle.dumps(delivery)])
 
-    return sent_ahead, _workers_backend(name).run(block, send_ahead)
+    return sent_ahead, _workers_backend(name).run(bundle, send_ahead)
 
 
 def _replay(name: str, replays: Replays) -> list[BlockResult]:

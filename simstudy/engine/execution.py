@@ -118,22 +118,26 @@ class Execution(contextlib.ExitStack):
             records.add_caveat(self.study.design.estimator_keys, _CONSTANT, self.constant_data.cells)
 
     def _run_round(self, planner: Planner, failures: FailureMonitor, records: Records) -> None:
-        def receive(delivery: Delivery) -> None:
+        def receive(*deliveries: Delivery) -> None:
             with self._receiving:
                 if not self._ended:
-                    records.save(delivery)
-                    self.progress.advance(sum(map(len, delivery.fits.values())), planner.seconds_left)
-                    failures.examine(delivery)
-                    self._examine(delivery)
+                    for delivery in deliveries:  # All are saved before any can stop the run.
+                        records.save(delivery)
+                    done = sum(len(fits) for delivery in deliveries for fits in delivery.fits.values())
+                    self.progress.advance(done, planner.seconds_left)
+                    for delivery in deliveries:
+                        failures.examine(delivery)
+                        self._examine(delivery)
 
         backend = self.backend
         slots = backend.slots()
-        blocks = planner.round(lambda: failures.unproven, max(slots, planner.workers))
-        with contextlib.closing(backend.map(lambda block: backend.run(block, receive), blocks, slots)) as results:
-            for result in results:
-                planner.finished(result)
+        bundles = planner.round(lambda: failures.unproven, max(slots, planner.workers))
+        with contextlib.closing(backend.map(lambda bundle: backend.run(bundle, receive), bundles, slots)) as returned:
+            for results in returned:
+                for result in results:
+                    planner.finished(result)
                 planner.workers = backend.workers()
-                receive(result.delivery)
+                receive(*(result.delivery for result in results if result.stop > result.block.start))
                 self._advance_audit(records, planner.seconds_left, finishing=False)
 
     def _stop_receiving(self) -> None:

@@ -157,7 +157,13 @@ class Fits:
 
 
 def join(pieces: Iterable[Fits], start: int, stop: int) -> Fits:
-    """The pieces laid over one range, later ones on top. What none covers stays NaN."""
+    """The pieces laid over one range, later ones on top. What none covers stays NaN.
+
+    A lone piece that leaves nothing to do is given back itself.
+    """
+    pieces = list(pieces)
+    if len(pieces) == 1 and (pieces[0].start, pieces[0].stop) == (start, stop) and len(pieces[0].outcomes) <= _RECENT:
+        return pieces[0]
     whole = Fits(start, stop)
     codes = {SUCCESS: 0}
     reached = start
@@ -219,4 +225,7 @@ def _join_vectors(whole: Fits, piece: Fits, source: slice, target: slice, recode
 
 def repeated(value: ArrayLike, count: int) -> NDArray[Any]:
     """Make a read-only column of one value, which takes no memory."""
-    return np.broadcast_to(value, (count,))
+    one = np.asarray(value)
+    column = np.ndarray((count,), one.dtype, one, 0, (0,))  # np.broadcast_to takes five times as long.
+    column.setflags(write=False)
+    return column

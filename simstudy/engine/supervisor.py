@@ -14,7 +14,7 @@ import time
 from dataclasses import replace
 
 from simstudy.contract import InputError
-from simstudy.engine.blocks import Block, BlockResult, Deliver, Delivery, Outbox
+from simstudy.engine.blocks import Block, BlockResult, Bundle, Deliver, Delivery, Outbox
 from simstudy.engine.channel import Channel, WorkerDied
 from simstudy.engine.fit_columns import CRASHED, SCENARIO_ERROR, TIMEOUT, Outcome
 from simstudy.engine.processes import kill_children
@@ -43,28 +43,28 @@ class Supervisor:
         self._busy = threading.RLock()  # held by the thread that talks to the worker
         self._starting = threading.Lock()  # so that no process starts unseen by close()
 
-    def run(self, block: Block, deliver: Deliver) -> BlockResult:
-        """Run a block. A fit that ends the worker becomes a row."""
-        reached = dict.fromkeys(block.estimators, block.start)
+    def run(self, bundle: Bundle, deliver: Deliver) -> list[BlockResult]:
+        """Run some blocks. A fit that ends the worker becomes a row."""
+        sent_ahead: list[tuple[int, str, int]] = []  # the cell, the label and the stop of each
 
         def pass_on(delivery: Delivery) -> None:
-            reached.update({label: fits.stop for label, fits in delivery.fits.items()})
+            sent_ahead.extend((delivery.cell, label, fits.stop) for label, fits in delivery.fits.items())
             deliver(delivery)
 
         try:
-            return self.attempt(block, pass_on)
+            return self.attempt(bundle, pass_on)
         except WorkerDied:
-            return self._one_fit_at_a_time(block, reached, deliver)
+            return self._one_block_at_a_time(bundle, sent_ahead, deliver)
 
-    def attempt(self, block: Block, deliver: Deliver = lambda delivery: None) -> BlockResult:
-        """Run a block, or raise WorkerDied."""
+    def attempt(self, bundle: Bundle, deliver: Deliver = lambda delivery: None) -> list[BlockResult]:
+        """Run some blocks, or raise WorkerDied."""
         with self._busy:
             self.start()
-            result = self._exchange(block, deliver)
-            assert isinstance(result, BlockResult)
+            results = self._exchange(bundle, deliver)
+            assert isinstance(results, list)
             if self._has_leaked():
                 self._end_process()
-        return result
+        return results
 
     def start(self) -> None:
         """Start a worker and have it load the study, unless there is one."""
@@ -96,12 +96,32 @@ class Supervisor:
         finally:
             self._busy.release()
 
+    def _one_block_at_a_time(
+        self, bundle: Bundle, sent_ahead: list[tuple[int, str, int]], deliver: Deliver
+    ) -> list[BlockResult]:
+        """Find the block that ended the worker. The planner gets back those that there is no time for."""
+        deadline = time.perf_counter() + _RECOVERY_SECONDS
+        results = []
+        for block in bundle:
+            reached = dict.fromkeys(block.estimators, block.start)
+            for cell, label, stop in sent_ahead:
+                if cell == block.cell and label in reached and block.start < stop <= block.stop:
+                    reached[label] = stop
+            if len(bundle) == 1 or max(reached.values()) > block.start:
+                results.append(self._one_fit_at_a_time(block, reached, deliver))
+            elif time.perf_counter() < deadline:
+                results += self.run([block], deliver)
+            else:
+                results.append(BlockResult(block, block.start))
+        return results
+
     def _one_fit_at_a_time(self, block: Block, reached: dict[str, int], deliver: Deliver) -> BlockResult:
         """Run what was lost of a block again, as far as its first few deaths. The planner gets back the rest."""
         outbox = Outbox(block.cell, deliver)
         began = time.perf_counter()
         deaths = 0
-        result = BlockResult(block, min(reached.values()))
+        first = min(reached.values())
+        result = BlockResult(block, first)
         while result.stop < block.stop:
             result.stop += 1
             for label in (label for label in block.estimators if reached[label] < result.stop):
@@ -117,32 +137,33 @@ class Supervisor:
             if enough and result.stop >= max(reached.values()):
                 break
         result.delivery = outbox.take()
-        result.timed, result.warm = range(block.start, result.stop), True
-        result.seconds = (time.perf_counter() - began) / len(result.timed)
+        if result.stop > first:  # or else all its fits had been sent ahead
+            result.timed, result.warm = range(block.start, result.stop), True
+            result.seconds = (time.perf_counter() - began) / len(result.timed)
         return result
 
     def _alone(self, single: Block, outbox: Outbox) -> BlockResult:
         """Earlier fits may have used up a worker's memory or corrupted it, so only a fresh one's death counts."""
         was_fresh = self.process is None
         try:
-            return self.attempt(single, outbox.add)
+            return self.attempt([single], outbox.add)[0]
         except WorkerDied as death:
             if was_fresh or death.outcome.status == TIMEOUT:
                 raise
-        return self.attempt(single, outbox.add)
+        return self.attempt([single], outbox.add)[0]
 
     def _rows_for_crash(self, single: Block, label: str, death: WorkerDied) -> BlockResult:
         """The scenario runs alone, for the truths, and to show whether it was the cause."""
         outcome = death.outcome
         single = replace(single, probe=False)
         try:
-            result = self.attempt(replace(single, known_failures={label: outcome}))
+            (result,) = self.attempt([replace(single, known_failures={label: outcome})])
         except WorkerDied as again:
             death = again
             outcome = Outcome(SCENARIO_ERROR, again.outcome.message)
             if again.outcome.status == TIMEOUT:
                 outcome = Outcome(TIMEOUT, str(FitTimeout(self.shipment.timeout or 0, "the scenario")))
-            result = self.attempt(replace(single, known_failures={SCENARIO_ERROR: outcome}))
+            (result,) = self.attempt([replace(single, known_failures={SCENARIO_ERROR: outcome})])
         result.delivery.fits[label].tracebacks[outcome.cause] = death.traceback
         return result
 

@@ -15,7 +15,7 @@ from typing import NoReturn
 import numpy as np
 
 from simstudy.contract import Crash, InputError
-from simstudy.engine.blocks import Block, BlockRunner, OutOfMemory
+from simstudy.engine.blocks import BlockRunner, Bundle, OutOfMemory
 from simstudy.engine.calls import Guards
 from simstudy.engine.channel import Channel, WorkerDied
 from simstudy.engine.generators import Seeder
@@ -28,7 +28,7 @@ from simstudy.engine.workspace import Workspace
 
 
 def main() -> NoReturn:
-    """Receives a shipment, and then blocks until the supervisor closes the pipe."""
+    """Receives a shipment, and then bundles of blocks until the supervisor closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
     channel = _take_over_standard_streams()
@@ -40,8 +40,8 @@ def main() -> NoReturn:
         with contextlib.closing(_load(shipment, watcher, channel)) as runner:
             channel.send("ready")
             while True:
-                block: Block = channel.receive()
-                channel.send(runner.run(block, channel.send))
+                bundle: Bundle = channel.receive()
+                channel.send(runner.run(bundle, channel.send))
     except (EOFError, BrokenPipeError, MemoryError, OutOfMemory):
         pass
     except (Crash, FitTimeout) as error:

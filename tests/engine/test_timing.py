@@ -1,5 +1,6 @@
 """The sizes of chunks and blocks, and the times that check reports."""
 
+import itertools
 import sys
 import time
 from types import SimpleNamespace
@@ -45,7 +46,7 @@ def planned(monkeypatch):
         planner.add([Block(cell, labels, 0, replications) for cell in range(2)])
         results = []
         while planner.waiting:
-            for block in planner.round(frozenset, 1):
+            for block in itertools.chain.from_iterable(planner.round(frozenset, 1)):
                 results.append(run_whole(runner.run, block))
                 planner.finished(results[-1])
         return results, chunks
