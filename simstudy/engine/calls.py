@@ -33,6 +33,7 @@ _FAILURES = (Exception, SystemExit, FitTimeout)
 # An unseeded generator of the scenario's own may give a few equal data sets by chance.
 _MOST_PROBES = 30
 _PROBE_SECONDS = 0.1
+_UNGUARDED = contextlib.nullcontext()
 
 Result = TypeVar("Result")
 SeedReplication = Callable[[int], None]  # seeds the global generators for one position in a chunk
@@ -384,11 +385,8 @@ class CellCalls:
 
     @contextlib.contextmanager
     def _on_behalf_of(self, owner: str) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if self.guards.settings:
-                stack.enter_context(self.guards.settings.of(owner))
-            if self.guards.watcher:
-                stack.enter_context(self.guards.watcher.watching(owner))
+        settings, watcher = self.guards.settings, self.guards.watcher
+        with settings.of(owner) if settings else _UNGUARDED, watcher.watching(owner) if watcher else _UNGUARDED:
             yield
 
     def _seeds(self, purpose: str, start: int, stop: int) -> Seeds:

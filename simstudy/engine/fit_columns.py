@@ -75,11 +75,20 @@ class Fits:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Columns travel as bytes, since pickling a short array takes ten times as long."""
+        columns = {key: column.astype(float, copy=False).tobytes() for key, column in self.columns.items()}
+        return vars(self) | {"columns": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, columns={key: np.frombuffer(sent) for key, sent in state["columns"].items()})
+
     def column(self, key: tuple[str, str]) -> Column:
         """Give a column to write to, which then no longer counts as constant."""
         self.constant.discard(key)
         if key not in self.columns:
-            self.columns[key] = np.full(len(self), np.nan)
+            self.columns[key] = np.empty(len(self))
+            self.columns[key].fill(np.nan)
         elif not self.columns[key].flags.writeable:
             self.columns[key] = self.columns[key].copy()
         return self.columns[key]
@@ -150,7 +159,7 @@ class Fits:
         return failed
 
     def any_success(self) -> bool:
-        return bool(self.successes().any())
+        return bool(np.count_nonzero(self.successes()))
 
     def _outcomes_of_vectors(self) -> list[Column]:
         return [vector.fields["outcome"] for vector in self.vectors.values() if "outcome" in vector.fields]

@@ -5,12 +5,14 @@ Left alone, each worker would have its own copy, and would repeat the others' dr
 """
 
 import contextlib
+import ctypes
 import pickle
 import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.random import MT19937
 from numpy.typing import NDArray
 
 from simstudy.engine.streams import Seeds
@@ -22,6 +24,7 @@ RandomSource = np.random.BitGenerator | np.random.RandomState | random.Random
 Held = list[tuple[int, RandomSource]]  # each generator, with the number that sets its stream apart from the others'
 
 _FIRST_OF_NUMBA = 2**31
+_TWISTER_BYTES = 625 * 4  # an MT19937's words, and its position in them
 
 
 def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> list[RandomSource]:
@@ -38,6 +41,8 @@ def generators_in(values: Iterable[object], arguments: Iterable[str] = ()) -> li
 
 def numbered(generators: list[RandomSource], after: list[RandomSource]) -> Held:
     """Numbers that go on from those of the generators in ``after``."""
+    if not generators:
+        return []
     order = list({id(generator): None for generator in (*global_generators(), *after, *generators)})
     return [(order.index(id(generator)), generator) for generator in generators]
 
@@ -71,9 +76,28 @@ class Seeder:
             self._waiting_for_numba = None
 
 
+class _GlobalLegacyGenerator:
+    """NumPy takes 35 µs to give its global state, so it is asked only if the twister's memory has changed."""
+
+    def __init__(self) -> None:
+        self.known: tuple[bytes | None, object] = None, None  # the memory, and the state that went with it
+
+    def state(self) -> object:
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        memory = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if type(bits) is MT19937 else None
+        if memory is None or memory != self.known[0]:
+            state = global_generators()[0].get_state(legacy=False)
+            # A spare normal number lies outside that memory, and can be drawn without changing it.
+            self.known = None if state["has_gauss"] else memory, _comparable(state)
+        return self.known[1]
+
+
+_LEGACY = _GlobalLegacyGenerator()
+
+
 def states(held: Held) -> list[object]:
     """Equal before and after a call that draws from none of them."""
-    own = [_state(generator) for _, generator in (*enumerate(global_generators()), *held)]
+    own = [_LEGACY.state(), random.getstate(), *(_state(generator) for _, generator in held)]
     return own + [generator.get_state() for generator in numba_generators()]
 
 
@@ -105,10 +129,13 @@ def _seed_legacy(generator: np.random.RandomState, key: NDArray[np.uint32]) -> N
 
 def _state(generator: RandomSource) -> object:
     if isinstance(generator, np.random.RandomState):
-        state = generator.get_state(legacy=False)
-        if state["bit_generator"] == "MT19937":  # Pickling its array would take three times as long.
-            state["state"]["key"] = state["state"]["key"].tobytes()
-        return pickle.dumps(state)
+        return _comparable(generator.get_state(legacy=False))
     if isinstance(generator, random.Random):
         return generator.getstate()
     return pickle.dumps(generator.state), getattr(generator.seed_seq, "n_children_spawned", 0)
+
+
+def _comparable(legacy_state: Any) -> bytes:
+    if legacy_state["bit_generator"] == "MT19937":  # Pickling its array would take three times as long.
+        legacy_state["state"]["key"] = legacy_state["state"]["key"].tobytes()
+    return pickle.dumps(legacy_state)

@@ -6,7 +6,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +76,7 @@ class ProcessSettings:
 
 def _current() -> _Settings:
     try:
-        folder = str(Path.cwd())
+        folder = os.getcwd()  # noqa: PTH109 (a fifth of the time of Path)
     except FileNotFoundError:  # a fit has left the process in a temporary folder
         folder = ""
     return _Settings(list(warnings.filters), warnings.showwarning, np.geterr(), folder)

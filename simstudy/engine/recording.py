@@ -3,7 +3,7 @@
 import itertools
 import traceback
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from simstudy.engine.watchdog import FitTimeout
 
 _PACKAGE = Path(__file__).parents[1]
 _LONGEST_MESSAGE = 1000
+_ABSENT = np.float64("nan")
 
 Fields = dict[str, NDArray[np.float64]]
 Rows = NDArray[np.intp]
@@ -26,10 +27,11 @@ Rows = NDArray[np.intp]
 
 def record_truths(fits: Fits, truths: Sequence[Truths]) -> None:
     """Record each replication's truths."""
+    has_vectors = WithVectors in set(map(type, truths))
     for name in dict.fromkeys(itertools.chain.from_iterable(truths)):
         values = [truth.get(name, np.nan) for truth in truths]
         by_labels: dict[Labels, dict[int, Column]] = defaultdict(dict)
-        if WithVectors in set(map(type, truths)):
+        if has_vectors:
             for position, value in enumerate(values):
                 if isinstance(value, Vector):
                     by_labels[value.labels][position] = value.values
@@ -132,11 +134,11 @@ def _record(
     """Each field has a row for each of ``rows``, and for a vector a column for each label."""
     valued = given.pop("valued", "estimate" in given)
     two_rays = given.pop("two_rays", 0.0) == 1
-    columns = {name: column for name, column in given.items() if not np.isnan(column).all()}
+    columns = {name: column for name, column in given.items() if np.count_nonzero(column == column)}
     outcome = np.zeros(len(rows) if labels is None else (len(rows), len(labels)))
-    failed = np.searchsorted(rows, list(failures))
+    failed = np.searchsorted(rows, list(failures)).tolist() if failures else []
     for wrong, fault in _faults(columns, valued, two_rays):
-        if np.any(wrong):
+        if np.count_nonzero(wrong):  # On a short column this takes a tenth of the time of any().
             first_fault = (outcome == 0) & wrong
             first_fault[failed] = False
             if first_fault.any():
@@ -158,20 +160,24 @@ def _record(
 
 def _faults(
     columns: Fields, valued: Column | bool, two_rays: NDArray[np.bool_] | bool
-) -> list[tuple[NDArray[np.bool_] | np.bool_, Failure]]:
+) -> Iterator[tuple[NDArray[np.bool_] | np.bool_, Failure]]:
     """Where a result is not valid, and why. The first reason that applies is the one that is recorded."""
-    estimate, se, df, lower, upper, p_value, reject = (columns.get(name, np.float64("nan")) for name in status.FIELDS)
-    is_test = np.asarray(valued) == 0
-    not_selected = np.isnan(estimate) & (reject == 0)
-    return [
-        (~(is_test | np.isfinite(estimate) | not_selected), Outcome(status.NON_FINITE, "the estimate is not finite")),
-        (is_test & np.isnan(p_value) & np.isnan(reject), Outcome(status.NON_FINITE, "the p-value is not a number")),
-        ((lower > upper) & ~np.asarray(two_rays), Breach("lower is above upper, and two_rays is not set")),
-        (se < 0, Breach("se is negative")),
-        (df <= 0, Outcome(status.ERROR, "df is not positive")),
-        ((p_value < 0) | (p_value > 1 + 1e-9), Breach("p_value is outside 0 to 1")),
-        ((reject != 0) & (reject != 1) & ~np.isnan(reject), Breach("reject must be true or false")),
-    ]
+    estimate, se, df, lower, upper, p_value, reject = (columns.get(name, _ABSENT) for name in status.FIELDS)
+    if np.count_nonzero(lacking := ~np.isfinite(estimate)):
+        is_test = np.asarray(valued) == 0
+        not_selected = np.isnan(estimate) & (reject == 0)
+        yield lacking & ~(is_test | not_selected), Outcome(status.NON_FINITE, "the estimate is not finite")
+        yield is_test & np.isnan(p_value) & np.isnan(reject), Outcome(status.NON_FINITE, "the p-value is not a number")
+    if "lower" in columns:
+        yield (lower > upper) & ~np.asarray(two_rays), Breach("lower is above upper, and two_rays is not set")
+    if "se" in columns:
+        yield se < 0, Breach("se is negative")
+    if "df" in columns:
+        yield df <= 0, Outcome(status.ERROR, "df is not positive")
+    if "p_value" in columns:
+        yield (p_value < 0) | (p_value > 1 + 1e-9), Breach("p_value is outside 0 to 1")
+    if "reject" in columns:
+        yield (reject != 0) & (reject != 1) & ~np.isnan(reject), Breach("reject must be true or false")
 
 
 def _with_rays_swapped(lower: Column, upper: Column, rays: NDArray[np.bool_] | bool) -> tuple[Column, Column]:

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 Seeds = NDArray[np.uint64]
 
+_UNUSED_COUNT = SFC64(0).state["state"]["state"][-1]
+
 
 def seeds(stream: str, purpose: str, start: int, stop: int) -> Seeds:
     """A row of four words for each replication from ``start`` to ``stop`` − 1."""
@@ -35,7 +37,8 @@ def is_unused(rng: np.random.Generator) -> bool:
     """Whether nothing has been drawn or spawned from what :func:`generator` gave."""
     seed = rng.bit_generator.seed_seq
     assert isinstance(seed, _Seed)
-    return seed.parent is None and repr(rng.bit_generator.state) == repr(generator(seed.words).bit_generator.state)
+    # The last word of an SFC64's state counts its draws.
+    return seed.parent is None and bool(rng.bit_generator.state["state"]["state"][-1] == _UNUSED_COUNT)
 
 
 class _Seed(ISpawnableSeedSequence):

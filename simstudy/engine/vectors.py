@@ -72,7 +72,7 @@ def read_block_numbers(given: Any, count: int) -> Vector | NDArray[np.float64]:
         given = np.stack([np.broadcast_to(column, count) for column in given.values()], axis=1)
     elif hasattr(given, "columns"):
         labels = _as_labels(tuple(given.columns.tolist()))
-    if np.ndim(given) < 2:
+    if type(given) is float or np.ndim(given) < 2:
         column = np.empty(count)
         column[:] = given
         return column

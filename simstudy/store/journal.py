@@ -22,6 +22,8 @@ from simstudy.study.design import Design, Recipe
 
 _KINDS = {bool: "boolean", int: "integer", float: "number", str: "label"}  # Each can hold those before it.
 _UNSAVED_SECONDS = 1.0  # of work, at the most
+# Small segments are written many to a statement, since SQLite hands the GIL to the workers' threads at each.
+_MOST_HELD, _MOST_HELD_BYTES = 64, 1 << 16
 
 
 class Segment(NamedTuple):
@@ -44,7 +46,9 @@ class Journal:
         self.database, self.was_damaged = open_database(path, writable)
         self.unsaved_seconds = 0.0
         self.to_retry: dict[int, list[int]] = {}  # the failed fits of segments, by row
-        self.index: dict[tuple[str, str, str], list[Segment]] = defaultdict(list)
+        self._held: list[tuple[object, ...]] = []  # segments that have yet to be written
+        self._held_bytes = 0
+        self._index: dict[tuple[str, str, str], list[Segment]] = defaultdict(list)
         self._read_index()
         rows = self.database.execute("SELECT key, origin FROM origins").fetchall()
         self.origins = {key: Origin.from_json(json.loads(origin)) for key, origin in rows}
@@ -53,16 +57,17 @@ class Journal:
         self.database.close()
 
     def commit(self) -> None:
+        self._write_held()
         self.database.commit()
         self.unsaved_seconds = 0.0
 
     def segments(self) -> Iterator[Segment]:
         """All, stale or not."""
-        return (segment for segments in self.index.values() for segment in segments)
+        return (segment for segments in self._indexed().values() for segment in segments)
 
     def current(self, design: Design, cell: int, label: str) -> list[Segment]:
         """Those that hold."""
-        return [segment for segment in self.index.get(_keys(design, cell, label), ()) if not self.staleness(segment)]
+        return [s for s in self._indexed().get(_keys(design, cell, label), ()) if not self.staleness(s)]
 
     def staleness(self, segment: Segment) -> str:
         return self.origins[segment.origin].stale if segment.origin else ""
@@ -126,6 +131,7 @@ class Journal:
 
     def extras(self, design: Design) -> dict[str, str]:
         """The kind of each extra that the design's fits have."""
+        self._write_held()
         found = self.database.execute("""SELECT rowid, header FROM segments WHERE instr(header, '"extras": {')""")
         by_row = {row: json.loads(header).get("extras", {}) for row, header in found}
         kinds: dict[str, str] = {}
@@ -170,13 +176,20 @@ class Journal:
         self.database.execute(statement, (origin.key, json.dumps(origin.to_json())))
 
     def _insert(self, keys: tuple[Any, ...], content: tuple[str, bytes]) -> None:
-        names = ", ".join([*Segment._fields[1:], "header", "columns"])
-        values = keys + content
-        added = self.database.execute(
-            f"INSERT OR IGNORE INTO segments ({names}) VALUES ({', '.join('?' * len(values))})", values
-        )
-        if added.rowcount:
-            self.index[keys[:3]].append(Segment(added.lastrowid or 0, *keys))
+        self._held.append(keys + content)
+        self._held_bytes += len(content[1])
+        if len(self._held) >= _MOST_HELD or self._held_bytes >= _MOST_HELD_BYTES:
+            self._write_held()
+
+    def _write_held(self) -> None:
+        if self._held:
+            names = [*Segment._fields[1:], "header", "columns"]
+            rows = ", ".join([f"({', '.join('?' * len(names))})"] * len(self._held))
+            values = list(itertools.chain.from_iterable(self._held))
+            self._index_lags = True
+            self.database.execute(f"INSERT OR IGNORE INTO segments ({', '.join(names)}) VALUES {rows}", values)
+            self._held = []
+            self._held_bytes = 0
 
     def _content(self, segment: Segment) -> tuple[str, bytes]:
         query = "SELECT header, columns FROM segments WHERE rowid = ?"
@@ -184,9 +197,24 @@ class Journal:
         return content
 
     def _read_index(self) -> None:
-        self.index.clear()
-        for row in self.database.execute(f"SELECT rowid, {', '.join(Segment._fields[1:])} FROM segments"):
-            self.index[row[1:4]].append(Segment(*row))
+        self._write_held()
+        self._index.clear()
+        self._last_indexed = 0
+        self._index_new_rows()
+
+    def _indexed(self) -> dict[tuple[str, str, str], list[Segment]]:
+        """All the segments, by their keys. New ones are added only when it is asked for."""
+        if self._held or self._index_lags:
+            self._write_held()
+            self._index_new_rows()
+        return self._index
+
+    def _index_new_rows(self) -> None:
+        query = f"SELECT rowid, {', '.join(Segment._fields[1:])} FROM segments WHERE rowid > ? ORDER BY rowid"
+        for row in self.database.execute(query, (self._last_indexed,)):
+            self._index[row[1:4]].append(Segment(*row))
+            self._last_indexed = row[0]
+        self._index_lags = False
 
     def _done(self, segment: Segment, design: Design) -> list[tuple[int, int]]:
         retries = self.to_retry.get(segment.row, [])
@@ -212,22 +240,28 @@ def _encode(fits: Fits) -> tuple[str, bytes]:
 
     The content is the other columns and then the vectors as little-endian doubles, and last the extras as JSON.
     """
-    constants = {key: column[0] for key, column in fits.columns.items() if (column == column[0]).all()}
+    content = []
+    columns = []
+    for key, column in fits.columns.items():
+        first = float(column[0])
+        numbers = _as_bytes(column)
+        is_constant = first == first and numbers[-8:] == numbers[:8] and numbers[8:] == numbers[:-8]
+        columns.append([*key, first if is_constant else None])
+        if not is_constant:
+            content.append(numbers)
     header: dict[str, object] = {
-        "columns": [[*key, constants.get(key)] for key in fits.columns],
+        "columns": columns,
         "outcomes": fits.outcomes,
         "tracebacks": fits.tracebacks,
         "seconds": fits.seconds,
         "replay": [fits.replay_seconds, fits.first_call],
     }
-    arrays = [column for key, column in fits.columns.items() if key not in constants]
     if fits.vectors:
         header["vectors"] = [
             [name, vector.labels, {key: matrix.shape[1] for key, matrix in vector.fields.items()}]
             for name, vector in fits.vectors.items()
         ]
-        arrays += [matrix for vector in fits.vectors.values() for matrix in vector.fields.values()]
-    content = [array.astype("<f8", copy=False).tobytes() for array in arrays]
+        content += [_as_bytes(matrix) for vector in fits.vectors.values() for matrix in vector.fields.values()]
     if fits.extras:
         extras = {name: extra.tolist() for name, extra in fits.extras.items()}
         header["extras"] = {
@@ -235,6 +269,10 @@ def _encode(fits: Fits) -> tuple[str, bytes]:
         }
         content.append(json.dumps(extras).encode())
     return json.dumps(header), b"".join(content)
+
+
+def _as_bytes(numbers: NDArray[np.float64]) -> bytes:
+    return numbers.astype("<f8", copy=False).tobytes()
 
 
 def _decode(segment: Segment, text: str, content: bytes) -> Fits:

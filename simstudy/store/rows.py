@@ -29,6 +29,8 @@ from simstudy.store.journal import Journal
 from simstudy.study.design import Design
 
 _BATCH_ROWS = 80_000
+_ABSENT = np.float64("nan")
+_SUCCESS_CODE = np.int32(0)
 _NOT_RETURNED = Outcome(MISSING, "the estimator did not return this estimand")
 # A worker's first call counts as start-up if it took this many times the median, and this long.
 _START_UP_RATIO = 10
@@ -59,9 +61,11 @@ class RowGroups:
         """Make the columns, one at a time, so that only one is ever held twice."""
         sizes = [size for size, _ in self._parts]
         for name in {name: None for _, part in self._parts for name in part}:
-            pieces = [part.pop(name, np.float64("nan")) for _, part in self._parts]
-            if all(map(np.isscalar, pieces)) and all(piece == pieces[0] for piece in pieces):
-                self.columns[name] = repeated(pieces[0], sum(sizes))
+            pieces = [part.pop(name, _ABSENT) for _, part in self._parts]
+            if not any(isinstance(piece, np.ndarray) for piece in pieces):
+                values = np.array(pieces)
+                is_constant = (values == values[0]).all()
+                self.columns[name] = repeated(values[0], sum(sizes)) if is_constant else np.repeat(values, sizes)
             else:
                 sized = zip(pieces, sizes, strict=True)
                 columns = [piece if isinstance(piece, np.ndarray) else repeated(piece, size) for piece, size in sized]
@@ -123,9 +127,9 @@ class Rows:
     def _add(self, batch: Batch, cell: int, label: str, count: int) -> int:
         """Add one estimator's fits in one cell. Returns the number of rows."""
         fits = self.journal.read(self.design, cell, label, count)
-        if np.isnan(fits.columns[WHOLE_FIT]).all():
-            return 0
         done = _FinishedFits(fits, batch.outcomes)
+        if not len(done.numbers):
+            return 0
         self.seconds[label] += fits.seconds
         self.fits[label] += len(done.numbers)
         _copy_kept_elements(fits, self.design.estimands or [])
@@ -177,7 +181,7 @@ class _FinishedFits:
     def __init__(self, fits: Fits, codes: dict[Outcome, int]) -> None:
         self.fits = fits
         done = ~np.isnan(fits.columns[WHOLE_FIT])  # All are, unless the run was stopped.
-        self.rows = slice(None) if done.all() else done
+        self.rows = slice(None) if np.count_nonzero(done) == len(done) else done
         self.numbers = np.arange(1, len(fits) + 1, dtype=np.int32)[self.rows]
         self.all_ok = len(fits.outcomes) == 1
         fits.outcomes.append(_NOT_RETURNED)
@@ -188,11 +192,12 @@ class _FinishedFits:
 
     def scalar(self, estimand: str) -> _Columns:
         fits = self.fits
-        keys = [(estimand, name) for name in ("truth", *FIELDS)]
         columns: _Columns = {
-            key[1]: fits.columns[key][0 if key in fits.constant else self.rows] for key in keys if key in fits.columns
+            name: fits.columns[key][0 if key in fits.constant else self.rows]
+            for name in ("truth", *FIELDS)
+            if (key := (estimand, name)) in fits.columns
         }
-        own = fits.columns.get((estimand, "outcome"), repeated(np.nan, len(fits)))[self.rows]
+        own = fits.columns.get((estimand, "outcome"), repeated(_ABSENT, len(fits)))[self.rows]
         return {"replication": self.numbers, **self._with_outcomes(columns, own)}
 
     def vector(self, vector: VectorColumns) -> tuple[list[str], list[int], _Columns]:
@@ -227,7 +232,7 @@ class _FinishedFits:
 
     def as_wholes(self) -> _Columns:
         """A row for each fit. One in which every estimand failed has the first one's outcome."""
-        outcome: _Codes | np.number = np.int32(0)
+        outcome: _Codes | np.number = _SUCCESS_CODE
         if self.met:
             local = self._whole_fit()
             if not self.any_spotless:
@@ -241,9 +246,9 @@ class _FinishedFits:
 
     def _with_outcomes(self, columns: _Columns, own: Column) -> _Columns:
         """Each row's outcome is the fit's failure, else the estimand's own, else the fit's warnings."""
-        if self.all_ok and not np.isnan(own.sum()):
+        if self.all_ok and not np.count_nonzero(np.isnan(own)):
             self.any_spotless = True
-            return columns | {"outcome": np.int32(0)}
+            return columns | {"outcome": _SUCCESS_CODE}
         whole = self._whole_fit()
         codes = np.nan_to_num(own, nan=len(self.fits.outcomes) - 1).astype(np.intp)
         local = np.where(self.is_failure[whole] | (codes == 0), whole, codes)

@@ -14,7 +14,7 @@ from simstudy.study.model import Cell, Estimator, Step
 from simstudy.study.settings import Settings
 from simstudy.study.signature import REQUIRED
 from simstudy.study.syntax import Sources
-from simstudy.study.values import digest, identity, is_plain, plain
+from simstudy.study.values import NUMBER_TYPES, digest, identity, is_plain, plain
 
 
 class Recipes:
@@ -96,7 +96,8 @@ class Recipes:
         return {
             name: self._identity(value)
             for name, value in values.items()
-            if defaults.get(name, REQUIRED) is REQUIRED or self._identity(value) != self._identity(defaults[name])
+            if (default := defaults.get(name, REQUIRED)) is REQUIRED
+            or (value is not default and self._identity(value) != self._identity(default))
         }
 
     def _identity(self, value: object) -> str:
@@ -122,12 +123,15 @@ class Recipes:
         return {
             name: digest(_key_order(plain(value)) if is_plain(value) else self._fingerprint(value).parts)
             for name, value in values.items()
+            if type(value) not in NUMBER_TYPES
             if not is_plain(value) or (isinstance(value, dict | list | tuple) and "{" in self._identity(value))
         }
 
 
 def texts_in(values: Iterable[object]) -> Iterator[str]:
     for value in values:
+        if type(value) in NUMBER_TYPES:
+            continue
         if isinstance(value, str | os.PathLike):
             yield os.fspath(value)
         elif isinstance(value, list | tuple | dict):

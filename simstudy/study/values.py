@@ -13,6 +13,10 @@ import numpy as np
 from simstudy.study.fingerprint import ValueFingerprint
 
 _LONGEST_LISTED_ARRAY = 100
+NUMBER_TYPES = frozenset({type(None), bool, int, float})  # Most values are of these, and hold nothing to look into.
+# json.dumps would make an encoder for each call.
+_as_text = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+_as_ascii = json.JSONEncoder(sort_keys=True).encode
 
 
 def tidy(value: object) -> object:
@@ -52,16 +56,18 @@ def plain(value: object) -> Any:
 
 def is_plain(value: object) -> bool:
     """Whether :func:`plain` loses nothing of the value."""
+    if type(value) in NUMBER_TYPES:
+        return True
     if isinstance(value, dict):
         return all(map(is_plain, value.values()))
     if isinstance(value, list | tuple):
         return all(map(is_plain, value))
-    return value is None or isinstance(value, bool | int | float | str | os.PathLike)
+    return isinstance(value, int | float | str | os.PathLike)
 
 
 def identity(value: object) -> str:
     """Text that is equal for equal values: 1 and 1.0 share it, and so do a list and a tuple."""
-    return json.dumps(_whole_numbers(plain(tidy(value))), sort_keys=True, ensure_ascii=False)
+    return _as_text(_whole_numbers(plain(tidy(value))))
 
 
 def label(value: object) -> str:
@@ -72,7 +78,7 @@ def label(value: object) -> str:
 
 def digest(content: object) -> str:
     """128 bits that stand for anything JSON can hold."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_as_ascii(content).encode()).hexdigest()[:32]
 
 
 def _whole_numbers(value: object) -> object:

@@ -17,6 +17,10 @@ from simstudy.methods.parameters import Finite, NotNegative, Positive, Size
 _ERRORS = {"normal": 0, "skewed": 1, "heavy_tailed": 2}
 _LOGISTIC = 3
 _SKEW, _TAIL = 0.6, 0.15  # the SD of the lognormal's log, and Tukey's h
+# The points at which the truths are integrated over X.
+_X = np.linspace(-9, 9, 1441)
+_X_SQUARED_LESS_1 = _X**2 - 1
+_DENSITY = np.exp(-(_X**2) / 2) / np.exp(-(_X**2) / 2).sum()
 
 Stratum = tuple[float, float, float, float]  # (α, γ, λ, σ) of equation (1)
 
@@ -130,17 +134,17 @@ def principal(
 def _truths(compliance: tuple[float, ...], strata: tuple[Stratum, ...], binary: bool) -> dict[str, float]:
     """Averages over X by the trapezoid rule, which for these smooth integrands is exact to rounding."""
     intercept, slope, curvature, always = compliance
-    x = np.linspace(-9, 9, 1441)
-    density = np.exp(-(x**2) / 2) / np.exp(-(x**2) / 2).sum()
-    log_odds = intercept + slope * x + curvature * (x**2 - 1)
+    log_odds = intercept + slope * _X + curvature * _X_SQUARED_LESS_1
+    # The log of a stratum's chance is min(±log odds, 0) less this, which is the costly part.
+    shortfall = np.logaddexp(0, -np.abs(log_odds))
     truths, itt = {}, 0.0
     # Always-takers have no effect, so they add nothing to the ITT.
     for name, sign, part, stratum in (("cace", 1, 1, strata[0]), ("nace", -1, 1 - always, strata[1])):
         alpha, gamma, lambda_, _ = stratum
-        weight = density * part * np.exp(-np.logaddexp(0, -sign * log_odds))
+        weight = _DENSITY * part * np.exp(np.minimum(sign * log_odds, 0) - shortfall)
         truths[name] = gamma
         if binary:
-            control, treated = (np.exp(-np.logaddexp(0, 1 - alpha - effect - lambda_ * x)) for effect in (0, gamma))
+            control, treated = (np.exp(-np.logaddexp(0, 1 - alpha - effect - lambda_ * _X)) for effect in (0, gamma))
             truths[name] = float(weight @ (treated - control) / weight.sum())
         itt += float(weight.sum()) * truths[name]
     return truths | ({"aace": 0.0} if always else {}) | {"itt": itt}
