@@ -44,8 +44,38 @@ def without_garbage_collection() -> Iterator[None]:
     finally:
         if _owns_process and len(sys.modules) > modules + _MANY_MODULES:
             gc.freeze()
+        elif len(sys.modules) > modules + _MANY_MODULES:
+            with _passing_over_old_objects():  # They come back as old ones, which young collections do not walk.
+                pass
         if enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def tuned_for_a_run() -> Iterator[None]:
+    """Gives a script or a notebook most of what the command line sets for its process, and then takes it back."""
+    import pyarrow as pa
+
+    callers_pool = pa.default_memory_pool()
+    pa.set_memory_pool(pa.system_memory_pool())
+    try:
+        with _passing_over_old_objects():
+            yield
+    finally:
+        pa.set_memory_pool(callers_pool)
+
+
+@contextlib.contextmanager
+def _passing_over_old_objects() -> Iterator[None]:
+    """Meanwhile the garbage collector walks only new objects. Any that are frozen already stay so."""
+    if _owns_process or gc.get_freeze_count():
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def submodule(package: str, name: str) -> ModuleType:

@@ -54,9 +54,12 @@ def test_the_example_is_true(name, here):
 
 def test_the_library_leaves_the_garbage_collector_alone_and_reaches_its_packs():
     script = """
-import gc, simstudy
+import gc, pyarrow, simstudy
 before = gc.get_threshold(), gc.get_freeze_count(), gc.isenabled()
-simstudy.run, simstudy.methods.principal.er_joint
+pool = pyarrow.default_memory_pool().backend_name
+simstudy.methods.principal.er_joint
+simstudy.run("principal", replications=2)
+assert pyarrow.default_memory_pool().backend_name == pool
 assert (gc.get_threshold(), gc.get_freeze_count(), gc.isenabled()) == before
 assert not hasattr(simstudy, "nothing")
 """

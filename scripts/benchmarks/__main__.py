@@ -27,6 +27,8 @@ _FUNCTIONS = (
     engine.overhead,
     engine.many_estimators,
     engine.vectors,
+    engine.points,
+    engine.many_points,
     engine.scale,
     in_r.r_studies,
     in_r.r_estimators,

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -10,9 +11,14 @@ import numpy as np
 
 import simstudy as library
 from benchmarks.own_code import many_means, normal_mean, t_interval, t_intervals
-from benchmarks.timing import HERE, around, best_of, median, process, python, ratio, show, simstudy
+from benchmarks.timing import HERE, Timing, around, best_of, median, process, python, ratio, show, simstudy
 
 run = partial(simstudy, "run", HERE / "trivial.yaml")
+# Each study, and the middle of its ranges.
+_STUDIES_OF_POINTS = {
+    "principal": ("principal_map", ["n=550", "odds_ratio=0.55", "pi_deviation=0.5", "nace=0", "mode_distance=1.5"]),
+    "a plain regression": (HERE / "line.yaml", ["n=550", "slope=0.5", "skew=0.5"]),
+}
 
 
 def engine(peers: Path) -> None:
@@ -84,6 +90,44 @@ def vectors(peers: Path) -> None:
         measured = f"{large.seconds:.1f} s ({tenth.seconds:.1f} s for a tenth), {large.megabytes:.0f} MB"
         met = large.megabytes < 1000 and large.seconds < 11 * tenth.seconds
         show(f"10,000 elements, {how}", measured, "linear, 1 GB", met)
+
+
+def points(peers: Path) -> None:
+    """Many points of few replications, against as many replications of the one cell in their middle."""
+
+    def by_command(study: object, *words: str) -> Timing:
+        return simstudy("run", study, "workers=2", "output=out", "figures=[]", *words)
+
+    def from_python(study: object, *words: str) -> Timing:
+        call = f"simstudy.run({str(study)!r}, workers=2, output='out', overrides={words!r})"
+        return python("-c", f"import simstudy; {call}.summary()")
+
+    for name, (study, middle) in _STUDIES_OF_POINTS.items():
+        scattered = ["ranges.n.scale=linear", "replications=10"]
+        one_cell = ["ranges=null", "points=null", *(f"scenario.{value}" for value in middle)]
+        # Each design is followed by its start-up: the same study with next to no work.
+        designs = [[*scattered, f"points={count}"] for count in (3000, 2)]
+        designs += [[*one_cell, f"replications={count}"] for count in (30_000, 20)]
+        for how, timed in (("by command", by_command), ("from Python", from_python)):
+            rounds = [[timed(study, *words) for words in designs] for _ in range(5)]
+            seconds = [median(list(runs)).seconds for runs in zip(*rounds, strict=True)]
+            many, one = seconds[0] - seconds[1], seconds[2] - seconds[3]
+            measured = f"{many:.2f} s beyond start-up; one cell of 30,000 {one:.2f} s: {many / one:.1f} times as long"
+            show(f"3,000 points of 10 replications, {name}, {how}", measured, "2 times", many <= 2 * one)
+
+
+def many_points(peers: Path) -> None:
+    """Ten times the points should take about ten times as long to run, to resume and to load."""
+    timings = defaultdict(list)
+    for count in (10_000, 100_000):
+        with tempfile.TemporaryDirectory() as folder:
+            for step in ("run", "finished and run again"):
+                timings[step].append(simstudy("run", HERE / "line.yaml", f"points={count}", f"output={folder}"))
+            timings["loaded"].append(python("-c", f"import simstudy; simstudy.load({folder!r}).summary()"))
+    for step, (few, many) in timings.items():
+        measured = f"{many.seconds:.1f} s ({few.seconds:.1f} s for a tenth), {many.megabytes:.0f} MB"
+        met = many.megabytes < 1000 and many.seconds < 11 * few.seconds
+        show(f"100,000 points of 10 replications, {step}", measured, "linear, 1 GB", met)
 
 
 def scale(peers: Path) -> None:

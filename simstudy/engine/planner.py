@@ -15,6 +15,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.05, 0.5
 _SECONDS_FOR_AN_ESTIMATOR = 0.01  # at the least, since each has a fixed cost for a block: its record in the journal
 _SHORTEST_BUNDLE_SECONDS, _LONGEST_BUNDLE_SECONDS = 0.01, 0.1
 _CELLS_TO_JUDGE_BY = 16  # Once so many have been timed, a new cell is expected to be like them.
+_FIRST_CHUNK_SECONDS = 0.02
 _HELD_PREPARATION_BYTES = 256 << 20
 
 
@@ -31,7 +32,6 @@ class Planner:
         self.timed_seconds = 0.0  # left in the cells whose cost is known
         self.untimed = 0  # replications left in the others
         self.summed_cost = 0.0
-        self.summed_inverse_chunk = 0.0
 
     @property
     def seconds_left(self) -> float:
@@ -76,9 +76,7 @@ class Planner:
         left = self.left[cell] - (result.stop - block.start)
         self._count(cell, -self.left[cell])
         if result.warm:
-            seconds, chunk = self.cost.get(cell, (0.0, math.inf))
-            self.summed_cost += result.seconds - seconds
-            self.summed_inverse_chunk += 1 / result.chunk - 1 / chunk
+            self.summed_cost += result.seconds - self.cost.get(cell, (0.0,))[0]
             self.cost[cell] = max(result.seconds, 1e-7), result.chunk
         self._count(cell, left)
         if result.prepared and self.prepared_bytes < _HELD_PREPARATION_BYTES:
@@ -126,11 +124,11 @@ class Planner:
 
     def _expected_cost(self) -> tuple[float, int]:
         """The seconds a replication, and the first chunk's size, of a cell that has not had its turn."""
-        timed = len(self.cost)
-        if timed < _CELLS_TO_JUDGE_BY:
+        if len(self.cost) < _CELLS_TO_JUDGE_BY:
             return math.inf, 1
-        # The costliest cells rule a harmonic mean. The cap is for a cell that is costlier than all so far.
-        return self.summed_cost / timed, max(1, min(int(timed / self.summed_inverse_chunk), CHUNK_GROWTH))
+        mean = max(self.summed_cost / len(self.cost), 1e-7)
+        # The cap bounds the memory of a cell whose data sets are far larger than any so far.
+        return mean, max(1, min(int(_FIRST_CHUNK_SECONDS / mean), CHUNK_GROWTH))
 
     def _count(self, cell: int, replications: int) -> None:
         self.left[cell] = self.left.get(cell, 0) + replications

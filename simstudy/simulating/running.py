@@ -11,6 +11,7 @@ from simstudy.simulating.life_cycle import Run
 from simstudy.simulating.precision import check_precision
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.results import Results
+from simstudy.startup import tuned_for_a_run
 from simstudy.study.model import Study
 
 
@@ -138,7 +139,8 @@ def run_study(study: Study, output: str | None, progress: Progress, from_python:
     if output is None and study.settings.shard:
         raise InputError("A shard needs an output folder.")
     running = Run(study, progress, from_python)
-    results = running.in_memory() if output is None else running.in_folder(output)
+    with tuned_for_a_run():
+        results = running.in_memory() if output is None else running.in_folder(output)
     if results:
         results.study = study
         results.comparison = publication.compare(results.summary) if publication else None

@@ -161,6 +161,25 @@ def test_runs_killed_at_random_moments_end_with_the_rows_of_an_unbroken_one(stud
 
 
 @posix_only
+@pytest.mark.slow
+def test_ctrl_c_in_the_middle_of_a_bundle_keeps_the_earlier_bundles(study, here):
+    words = [study, "scenario.mean=range(4000)", "replications=5"]
+    unbroken = again(*words, "output=null").estimates
+    calls(here)
+    process = start(*words)
+    wait_for_calls(here, 8000)
+    os.killpg(process.pid, signal.SIGINT)
+    errors = process.communicate(timeout=60)[1]
+    assert (process.returncode, "Traceback" in errors) == (130, False)
+    done = calls(here)["average"]
+    with pytest.warns(UserWarning, match="incomplete"):
+        kept = simstudy.load("out").summary().query("estimator == 'average'")["replications"].sum()
+    assert done / 2 < kept <= done < 20_000
+    assert_same_rows(unbroken, again(*words).estimates)
+    assert calls(here)["average"] == 20_000 - kept
+
+
+@posix_only
 def test_workers_end_with_a_killed_run(study, here):
     process = start(study, "replications=1000", "estimators.average.pause=0.05")
     wait_for_calls(here, 5)
