@@ -42,11 +42,12 @@ def without_garbage_collection() -> Iterator[None]:
     try:
         yield
     finally:
-        if _owns_process and len(sys.modules) > modules + _MANY_MODULES:
-            gc.freeze()
-        elif len(sys.modules) > modules + _MANY_MODULES:
-            with _passing_over_old_objects():  # They come back as old ones, which young collections do not walk.
-                pass
+        if len(sys.modules) > modules + _MANY_MODULES:
+            if _owns_process:
+                gc.freeze()
+            elif not gc.get_freeze_count():  # They become old objects, which are seldom walked.
+                gc.freeze()
+                gc.unfreeze()
         if enabled:
             gc.enable()
 
@@ -56,26 +57,14 @@ def tuned_for_a_run() -> Iterator[None]:
     """Gives a script or a notebook most of what the command line sets for its process, and then takes it back."""
     import pyarrow as pa
 
-    callers_pool = pa.default_memory_pool()
-    pa.set_memory_pool(pa.system_memory_pool())
-    try:
-        with _passing_over_old_objects():
-            yield
-    finally:
-        pa.set_memory_pool(callers_pool)
-
-
-@contextlib.contextmanager
-def _passing_over_old_objects() -> Iterator[None]:
-    """Meanwhile the garbage collector walks only new objects. Any that are frozen already stay so."""
-    if _owns_process or gc.get_freeze_count():
+    with contextlib.ExitStack() as stack:
+        # Arrow's own allocator has the system clear tens of megabytes for each thread that writes a table.
+        stack.callback(pa.set_memory_pool, pa.default_memory_pool())
+        pa.set_memory_pool(pa.system_memory_pool())
+        if not _owns_process and not gc.get_freeze_count():  # Thawing cannot spare what the caller has frozen.
+            stack.callback(gc.unfreeze)
+            gc.freeze()
         yield
-        return
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def submodule(package: str, name: str) -> ModuleType:

@@ -199,6 +199,8 @@ class CellCalls:
 
     def _held(self, estimator: Estimator | None) -> Held:
         """The generators that a call can reach. Their numbers do not depend on the other estimators."""
+        if self.guards.seeder is None:
+            return []
         of_scenario = self.guards.generators.get(SCENARIO, [])
         if estimator is None:
             return numbered([*of_scenario, *self.in_parameters, *self.in_prepared], [])

@@ -13,12 +13,14 @@ from typing import Any
 
 import cloudpickle
 
+from simstudy.engine.copies import IMMUTABLE
 from simstudy.study.describing import global_generators
 from simstudy.study.ownership import is_own_module, is_own_namespace
 from simstudy.study.reach import Namespace
 
 Reference = tuple[Any, ...]
 
+_PLAIN = IMMUTABLE - {object}  # Nothing refers to these, which make up most of a design's cells.
 _CACHED_FUNCTION = type(functools.cache(len))
 _FUNCTION_ATTRIBUTES = (
     *("__name__", "__qualname__", "__module__", "__doc__"),
@@ -43,7 +45,7 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file)
 
     def persistent_id(self, value: object) -> Reference | None:
-        return self.refer(value)
+        return None if type(value) in _PLAIN else self.refer(value)
 
     def reducer_override(self, value: object) -> object:
         for position, generator in enumerate(global_generators()):

@@ -210,10 +210,11 @@ class Journal:
         return self._index
 
     def _index_new_rows(self) -> None:
-        query = f"SELECT rowid, {', '.join(Segment._fields[1:])} FROM segments WHERE rowid > ? ORDER BY rowid"
-        for row in self.database.execute(query, (self._last_indexed,)):
+        # Without a condition SQLite reads only its own index, and none of the fits.
+        condition = f"WHERE rowid > {self._last_indexed}" if self._last_indexed else ""
+        for row in self.database.execute(f"SELECT rowid, {', '.join(Segment._fields[1:])} FROM segments {condition}"):
             self._index[row[1:4]].append(Segment(*row))
-            self._last_indexed = row[0]
+            self._last_indexed = max(self._last_indexed, row[0])
         self._index_lags = False
 
     def _done(self, segment: Segment, design: Design) -> list[tuple[int, int]]:

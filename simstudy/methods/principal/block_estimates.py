@@ -65,7 +65,7 @@ class BlockEstimates:
         trials = self.trials
         if trials.cluster.size:
             self._refit(Fault.OK, self._with_cluster_sandwich, self.correct)
-        if self.faults.any():
+        if np.count_nonzero(self.faults):
             if two_sided:
                 self._refit(Fault.TWO_SIDED, two_sided, self.correct)
             itt = functools.partial(full_compliance, kind="hc2" if self.correct else "hc0")

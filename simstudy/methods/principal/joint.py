@@ -59,7 +59,7 @@ def fit_joint_model(
         shared = not normal if shared_slopes is None else bool(shared_slopes)
         places = _places(strata, width, width if adjust_outcome else 1, restriction, shared, normal)
         found = _fit_trials(trials.arrays, rows, places, normal, options, estimates.output)
-        if estimates.faults.any():
+        if np.count_nonzero(estimates.faults):
             for cause, model in ((Fault.TWO_SIDED, (3, normal)), (Fault.TWO_VALUES, (strata, False))):
                 if len(others := rows[estimates.faults[rows, 0] == cause]):
                     waiting.append((others, *model))
