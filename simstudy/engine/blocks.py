@@ -172,7 +172,7 @@ class BlockRunner:
             draws = _no_draws(start, result.stop, broken) if broken else calls.draw(start, result.stop)
             drawing = time.perf_counter() - began
             if block.probe and start == block.start and draws.ignored_stream:
-                outbox.add(Delivery(block.cell, same_data=calls.always_gives_same_data(start)))
+                outbox.add(Delivery(block.cell, same_data=calls.always_gives_same_data(draws)))
             if block.audited:
                 result.data = summarize_data(next(draws.copies()))
             for label in block.estimators:

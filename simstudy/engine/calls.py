@@ -163,18 +163,19 @@ class CellCalls:
         """Whether an estimator is known to use random numbers other than its ``rng``."""
         return f"estimator {estimator.name}" in self.guards.draws_globally or bool(self._held(estimator))
 
-    def always_gives_same_data(self, start: int) -> bool:
+    def always_gives_same_data(self, drawn: Draws) -> bool:
         """Whether the scenario's data is the same for other seeds, because it uses none of them.
 
         Equal data alone shows nothing, since an event may be rare. But a generator that is really used
         ends each replication in another state, and one that the scenario seeds itself ends in the same.
         """
+        start = drawn.start
         if isinstance(scenario := self.functions.scenario, ExternalFunction):
             # The streams usually settle it, and fetching data may import pandas.
+            other = start if drawn.stop > start + 1 else start + 1  # not the last of those drawn
             with self._on_behalf_of(SCENARIO):
-                ends = {self._draw_externally(scenario, k, k + 1, aside=True).stream_end for k in (start, start + 1)}
-            if len(ends) > 1:
-                return False
+                if self._draw_externally(scenario, other, other + 1, aside=True).stream_end != drawn.stream_end:
+                    return False
         held = self._held(None)
         traces = []
         began = time.perf_counter()

@@ -61,6 +61,8 @@ def test_rows_are_the_same_in_bundles_and_alone(kind, bundle_sizes, monkeypatch,
             functions = simstudy.from_r("study.R", "generate"), [simstudy.from_r("study.R", "average"), t_interval]
         return run(*functions, grid={"mean": range(80)}, replications=6).estimates
 
+    for name in ("_SHORTEST_BUNDLE_SECONDS", "_LONGEST_BUNDLE_SECONDS"):  # so that a busy machine makes bundles too
+        monkeypatch.setattr(planner, name, 10.0)
     together = rows()
     assert max(bundle_sizes) > 1
     bundle_sizes.clear()
