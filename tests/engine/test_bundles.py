@@ -52,7 +52,9 @@ R_STUDY = """
 
 @pytest.mark.parametrize("kind", ["processes", "threads", pytest.param("R", marks=[pytest.mark.r, pytest.mark.slow])])
 def test_rows_are_the_same_in_bundles_and_alone(kind, bundle_sizes, monkeypatch, write):
-    def rows():
+    def rows(bundle_seconds):
+        for name in ("_SHORTEST_BUNDLE_SECONDS", "_LONGEST_BUNDLE_SECONDS"):
+            monkeypatch.setattr(planner, name, bundle_seconds)
         if kind == "threads":
             return run("principal_map", points=150, replications=6, workers=2).estimates
         functions = normal_mean, [t_interval, jittered]
@@ -61,13 +63,11 @@ def test_rows_are_the_same_in_bundles_and_alone(kind, bundle_sizes, monkeypatch,
             functions = simstudy.from_r("study.R", "generate"), [simstudy.from_r("study.R", "average"), t_interval]
         return run(*functions, grid={"mean": range(80)}, replications=6).estimates
 
-    for name in ("_SHORTEST_BUNDLE_SECONDS", "_LONGEST_BUNDLE_SECONDS"):  # so that a busy machine makes bundles too
-        monkeypatch.setattr(planner, name, 10.0)
-    together = rows()
+    together = rows(bundle_seconds=10.0)
     assert max(bundle_sizes) > 1
     bundle_sizes.clear()
     monkeypatch.setattr(planner, "_CELLS_TO_JUDGE_BY", math.inf)
-    assert_same_rows(together, rows())
+    assert_same_rows(together, rows(bundle_seconds=0.0))
     assert max(bundle_sizes) == 1
 
 
