@@ -33,6 +33,11 @@ class Range:
         values = np.asarray(values, float)
         return np.asarray(((np.log(values) if self.log else values) - start) / (stop - start))
 
+    def rounded(self, value: float) -> float:
+        """To about a hundredth of the range, for a label."""
+        decimals = 1 - math.floor(math.log10(value if self.log else (self.high - self.low) / 2))
+        return round(float(value), min(decimals, 0) if self.whole else decimals) + 0.0
+
     def __str__(self) -> str:
         kind = ", whole numbers" * self.whole + ", on a log scale" * self.log
         return f"{self.low:g} to {self.high:g}{kind}"

@@ -19,4 +19,5 @@ replications: 10
 estimands: [cace]
 seed: 1
 figures:
-  - {kind: contour, measures: [coverage], x: pi_deviation, y: nace, facet: mode_distance}
+  - {kind: contour, measures: [coverage], x: pi_deviation, y: nace, facet: n}
+  - {kind: best_map, x: pi_deviation, y: nace, facet: n}

@@ -1,29 +1,47 @@
 """What the commands that read results do. Their words are literal text, unless an option needs a number."""
 
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 from annotated_types import Ge, Le
 
 from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.frames import ROLE_NAMES
+from simstudy.measures.limits import default_limit
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
+from simstudy.report.explanation import describe_limits, describe_shares, predictions_table, shares_table
 from simstudy.report.factors import measure_columns, names_an_element, select
 from simstudy.report.layout import write_summary
-from simstudy.simulating.analysis import Analysis
+from simstudy.simulating.analysis import Analysis, unless_empty
 from simstudy.simulating.imported import FILE_OPTIONS
 from simstudy.simulating.sources import open_source
 from simstudy.study.flags import read_flags
 from simstudy.study.grammar import parse_mapping, parse_scalar, split_commas, split_items, split_list, split_words
+from simstudy.study.grid import cross
 from simstudy.study.signature import conform
 from simstudy.study.targets import Importer
+from simstudy.tables import read_file, write_paragraphs, write_table
 
 _FLAGS = ("drop_outliers", "two_rays", "elements")
-_LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing")
-_NUMBERS = ("level", "study_level", "null", "digits", "width", "height", "dpi", "outlier_limits", "truth", "df")
+_LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing", "average_over", "limit")
+_NUMBERS = (
+    "level",
+    "study_level",
+    "null",
+    "digits",
+    "width",
+    "height",
+    "dpi",
+    "outlier_limits",
+    "limit",
+    "truth",
+    "df",
+)
 _COLUMNS = tuple(name for name in ROLE_NAMES if name not in (*_NUMBERS, *_FLAGS, "replication", "element"))
 _KINDS = dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES) | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
 _SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
@@ -34,6 +52,9 @@ def summarize_command(source: str, words: Iterable[str], form: str) -> str:
     analysis, options = _open(source, words, ())
     where = options.pop("where", {})
     options.setdefault("elements", form in ("csv", "json") or names_an_element(where))
+    if options.get("average_over") and where:  # The selection comes first.
+        summary, names = analysis._measured(options.pop("measures", None), where, options)
+        return write_summary(summary, form, names)
     summary = select(analysis.summary(**options), where)
     return write_summary(summary, form, measure_columns(summary) if "measures" in options else None)
 
@@ -43,8 +64,53 @@ def table_command(source: str, words: Iterable[str], form: str) -> str:
     return analysis.table(**options).write(form)
 
 
+def explain_command(source: str, words: Iterable[str], form: str) -> str:
+    analysis, options = _open(source, words, ("limit", "confirm", "show"))
+    limit, confirm, show = options.pop("limit", None), options.pop("confirm", False), options.pop("show", None)
+    if show not in (None, "shares", "limits"):
+        raise InputError(f"show must be shares or limits, not {show}.")
+    exploration, named = analysis._explored(options.pop("measures", None), options.pop("where", None), options)
+    if limit and len(named) != 1:
+        raise InputError("A limit is for one measure. Name it, as in measure=bias limit=-0.1,0.1.")
+    measures = exploration.explained(named)
+    level = exploration.options.level
+    judged = [
+        name for name in (measures if limit else named or exploration.usual()) if limit or default_limit(name, level)
+    ]
+    if not judged and (confirm or show == "limits"):
+        raise InputError(f"{measures[0]} has no usual limit. Give one, as in limit=-0.1,0.1 or limit=0.8,inf.")
+    limits = [analysis._limits(exploration, name, limit, confirm) for name in judged if show != "shares"]
+    if show == "limits" and form in ("csv", "json"):
+        table = pd.concat(limits, ignore_index=True)
+        points = pd.DataFrame(table.pop("point").tolist()).rename(columns=lambda name: f"point.{name}")
+        return write_table(pd.concat([table, points], axis="columns"), form)
+    sentences = [sentence for table in limits for sentence in describe_limits(table)]
+    if show == "limits":
+        return write_paragraphs(sentences, form)
+    shares = unless_empty(exploration.shares(measures), measures)
+    if form in ("csv", "json"):
+        print(write_paragraphs(sentences, "text"), end="", file=sys.stderr)
+        return write_table(shares, form)
+    table = shares_table(shares)
+    words_of_both = write_paragraphs([*describe_shares(shares), *sentences], form)
+    return words_of_both if table.cells.empty else f"{table.write(form)}\n{words_of_both}"
+
+
+def predict_command(source: str, words: Iterable[str], form: str) -> str:
+    analysis, options = _open(source, words, ("at",))
+    where = options.pop("where", {})
+    values = {key: list(map(parse_scalar, where.pop(key))) for key in list(where) if key.startswith("scenario.")}
+    at = pd.DataFrame(cross(values))
+    if "at" in options:
+        at = read_file(options.pop("at")).frame.merge(at, how="cross") if values else read_file(options.pop("at")).frame
+    elif not values:
+        raise InputError("predict needs places: scenario.NAME=VALUES for each parameter, or at=FILE.")
+    table = analysis.predict(options.pop("measures", "coverage"), at, where, **options)
+    return write_table(table, form) if form in ("csv", "json") else predictions_table(table).write(form)
+
+
 def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
-    analysis, options = _open(source, words, ("output", "x", "facet", "of", "width", "height", "dpi"))
+    analysis, options = _open(source, words, ("output", "x", "y", "facet", "limit", "of", "width", "height", "dpi"))
     output = options.pop("output", None)
     dpi = conform(options.pop("dpi", 300), Annotated[int, Ge(30), Le(1200)], "dpi")
     if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
@@ -99,7 +165,7 @@ def _value(key: str, text: str) -> Any:
         return parse_mapping(text)
     if key == "null_cell":
         return parse_mapping(text) if text.startswith("{") else text
-    if key in _FLAGS:
+    if key in (*_FLAGS, "confirm"):
         return read_flags(read_value(text, Kind.VALUE), bool)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))
     if key == "measures":

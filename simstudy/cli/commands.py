@@ -177,7 +177,7 @@ def summarize(source: str, words: tuple[str, ...], form: str) -> None:
     \b
     Options: measures, level, null, reference, failures=separate|common|miss,
              drop_outliers, outlier_limits, mcse=auto|normal|robust,
-             null_cell={shift: 0}, given=EXTRA, elements=true|false
+             null_cell={shift: 0}, given=EXTRA, elements=true|false, average_over=PARAMETERS
     Columns of a file: estimate, se, variance, df, lower, upper, p_value, reject, truth, estimator,
              estimand, element, replication, by, seconds, extras; and study_level, two_rays
     Reading it: sheet, encoding, sep, decimal, missing, case
@@ -207,6 +207,43 @@ def table(source: str, words: tuple[str, ...], form: str) -> None:
 
 @simstudy.command()
 @click.argument("source")
+@_words_argument
+@_format_option
+def explain(source: str, words: tuple[str, ...], form: str) -> None:
+    """Say what drives a measure, where each estimator keeps within a limit, and where it is worst.
+
+    \b
+    simstudy explain DIR confirm=true
+    simstudy explain DIR measure=bias limit=-0.1,0.1
+
+    The limit of coverage and of size is Bradley's by default. confirm= runs the study's code, for fresh replications at
+    each worst point. show=shares or show=limits gives one part, and CSV and JSON hold the shares unless you ask for the
+    limits. Other words are as for table.
+    """
+    from simstudy.cli.analysis_commands import explain_command
+
+    click.echo(explain_command(source, words, form), nl=False)
+
+
+@simstudy.command()
+@click.argument("source")
+@_words_argument
+@_format_option
+def predict(source: str, words: tuple[str, ...], form: str) -> None:
+    """Give measures anywhere within a study's ranges, from smooth models of its fits.
+
+    \b
+    simstudy predict DIR measures=coverage,bias scenario.n=200,500 scenario.nace=0.25
+
+    Every combination of the values is a place. at=FILE reads the places from a table. Other words are as for table.
+    """
+    from simstudy.cli.analysis_commands import predict_command
+
+    click.echo(predict_command(source, words, form), nl=False)
+
+
+@simstudy.command()
+@click.argument("source")
 @click.argument("kind")
 @_words_argument
 @click.option("-o", "--output", metavar="FILE", help="The same as output=FILE.")
@@ -217,7 +254,7 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
     simstudy plot DIR sweep measures=bias,coverage x=nace facet=pi_deviation output=figure.pdf
 
     \b
-    KIND: sweep, lollipop, nested_loop, heat_map, best_map, power, cost (of measures)
+    KIND: sweep, lollipop, nested_loop, heat_map, best_map, power, cost, explain, contour (of measures)
           zip, scatter, bland_altman, distribution, se_scatter, p_values, curve (of estimates)
 
     scenario.NAME=, estimators= and estimands= select. Other words are as for summarize.

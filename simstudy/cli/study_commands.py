@@ -1,6 +1,7 @@
 """What the commands that run a study's code do, as text for it to print."""
 
 import contextlib
+import shlex
 import sys
 import textwrap
 from collections.abc import Iterable
@@ -59,7 +60,9 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
             progress.say(f"Wrote {path}")
         except InputError as error:  # overrides may have left too little for it
             progress.say(f"No {figure['kind']} figure: {error}")
-    if any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
+    if design.ranges:
+        progress.say(f"To see what matters and where each estimator fails: simstudy explain {shlex.quote(output)}")
+    elif any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
         return best_table(results.summary(elements=False), design.level).write(form), True
     comparison = results.comparison
     if comparison and not comparison.figures.empty and form not in ("csv", "json"):

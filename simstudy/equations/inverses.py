@@ -52,9 +52,12 @@ def invert_information(information: Array) -> Inverse:
     # Just enough damping would leave the matrix nearly singular. Scaled back, much of it gives the diagonal's step.
     ample = 4 * damping
     inverse = lax.cond(damping > 0, lambda: damped(ample).inverse * (1 + ample * largest), lambda: found.inverse)
+    is_saddle = damping > 10 * _RIDGE
+    # Along a ridge the damped inverse is huge, and would magnify rounding errors. This is its pseudoinverse instead.
+    inverse = lax.cond((damping > 0) & ~is_saddle, lambda: inverse @ scaled @ inverse, lambda: inverse)
     log_determinant = (jnp.log(plain.pivots) - 2 * jnp.log(scale)).sum()
     condition = jnp.where(damping > 0, jnp.inf, plain.condition)
-    return Inverse(inverse * scale * scale[:, None], log_determinant, condition, damping > 10 * _RIDGE, scale)
+    return Inverse(inverse * scale * scale[:, None], log_determinant, condition, is_saddle, scale)
 
 
 def invert_jacobian(jacobian: Array) -> Inverse:

@@ -3,10 +3,13 @@
 import math
 from statistics import NormalDist
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from simstudy.contract import NotConverged
-from simstudy.equations.programs import Problem, Solution
+from simstudy.equations.parameters import Floats
+from simstudy.equations.programs import NEAR_BOUND, Problem, Solution
 from simstudy.equations.solver import Status
 
 _FARTHEST = 1e4  # in SEs
@@ -30,11 +33,16 @@ def _limit(problem: Problem, best: Solution, estimand: int, quantile: float, sid
     inside = {0.0: best}
     tried = dict(inside)
 
+    def at_bound(free: Floats) -> NDArray[np.bool_]:
+        return problem.model.parameters.is_bounded & (free < best.free - NEAR_BOUND / 2)
+
     def excess(distance: float) -> float:
         if distance not in tried:
             start = inside[max(known for known in inside if known <= distance)].free
+            start = np.where(at_bound(start), best.free, start)  # There, the surface is too flat to leave.
             found = problem.solve_near(start, estimand, estimate + side * distance * se, _PENALTY_WIDTH * se)
-            if found.status in (Status.NOT_FINITE, Status.SADDLE) or found.loglik > best.loglik + 1e-3:
+            is_saddle = found.status is Status.SADDLE and not at_bound(found.free).any()
+            if found.status is Status.NOT_FINITE or is_saddle or found.loglik > best.loglik + 1e-3:
                 raise NotConverged(f"the profile of {problem.programs.estimand_names[estimand]} could not be followed")
             tried[distance] = found
         difference = math.sqrt(2 * max(best.loglik - tried[distance].loglik, 0)) - quantile

@@ -20,6 +20,7 @@ _SMALL_WORK = 100_000  # rows × parameters²
 _STEPS_ACROSS = 16
 _LARGEST_BOUNDED_SE = 50  # of a logarithm or a logit. The estimate is then within a fiftieth of an SE of its bound.
 NEAR_BOUND = 14  # A logarithm that has fallen by this has come a million times closer to its bound.
+_PROBED_FALL = 1e-5
 _LARGEST_JUMP = 0.1  # in SEs
 
 
@@ -150,13 +151,35 @@ def _fit(
             influence = jax.ops.segment_sum(influence, clusters.astype(int), len(weights))
         variance = (influence**2).sum(axis=0)
     spread = jnp.sqrt((point.influence**2).sum(axis=1))
-    is_unknown = spread > jnp.where(free < start - NEAR_BOUND, 0.5, _LARGEST_BOUNDED_SE)
+    is_unknown = spread > jnp.where(jnp.abs(free - start) > NEAR_BOUND, 0.5, _LARGEST_BOUNDED_SE)
     status = jnp.where(converged & (is_unknown & system.is_bounded).any(), Status.AT_BOUND, point.status)
+    if model.is_likelihood:
+        status = jnp.where((status == Status.CONVERGED) & ~_is_a_peak(system, point, spread), Status.NO_PEAK, status)
     if model.may_jump:
         jumps = _jumps(system, point, lambda free: model.values(free, data, weights), jnp.sqrt(variance))
         status = jnp.where(converged & jumps, Status.JUMPS, status)
     status = jnp.where(model.indexes_too_far(free, data, len(weights)), Status.INDEX_TOO_FAR, status)
     return _as_vector(status, point.loglik, free, values, jnp.sqrt(variance))
+
+
+def _direction(covariance: Array) -> Array:
+    """A step of one SE that leaves out no parameter."""
+    se = jnp.sqrt(jnp.diag(covariance))
+    contrast = jnp.where(se > 0, (2 + jnp.cos(jnp.arange(len(se)))) / se, 0.0)
+    return covariance @ contrast / jnp.sqrt(contrast @ covariance @ contrast)
+
+
+def _is_a_peak(system: System, point: Point, sandwich_se: Array) -> Array:
+    """Whether the log-likelihood falls on both sides as its curvature says.
+
+    Far enough towards infinity, as for a negative binomial's size, its derivatives are only rounding errors.
+    """
+    unit = jnp.minimum((sandwich_se**2 / jnp.diag(point.inverse)).max(), 1.0)  # A loss may be on any scale.
+    expected = _PROBED_FALL * unit + 1e-10 * jnp.abs(point.loglik) + 1e-14
+    step = _direction(point.inverse) * jnp.sqrt(2 * expected)
+    heights = jax.lax.map(lambda side: system.rows(point.free + side * step) @ system.weights, jnp.array([-1.0, 1.0]))
+    falls = (point.loglik - heights) / expected
+    return ((falls > 0.5) & (falls < 2)).all()
 
 
 def _jumps(system: System, point: Point, values: Callable[[Array], Array], se_of_values: Array) -> Array:
@@ -165,9 +188,7 @@ def _jumps(system: System, point: Point, values: Callable[[Array], Array], se_of
     Differentiation sees no slope in an indicator such as y < μ, and the sandwich would then be wrong.
     """
     covariance = point.influence @ point.influence.T
-    se = jnp.sqrt(jnp.diag(covariance))
-    contrast = jnp.where(se > 0, (2 + jnp.cos(jnp.arange(len(se)))) / se, 0.0)  # any that leaves out no parameter
-    direction = covariance @ contrast / jnp.sqrt(contrast @ covariance @ contrast)
+    se, direction = jnp.sqrt(jnp.diag(covariance)), _direction(covariance)
 
     def along(distance: Array) -> Array:
         free = point.free + distance * direction

@@ -40,7 +40,8 @@ def search(problem: Problem, starts: Sequence[Floats]) -> Solution:
 def _second_try(problem: Problem, start: Floats, failure: Solution) -> Solution:
     if failure.status is Status.JUMPS:
         raise FitError("an equation or an estimand jumps as a parameter changes, so no derivative gives its SE")
-    if failure.status is Status.SADDLE and not _near_bounds(problem, start, failure).any():
+    is_far = problem.model.parameters.is_bounded & (np.abs(failure.free - start) > NEAR_BOUND)
+    if failure.status is Status.SADDLE and not is_far.any():
         raise NotConverged("the search ended at a saddle point or a minimum. Try a start that is not symmetric")
     tries, found = [(start, failure)], []
     for other in _other_starts(problem, start, failure):
@@ -156,7 +157,11 @@ def _running_off(problem: Problem, start: Floats, failure: Solution) -> FitError
     """It has run off if it went where the curvature vanishes, and going on changes nothing but going back does."""
     if failure.status is Status.AT_BOUND:
         distances = np.abs(failure.free - start) * problem.model.parameters.is_bounded
-        return FitError(f"the solution lies at a bound of {_leading(problem, distances)}")
+        return FitError(f"the solution lies at a bound of {_leading(problem, distances)}, or at infinity")
+    is_far = problem.model.parameters.is_bounded & (failure.free > start + NEAR_BOUND)
+    if failure.status is Status.NO_PEAK or (failure.status in (Status.SADDLE, Status.STALLED) and is_far.any()):
+        distances = np.abs(failure.free - start) * (is_far if is_far.any() else 1)
+        return FitError(f"the search ran off to infinity in {_leading(problem, distances)}")
     if (near := _near_bounds(problem, start, failure)).any():
         return FitError(f"the solution lies at a bound of {_leading(problem, near.astype(float))}")
     first, last = problem.derivatives(start)[2], problem.derivatives(failure.free)[2]

@@ -36,6 +36,7 @@ class Status(enum.IntEnum):
     JUMPS = 6
     INDEX_TOO_FAR = 7
     AT_BOUND = 8
+    NO_PEAK = 9  # It has converged on rounding errors.
 
 
 class System(NamedTuple):

@@ -219,6 +219,11 @@ _PAIRED = [
         _one,
     ),
 ]
+_MEANS = (
+    *("bias", "mean_estimate", "relative_bias", "percent_bias", "mse", "mean_se", "mean_variance", "interval_width"),
+    *("mean_absolute_error", "mean_absolute_relative_error", "seconds"),
+    *("fdr", "true_positive_rate", "false_positive_rate"),
+)
 
 MEASURES = {measure.name: measure for measure in _SINGLE + _GIVING_WAY}
 COMPARISONS = {measure.name: measure for measure in _PAIRED}
@@ -245,6 +250,12 @@ def find_measure(name: str, extras: Collection[str] | None = None) -> Measure:
 def bundled_measure(column: str) -> Measure | None:
     """The one that a summary's column holds, if any."""
     return (MEASURES | COMPARISONS).get(column.removeprefix(MEASURE_PREFIX))
+
+
+def is_a_mean(column: str) -> bool:
+    """Whether a summary's column is a mean over replications, and so is unbiased however few they are."""
+    known = bundled_measure(column.removesuffix("_difference"))
+    return known is not None and (known.name in _MEANS or (known.is_share and known.normal_mcse is None))
 
 
 def label_of(column: str) -> str:

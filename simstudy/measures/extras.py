@@ -1,6 +1,6 @@
 """What a fit gives beside its estimates: its time and its extras. They are summarised, or split a summary."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures import statistic
-from simstudy.measures.groups import Extra, Grouped, numbered
+from simstudy.measures.groups import Extra, Grouped
 from simstudy.measures.options import Options
 from simstudy.measures.statistic import Column, Integers, Matrix, Statistic
 from simstudy.naming import EXTRA_PREFIX, free_name
@@ -123,29 +123,13 @@ def with_extras(grouped: Grouped, names: Iterable[str]) -> Grouped:
 def split_by(grouped: Grouped, name: str) -> Grouped:
     """Divide each group by an extra, which becomes a key. The fits that lack it, as failed ones do, are kept apart."""
     assert grouped.fits
-    assert grouped.fit_of is not None
     extra = grouped.extras[name]
     values = np.unique(grouped.fits.columns[f"extra {name}"])  # A NaN comes last, once.
     if len(values) > MOST_LABELS + 1:
         raise InputError(f"given={name} would split the summary {len(values):,} ways. The limit is {MOST_LABELS}.")
     shown = np.array([None if np.isnan(value) else extra.decoded(value) for value in values], object)
 
-    def split(whole: Grouped) -> tuple[Grouped, Integers, Integers]:
-        """Also gives the old group and the extra's code, for each new group."""
-        columns = whole.rows(np.arange(len(whole.counts)))
-        codes = np.searchsorted(values, columns[f"extra {name}"])
-        parts = np.repeat(np.arange(len(whole.counts)), whole.counts) * len(values) + codes
-        found, counts = np.unique(parts, return_counts=True)
-        old, code = np.divmod(found, len(values))
-        order = np.lexsort((old, code, numbered(whole.keys.iloc[:, :-2])[old]))
-        old, code = old[order], code[order]
-        keys = whole.keys.iloc[old].reset_index(drop=True)
-        keys.insert(len(keys.columns) - 2, extra.column, pd.Series(shown[code], dtype=object).infer_objects())
-        starts = (np.cumsum(counts) - counts)[order]
-        return Grouped(keys, counts[order], starts, columns, np.argsort(parts, kind="stable")), old, code
+    def codes(columns: Mapping[str, Matrix]) -> Integers:
+        return np.searchsorted(values, columns[f"extra {name}"])
 
-    fits, old_fit, fit_code = split(grouped.fits)
-    estimates, old, code = split(with_extras(grouped, [name]))
-    fit_of = pd.Index(old_fit * len(values) + fit_code).get_indexer(grouped.fit_of[old] * len(values) + code)
-    elements = None if grouped.elements is None else grouped.elements.iloc[old].reset_index(drop=True)
-    return replace(estimates, elements=elements, fits=fits, fit_of=fit_of, extras=grouped.extras)
+    return with_extras(grouped, [name]).split(extra.column, shown, codes)

@@ -1,7 +1,7 @@
 """Estimates in groups, and the matrices that measures are computed on."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,6 +67,32 @@ class Grouped:
         rows = rows if self.order is None else self.order[rows]
         # A column that repeats one value stays a view, and takes no memory.
         return {name: c[: counts.sum()] if is_constant(c) else c[rows] for name, c in self.columns.items()}
+
+    def split(self, key: str, values: Matrix, codes: Callable[[Mapping[str, Matrix]], Integers]) -> "Grouped":
+        """Divide each group by a new key. From the columns, ``codes`` gives each row's place among ``values``."""
+
+        def divided(whole: Grouped) -> tuple[Grouped, Integers, Integers]:
+            """Also gives the old group and the code, for each new group."""
+            columns = whole.rows(np.arange(len(whole.counts)))
+            own = codes(columns)
+            old_of_row = np.repeat(np.arange(len(whole.counts)), whole.counts)
+            order = np.lexsort((old_of_row, own, numbered(whole.keys.iloc[:, :-2])[old_of_row]))
+            parts = (old_of_row * len(values) + own)[order]
+            starts = np.flatnonzero(np.diff(parts, prepend=-1))
+            old, code = np.divmod(parts[starts], len(values))
+            keys = whole.keys.iloc[old].reset_index(drop=True)
+            keys.insert(len(keys.columns) - 2, key, pd.Series(values[code], dtype=object).infer_objects())
+            columns = {name: column if is_constant(column) else column[order] for name, column in columns.items()}
+            return Grouped(keys, np.diff(starts, append=len(parts)), starts, columns), old, code
+
+        estimates, old, code = divided(self)
+        elements = None if self.elements is None else self.elements.iloc[old].reset_index(drop=True)
+        estimates = replace(estimates, elements=elements, extras=self.extras)
+        if self.fits is None or self.fit_of is None:
+            return estimates
+        fits, old_fit, fit_code = divided(self.fits)
+        fit_of = pd.Index(old_fit * len(values) + fit_code).get_indexer(self.fit_of[old] * len(values) + code)
+        return replace(estimates, fits=fits, fit_of=fit_of)
 
     def batches(self, groups: Integers, units: Integers, widths: Integers) -> Iterator[Integers]:
         """Sets of these groups that make matrices of about one size. Those of one unit stay together."""

@@ -37,6 +37,7 @@ class Options:
     null_cell: Mapping[str, object] | None = None
     given: str | None = None  # the extra that splits the summary
     elements: bool = True  # If false, a vector's null elements share a row, as do its others.
+    average_over: tuple[str, ...] = ()
     everything: bool = True  # No measure was named, so each that applies is given, and every extra.
 
     @property
@@ -81,6 +82,7 @@ class Options:
             raise InputError("null_cell must map parameters to their null values, as {shift: 0} does.")
         if "given" in given:
             given["given"] = find_extra(str(given["given"]), extras)
+        given["average_over"] = tuple(dict.fromkeys(map(str, listed(given.get("average_over")))))
         if "reference" in given:
             given["reference"] = str(given["reference"])
         everything = "measures" not in given

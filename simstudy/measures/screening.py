@@ -11,6 +11,7 @@ from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Flags, Integers, Matrix, Ranked, count
 
+NO_USABLE_FIT = "no fit can be used"
 AFTER_SELECTION = "interval(s) of selected terms are all that coverage rests on"
 
 
@@ -64,7 +65,7 @@ def remarks(screened: Screened, r: Replications, options: Options, pairs: Intege
     has_limits = r.has("lower") | r.has("upper")
     other_level = f"at level {options.study_level:g} only, and are not used"
     found = {
-        "no fit can be used": ~some,
+        NO_USABLE_FIT: ~some,
         "no truth, so it is only described": estimates & ~r.has("truth"),
         "no truth, so power is the share that reject, and there is no size": some & ~estimates & ~r.has("truth"),
         "no SE or limits, so no coverage or width": estimates & ~(r.has("se") | has_limits),

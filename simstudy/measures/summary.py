@@ -2,9 +2,10 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -169,14 +170,19 @@ def _frame(
     columns |= {
         name: column for name, column in table.items() if name not in columns and name not in ("intervals", "decision")
     }
-    size = table.get(free_name("size", taken), unknown)
-    if "coverage" in names or free_name("size", taken) in names:
-        misses = 1 - table.get("coverage", unknown)
-        columns["bradley"] = _bradley(np.where(np.isnan(misses), size, misses), options.level)
-    if free_name("size", taken) in names:
-        columns[free_name("bradley_size", taken)] = _bradley(size, options.level)
+    columns |= bradley_columns(columns, list(keys), options)
     columns |= {"failure_rule": options.failures, "notes": pd.array(notes_column(remarks, len(groups)), dtype="str")}
     return pd.concat([keys.set_axis(groups), pd.DataFrame(columns, groups)], axis="columns")
+
+
+def bradley_columns(table: Any, keys: Sequence[str], options: Options) -> dict[str, NDArray[np.str_]]:
+    """The verdicts on the coverage and the size that are among a table's columns."""
+    taken = {*keys, *options.own_names}
+    size = table.get(free_name("size", taken))
+    rates = [1 - table["coverage"]] if "coverage" in table else []
+    rates += [] if size is None else [size]
+    columns = {"bradley": _bradley(np.where(np.isnan(rates[0]), rates[-1], rates[0]), options.level)} if rates else {}
+    return columns | ({} if size is None else {free_name("bradley_size", taken): _bradley(size, options.level)})
 
 
 def _bradley(error_rate: Column, level: float) -> NDArray[np.str_]:

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from simstudy.measures.marginal import AVERAGED
 from simstudy.report.digits import supported_decimals, with_mcse
 from simstudy.report.factors import caption, decides, key_columns, levels, own_column, varying, vector_columns, wholes
 
@@ -35,7 +36,8 @@ def distances(summary: pd.DataFrame, level: float) -> pd.DataFrame:
     def from_nominal(share: pd.Series, mcse: pd.Series, target: float, trials: pd.Series) -> pd.Series:
         """By the error under the target, and less half a trial: a coverage of 100% has an MCSE of 0."""
         error = np.sqrt(level * alpha / trials)
-        error = error.where(~is_whole, np.fmax(error, mcse))  # A vector's elements are not independent.
+        # A vector's elements are not independent, and the cells of an average need not be.
+        error = error.where(~is_whole & (AVERAGED not in summary.attrs), np.fmax(error, mcse))
         return ((share - target).abs() - 0.5 / trials) / error
 
     intervals = summary[own_column(summary, "intervals")]
@@ -95,6 +97,33 @@ def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
             f"{summary['used'].min():,}. It takes that many for coverage to have an MCSE of {_COVERAGE_MCSE}."
         )
         found.append(Finding("Too few replications", "", text))
+    return found
+
+
+def overall_findings(overall: pd.DataFrame, cells: pd.DataFrame, level: float, has_ranges: bool) -> list[Finding]:
+    """Departures that are clear on average over all the ``cells``, though most cells alone do not show them."""
+    flagged = distances(overall, level) > threshold(overall)
+    pairs = [cells["estimator"], cells["estimand"]]
+    shown_alone = (distances(cells, level) > threshold(cells)).groupby(pairs, sort=False).mean()
+    counts = cells.groupby(pairs, sort=False).size()
+    alpha = round(1 - level, 12)
+    departures = {
+        "bias": "is biased",
+        "coverage": f"does not cover at {level:g}",
+        "model_se_error": "has a model SE that misses the empirical SE",
+        own_column(overall, "size"): f"does not have a size of {alpha:g}",
+        own_column(overall, "fdr"): f"has an FDR above {alpha:g}",
+    }
+    names = ["estimator", *varying(overall, ["estimand"])]
+    found = []
+    for measure, verb in departures.items():
+        for row in overall[flagged[measure]].to_dict("records") if measure else ():
+            pair = row["estimator"], row["estimand"]
+            if counts[pair] > 1 and (has_ranges or shown_alone[measure][pair] < 0.5):
+                value, mcse = row[measure], row[f"{measure}_mcse"]
+                size = with_mcse(value, mcse, supported_decimals([value], [mcse])) + "%" * (measure == "model_se_error")
+                text = f"{verb} on average over the {counts[pair]:,} cells: the mean is {size}."
+                found.append(Finding("Over all cells", caption(names, [row[name] for name in names]), text))
     return found
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
+from simstudy.measures.limits import default_limit
 from simstudy.report.factors import key_columns, varying
 from simstudy.report.layout import MCSE_NOTE, Table, formatted
 
@@ -12,8 +13,9 @@ _FAILURES_ALLOWED = 0.05
 
 
 def lowest_coverage(level: float) -> float:
-    """The lower end of Bradley's (1978) liberal band."""
-    return 1 - 1.5 * (1 - level)
+    limit = default_limit("coverage", level)
+    assert limit
+    return limit[0]
 
 
 def rule(level: float) -> str:

@@ -1,35 +1,16 @@
 """The factors of a summary: its parameters, the estimator and the estimand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
+from simstudy.measures.columns import key_columns, measure_columns, own_column, varying, vector_columns, wholes  # noqa: F401
 from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.tables import cell_key, cell_text
 
 LEVELS = "levels"  # In the attrs of a summary at several levels, this names their column.
-
-
-def key_columns(summary: pd.DataFrame) -> list[str]:
-    return list(summary.columns[: summary.columns.get_loc("estimand") + 1])
-
-
-def measure_columns(summary: pd.DataFrame) -> list[str]:
-    return [name for name in summary.columns if f"{name}_mcse" in summary]
-
-
-def vector_columns(summary: pd.DataFrame) -> pd.DataFrame:
-    """Each row's vector and element. A scalar has neither, and a row about several elements has no element."""
-    columns = {name: own_column(summary, name) for name in ("vector", "element")}
-    return pd.DataFrame({name: summary[c] if c else None for name, c in columns.items()}, summary.index, dtype="str")
-
-
-def wholes(summary: pd.DataFrame) -> pd.Series:
-    """Which rows are about several elements of a vector."""
-    columns = vector_columns(summary)
-    return columns["vector"].notna() & columns["element"].isna()
 
 
 def each_fit_once(summary: pd.DataFrame) -> pd.DataFrame:
@@ -39,12 +20,6 @@ def each_fit_once(summary: pd.DataFrame) -> pd.DataFrame:
     vector = vector_columns(summary)["vector"]
     is_whole = vector == summary["estimand"]
     return summary[is_whole | ~vector.isin(vector[is_whole])]
-
-
-def own_column(summary: pd.DataFrame, name: str) -> str | None:
-    """The column of one of the summary's own that gives way to a user's name, such as size. None if it is absent."""
-    keys = key_columns(summary)
-    return next((c for c in (MEASURE_PREFIX + name, name) if c in summary and c not in keys), None)
 
 
 def decides(summary: pd.DataFrame, *sources: str) -> pd.Series:
@@ -74,10 +49,6 @@ def find_measures(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
         else:
             raise InputError(f"These results have no '{name}'. If it is an extra, it has too many labels for shares.")
     return found
-
-
-def varying(summary: pd.DataFrame, columns: Sequence[str]) -> list[str]:
-    return [name for name in columns if summary[name].nunique(dropna=False) > 1]
 
 
 def find_factor(summary: pd.DataFrame, name: str) -> str:
@@ -110,6 +81,21 @@ def select(summary: pd.DataFrame, where: Mapping[str, object]) -> pd.DataFrame:
             kept |= vector_columns(summary)["vector"].isin(chosen)
         summary = summary[kept]
     return summary
+
+
+def split_held(where: Mapping[str, object], ranges: Collection[str]) -> tuple[dict[str, float], dict[str, object]]:
+    """The one value at which each parameter with a range is held, and the rest of a selection."""
+    held, rest = {}, {}
+    for key, wanted in where.items():
+        name = next((name for name in ranges if name.removeprefix("scenario.") == key.removeprefix("scenario.")), None)
+        values = [cell_key(value) for value in listed(wanted)]
+        if name is None:
+            rest[key] = wanted
+        elif len(values) == 1 and isinstance(values[0], float):
+            held[name] = values[0]
+        else:
+            raise InputError(f"{key} has a range, so it can be held at one number, and not at {wanted}.")
+    return held, rest
 
 
 def positions(summary: pd.DataFrame, factors: Sequence[str]) -> tuple[pd.Series, list[tuple[object, ...]]]:

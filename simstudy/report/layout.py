@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from simstudy.measures.catalogue import bundled_measure
+from simstudy.measures.catalogue import bundled_measure, is_a_mean
+from simstudy.measures.marginal import AVERAGED, ONLY_MEANS
 from simstudy.measures.notes import NO_RELATIVE_BIAS, read_notes
 from simstudy.measures.options import FAILURE_RULES
 from simstudy.measures.screening import AFTER_SELECTION
@@ -61,6 +62,8 @@ def usual_measures(summary: pd.DataFrame) -> list[str]:
         names.insert(0, "mean_estimate")  # An estimand has no truth.
     if wholes(summary).any():  # A mean of the elements' RMSEs would flatter a method that is exact for most of them.
         names[names.index("rmse")] = "mse"
+    elif summary.attrs.get(AVERAGED) and not has("rmse") and not has("empirical_se"):
+        names[names.index("rmse") : names.index("rmse") + 1] = ["mean_se", "mse"]
     only_tests = decides(summary, "p_value") & summary.get("mean_estimate", summary["used"]).isna()
     if selects(summary):
         names = [*_OF_SELECTION, *names]
@@ -110,6 +113,8 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
     lines = [f"{MCSE_NOTE} {f'{failures:,} of {total:,} estimates failed.' if failures else 'No fit failed.'} {rule}"]
     if averaged:
         lines.append("A vector's bias, SEs, MSE, RMSE and coverage are each the average of its elements'.")
+    if over := summary.attrs.get(AVERAGED):
+        lines.append(f"Each measure is the mean of its cells' values over {', '.join(over)}.")
     found: Counter[tuple[str, str]] = Counter()
     several = summary["estimand"].nunique() > 1
     shows_relative = any("relative" in name or "percent" in name for name in measures)
@@ -120,6 +125,9 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
             if note.text == AFTER_SELECTION:
                 if shows_coverage:  # The table has their number in each row.
                     found[who, "coverage rests only on the intervals of selected terms"] = 0
+            elif note.text == ONLY_MEANS:
+                if not all(map(is_a_mean, measures)):
+                    found[who, note.text] = 0
             elif shows_relative or note.text != NO_RELATIVE_BIAS:
                 found[who, note.text] += note.replications
     by_note: dict[str, list[str]] = {}

@@ -1,5 +1,7 @@
 """The report: one HTML file that needs no network."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +11,11 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.exploration import Exploration
+from simstudy.measures.limits import default_limit
+from simstudy.measures.marginal import average
 from simstudy.report import attention, figures
+from simstudy.report.explanation import describe_limits, describe_shares
 from simstudy.report.factors import (
     each_fit_once,
     key_columns,
@@ -41,6 +47,11 @@ _CAPTIONS = {
     "curve": "The estimates along the vector's elements.",
     "se_scatter": "Each fit's SE against its estimate. Outliers show here.",
 }
+_MAP_CAPTIONS = {
+    "contour": "A modelled map over the two parameters that matter most.",
+    "best_map": "The estimator to use, by the models.",
+    "sweep": "Modelled curves along each range.",
+}
 
 
 @dataclass(frozen=True)
@@ -60,8 +71,10 @@ class Provenance:
     study: str
 
 
-def render_page(subject: Subject, by_element: Subject, provenance: Provenance | None) -> str:
-    """``by_element`` has a row for each element of a vector, and ``subject`` does not."""
+def render_page(subject: Subject, by_element: Subject, cells: Subject, provenance: Provenance | None) -> str:
+    """``by_element`` has a row for each element of a vector, and ``subject`` does not. ``cells`` is never averaged."""
+    exploration = cells.explore()
+    parameters = key_columns(cells.summary)[:-2]
     summary = subject.summary
     level = subject.options.level
     further = [own_column(summary, name) for name in ("model_se_error", "size", "power")]
@@ -73,19 +86,68 @@ def render_page(subject: Subject, by_element: Subject, provenance: Provenance | 
         level=level,
         findings=[
             *attention.caveats(summary, provenance.caveats if provenance else []),
-            *attention.findings(by_element.summary, level),
+            *_findings(by_element, exploration),
         ],
         threshold=threshold,
-        parameters={name: _listing(summary[name]) for name in key_columns(summary)[:-2]},
-        swept=varying(summary, key_columns(summary)[:-2]),
+        parameters={name: str(exploration.ranges.get(name) or _listing(cells.summary[name])) for name in parameters},
+        swept=varying(cells.summary, parameters),
+        explanation=_explanation(cells),
         estimands=dict(_estimands(by_element.summary)),
         estimators=list(summary["estimator"].unique()),
         measures=[label_of(name) for name in measures],
         table=_table(summary, measures, attention.distances(summary, level) > threshold),
         notes=footnotes(summary, measures),
-        figures=list(_figures(subject, by_element)),
+        figures=list(_maps(cells) if cells.is_modelled else _figures(subject, by_element)),
         failures=int(each_fit_once(summary)["failures"].sum()),
     )
+
+
+def _findings(by_element: Subject, exploration: Exploration) -> list[attention.Finding]:
+    """A point of the ranges has too few replications to be judged alone."""
+    level, cells = exploration.options.level, exploration.summary
+    found = attention.findings(cells if exploration.ranges else by_element.summary, level)
+    found = [one for one in found if not exploration.ranges or one.topic in ("Failed fits", "Outliers")]
+    if exploration.options.given or not (parameters := varying(cells, key_columns(cells)[:-2])):
+        return found
+    overall = average(cells, parameters, {}, exploration.noise, exploration.options)
+    return [*found, *attention.overall_findings(overall, cells, level, bool(exploration.ranges))]
+
+
+def _explanation(cells: Subject) -> dict[str, Any] | None:
+    """What drives the measures, and where they keep within their usual limits."""
+    exploration = cells.explore()
+    if not (parameters := varying(cells.summary, key_columns(cells.summary)[:-2])):
+        return None
+    exploration = exploration.of_estimands(_drawn_estimands(cells.summary))
+    measures = exploration.usual()
+    columns = list(dict.fromkeys([*measures, *exploration.explained(measures)]))
+    sentences = list(describe_shares(exploration.shares(columns)))
+    for measure in measures:
+        if limit := default_limit(measure, exploration.options.level):
+            sentences += describe_limits(exploration.limits(measure, limit))
+    figure = None
+    if len(parameters) > 1:
+        with contextlib.suppress(InputError):  # Nothing varies.
+            figure = embedded(figures.draw("explain", replace(cells, explore=lambda: exploration), {}))
+    return {"sentences": sentences, "figure": figure}
+
+
+def _maps(cells: Subject) -> Iterator[dict[str, str]]:
+    estimands = _drawn_estimands(cells.summary)
+    for estimand, kind in itertools.product(estimands, ("contour", "best_map", "sweep")):
+        exploration = cells.explore().of_estimands([estimand])
+        if kind == "best_map" and exploration.summary["estimator"].nunique() < 2:
+            continue
+        part = replace(cells, summary=exploration.summary, explore=lambda part=exploration: part)  # type: ignore[misc]
+        with contextlib.suppress(InputError):  # These estimates lack what it needs.
+            caption = f"{estimand}: {_MAP_CAPTIONS[kind]}" if len(estimands) > 1 else _MAP_CAPTIONS[kind]
+            yield {"caption": caption, **embedded(figures.draw(kind, part, {}))}
+
+
+def _drawn_estimands(summary: pd.DataFrame) -> list[str]:
+    names = vector_columns(summary)["vector"].fillna(summary["estimand"])
+    judged = summary["bias"].notna() | (summary["mean_estimate"].isna() & summary["power"].notna())
+    return list((names[judged] if judged.any() else names).unique()[:_MOST_ESTIMANDS_DRAWN])
 
 
 def _listing(column: pd.Series) -> str:
@@ -138,9 +200,8 @@ def _table(summary: pd.DataFrame, measures: list[str], flagged: pd.DataFrame) ->
 def _figures(subject: Subject, by_element: Subject) -> Iterator[dict[str, str]]:
     summary = subject.summary
     names = vector_columns(summary)["vector"].fillna(summary["estimand"])
-    judged = summary["bias"].notna() | (summary["mean_estimate"].isna() & summary["power"].notna())
-    estimands = (names[judged] if judged.any() else names).unique()
-    for estimand in estimands[:_MOST_ESTIMANDS_DRAWN]:
+    estimands = _drawn_estimands(summary)
+    for estimand in estimands:
         rows = summary[names == estimand]
         for topic, kind, part in _figures_of(replace(subject, summary=rows, measures=[]), by_element):
             try:

@@ -4,16 +4,20 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
+from simstudy.measures.exploration import Exploration
 from simstudy.measures.groups import Grouped
+from simstudy.report.factors import select
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.comparison import Comparison
 from simstudy.simulating.provenance import provenance
@@ -59,7 +63,10 @@ class Results(Analysis):
 
     def __init__(self, manifest: Manifest, summary: pd.DataFrame, rows: Rows | None, folder: Folder | None) -> None:
         self.manifest = manifest
-        super().__init__(self._groups, manifest.design.level, manifest.extras, bool(manifest.vectors), summary)
+        design = manifest.design
+        ranges = {manifest.columns[name]: scattered for name, scattered in design.ranges.items()}
+        sharing = [manifest.columns[name] for name in design.common_random_numbers]
+        super().__init__(self._groups, design.level, manifest.extras, bool(manifest.vectors), summary, ranges, sharing)
         self._rows, self._folder = rows, folder
         self.study: Study | None = None  # with its code, if it was run in this process
         self.comparison: Comparison | None = None  # from a run whose study names published figures
@@ -119,6 +126,30 @@ class Results(Analysis):
         stored = self.summary().drop_duplicates(keys)
         notes = summary[keys].merge(stored[[*keys, "notes"]], how="left")["notes"]
         return with_caveats(summary, [[text for text in caveats if text in said] for said in notes])
+
+    def _confirmed(self, limits: pd.DataFrame, exploration: Exploration, replications: int) -> pd.DataFrame:
+        from simstudy.simulating.confirming import refuse_changed_code, run_afresh
+        from simstudy.simulating.requests import resolve
+
+        study = self.study or resolve(self._unchanged().study)
+        refuse_changed_code(study, self.manifest.design)
+        names = {column: name for name, column in self.manifest.columns.items()}
+        column, options = limits["measure"].iloc[0], exploration.options
+        rows: list[dict[str, object]] = []
+        for (field, _), point in zip(exploration.fields(column), limits["point"], strict=True):
+            if not np.isfinite(field.values).any():
+                rows.append({})
+                continue
+            place = {**field.fixed, **point}
+            scattered = {names[key]: place[key] for key in exploration.ranges}
+            of_grid = {name: place[key] for key, name in names.items() if name not in scattered}
+            journal, design = run_afresh(study, of_grid, scattered, field.estimator, options, replications)
+            fresh = from_journal(journal, replace(self.manifest, design=design), {0: replications})
+            found = select(fresh._summarized(options), {"estimator": field.estimator, "estimand": field.estimand})
+            row = found[found["estimand"] == field.estimand].iloc[0]
+            of_row = {"": column, "_mcse": f"{column}_mcse", "_replications": "replications", "_failures": "failures"}
+            rows.append({f"confirmed{end}": row[name] for end, name in of_row.items()})
+        return pd.concat([limits.drop(columns="notes"), pd.DataFrame(rows), limits["notes"]], axis="columns")
 
     def _groups(self) -> Iterator[Grouped]:
         """The estimates, some whole cells at a time."""

@@ -27,4 +27,5 @@ from simstudy.tables.values import read_column as read_column
 from simstudy.tables.values import refuse_doubtful_text as refuse_doubtful_text
 from simstudy.tables.variables import Variables as Variables
 from simstudy.tables.writer import cell_text as cell_text
+from simstudy.tables.writer import write_paragraphs as write_paragraphs
 from simstudy.tables.writer import write_table as write_table

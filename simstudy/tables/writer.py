@@ -52,6 +52,12 @@ def write_table(table: pd.DataFrame, form: str = "text", title: str = "", notes:
     return (_latex if form == "latex" else _text)(headers, rows, right, title, notes)
 
 
+def write_paragraphs(paragraphs: Sequence[str], form: str = "text") -> str:
+    """As text, Markdown or LaTeX."""
+    escape = {"markdown": _markdown_text, "latex": _latex_text}.get(form, lambda text: textwrap.fill(text, 110))
+    return "\n".join(escape(cell_text(paragraph)) + "\n" for paragraph in paragraphs)
+
+
 def cell_text(value: object) -> str:
     if value is None or value is pd.NA or value != value:
         return ""
@@ -88,12 +94,19 @@ def _text(headers: list[list[str]], rows: list[list[str]], right: list[bool], ti
     return "".join(line.rstrip() + "\n" for line in lines)
 
 
-def _markdown(header: list[str], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        # An underscore inside a word is never emphasis.
-        text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda found: "\\" + found[0], text)
-        return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+def _markdown_text(text: str) -> str:
+    # An underscore inside a word is never emphasis.
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", lambda found: "\\" + found[0], text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
+
+def _latex_text(text: str) -> str:
+    escaped = "".join(_LATEX.get(character) or _typesettable(character) for character in text).replace("--", "-{}-")
+    return "$-$" + escaped[1:] if text.startswith("-") and _NUMERIC.fullmatch(text) else escaped
+
+
+def _markdown(header: list[str], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
+    escape = _markdown_text
     rule = ["---:" if numeric else ":---" for numeric in right]
     lines = ["| " + " | ".join(row) + " |" for row in (map(escape, header), rule, *(map(escape, r) for r in rows))]
     parts = [f"**{escape(title)}**" if title else "", "\n".join(lines), *map(escape, notes)]
@@ -101,10 +114,7 @@ def _markdown(header: list[str], rows: list[list[str]], right: list[bool], title
 
 
 def _latex(headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str]) -> str:
-    def escape(text: str) -> str:
-        escaped = "".join(_LATEX.get(character) or _typesettable(character) for character in text).replace("--", "-{}-")
-        return "$-$" + escaped[1:] if text.startswith("-") and _NUMERIC.fullmatch(text) else escaped
-
+    escape = _latex_text
     lines = [rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in right)}}}", r"\toprule"]
     for level in range(len(headers) - 1):
         runs = _spans(headers, level)

@@ -10,6 +10,7 @@ import statsmodels.api as sm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax.nn import log_sigmoid, sigmoid
+from jax.scipy.special import gammaln
 from jax.scipy.stats import norm
 from scipy import optimize, stats
 
@@ -279,3 +280,51 @@ def test_counts_with_no_overdispersion_put_it_at_its_bound():
 def test_a_loss_in_place_of_a_likelihood_is_named():
     with pytest.raises(FitError, match=r"minus sign|minimum"):
         maximum_likelihood(start={"m": 0.0})(lambda p, y: (y - p["m"]) ** 2)(np.arange(9.0))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_bounded", [True, False])
+def test_rounding_errors_far_towards_infinity_are_no_maximum(is_bounded):
+    """A negative binomial's size has a finite estimate exactly if the variance exceeds the mean."""
+
+    @maximum_likelihood(start={"a": 0.0, "k": 1.0}, bounds={"k": (0, None)} if is_bounded else {})
+    def counts(p, data):
+        y, mean, k = data["y"], jnp.exp(p["a"]), p["k"] if is_bounded else jnp.exp(p["k"])
+        return gammaln(y + k) - gammaln(k) + k * jnp.log(k / (k + mean)) + y * jnp.log(mean / (k + mean))
+
+    for y in np.random.default_rng(1).poisson(5, (60, 1000)):
+        if y.var() < y.mean():
+            with pytest.raises(FitError):
+                counts({"y": y})
+        elif y.var() > 1.01 * y.mean():
+            assert counts({"y": y})["a"].value == pytest.approx(np.log(y.mean()))
+
+
+@pytest.mark.slow
+def test_a_profile_is_followed_where_a_nuisance_sd_reaches_zero():
+    """The limits are from profiling the same likelihood with SciPy."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+
+    @maximum_likelihood(start={"a": 0, "b": 0, "s": 1}, bounds={"s": (0, None)})
+    def random_intercept(p, data):
+        group, odds = data["g"].astype(int), (p["a"] + p["b"] * data["x"])[:, None] + p["s"] * nodes
+        of_groups = jax.ops.segment_sum(data["y"][:, None] * odds - jnp.logaddexp(0, odds), group, 20)
+        return jax.nn.logsumexp(of_groups, 1, b=weights)[group] / 5
+
+    rng, group = np.random.default_rng(13), np.arange(100) // 5
+    x = rng.normal(size=100)
+    y = rng.random(100) < 1 / (1 + np.exp(-0.5 * x - rng.normal(size=20)[group]))
+    slope = random_intercept({"x": x, "g": group, "y": y}, limits="profile")["b"]
+    assert [slope.lower, slope.upper] == pytest.approx([0.3206, 1.5479], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_an_intercept_beside_both_dummies_is_not_identified():
+    @maximum_likelihood(start={"b": np.zeros(3)})
+    def logit(p, data):
+        odds = p["b"][0] + p["b"][1] * data["x"] + p["b"][2] * (1 - data["x"])
+        return jax.nn.log_sigmoid((2 * data["y"] - 1) * odds)
+
+    for x, y in np.random.default_rng(1).random((10, 2, 2000)) < 0.4:
+        with pytest.raises(FitError, match="not identified"):
+            logit({"x": x, "y": y})

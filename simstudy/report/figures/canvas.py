@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy import style
 from simstudy.measures.catalogue import target_of
+from simstudy.measures.marginal import AVERAGED
 from simstudy.report.factors import caption, each_fit_once
 from simstudy.report.figures.subject import Subject
 
@@ -57,8 +58,9 @@ def title(ax: Axes, factors: Sequence[str], values: Sequence[object]) -> None:
 def make_room_for_titles(figure: style.Figure) -> None:
     lines: dict[int, int] = {}
     for ax in figure.axes:
-        row = ax.get_subplotspec().rowspan.start  # type: ignore[union-attr]
-        lines[row] = max(lines.get(row, 0), ax.get_title().count("\n"))
+        if place := ax.get_subplotspec():  # A colour bar has none.
+            row = place.rowspan.start
+            lines[row] = max(lines.get(row, 0), ax.get_title().count("\n"))
     figure.set_figheight(figure.get_figheight() + 0.13 * sum(lines.values()))
 
 
@@ -84,6 +86,8 @@ def footnote(figure: style.Figure, subject: Subject, drawn: pd.DataFrame, *sente
     absent = [name for name in summary["estimator"].unique() if name not in set(drawn["estimator"])]
     if absent:
         sentences += (f"Nothing to show for {', '.join(absent)}.",)
+    if averaged := summary.attrs.get(AVERAGED):
+        sentences += (f"Averaged over {', '.join(averaged)}.",)
     summary = each_fit_once(summary)
     failures = summary["failures"].sum()
     failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""

@@ -36,7 +36,7 @@ def heat_map(subject: Subject) -> style.Figure:
     columns = math.ceil(len(parts) / rows)
     figure = style.new_figure(1.5 + left + columns * panel_width, rows * (max(tile_height * down, 1.2) + below))
     axes = list(figure.subplots(rows, columns, squeeze=False, sharey=True).flat)
-    colours, scale = _colours(summary[measure], canvas.target(subject, measure))
+    colours, scale = colours_for(summary[measure], canvas.target(subject, measure))
     texts = formatted(summary, measure)
     for ax, (values, part) in zip(axes, parts, strict=False):
         image = ax.imshow(
@@ -64,7 +64,7 @@ def heat_map(subject: Subject) -> style.Figure:
     return figure
 
 
-def _colours(values: pd.Series, target: float | None) -> tuple[Colormap, Normalize]:
+def colours_for(values: pd.Series, target: float | None) -> tuple[Colormap, Normalize]:
     """White at the target, with equal distances equally dark on both sides."""
     finite = values[np.isfinite(values)]
     if target is None:

@@ -1,7 +1,7 @@
 """What a figure is drawn from."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import bundled_measure
+from simstudy.measures.exploration import Exploration
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.screening import screen
@@ -24,6 +25,11 @@ class Subject:
     measures: list[str]  # those that the caller named
     read: Callable[[pd.DataFrame], dict[int, dict[str, Floats]]]  # gives the columns of the groups with these keys
     options: Options
+    explore: Callable[[], Exploration]  # gives the selected part of the design, never averaged
+    is_modelled: bool = False  # Some ranges are not averaged over, so figures of measures come from models.
+
+    def of(self, measures: Sequence[str]) -> "Subject":
+        return replace(self, measures=list(measures))
 
     def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:
         """The measures to draw, and the rows that have any of them."""

@@ -1,0 +1,1 @@
+"""Smooth models of a measure over the ranges of a study."""

@@ -1,0 +1,171 @@
+"""The smooth mean of one quantity over the ranges, checked against the points that it did not see."""
+
+import zlib
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+from scipy.special import logit, ndtr
+
+from simstudy.measures.models.misfit import Misfit, find_misfit
+from simstudy.measures.models.regression import DRAWS, IDENTITY, LOG, LOGIT, Link, Problem, Regression, regress
+from simstudy.measures.statistic import Floats
+
+_TERMS = (60, 160, 320)
+_ROUGH_TERMS = (40, 100)
+_FEWEST_FOR_OWN_VARIANCE = 5
+# Laplace's approximation takes the hyperparameters as known, and leaves out the smallest terms.
+_ALLOWANCE = 1.25
+_SMALLEST_CHANCE = 1e-5
+_CLEAR_EVIDENCE, _STEEP_EVIDENCE = 10.0, 200.0
+
+
+class Declined(Exception):
+    """Its argument says why no model can be trusted."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """Each point's mean of ``counts`` replications, and the variance of one of them, which is NaN if unknown."""
+
+    positions: Floats
+    values: Floats
+    counts: Floats
+    variances: Floats
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A model of the variance of one replication."""
+
+    regression: Regression | None  # None where there is none
+    scale: float
+
+    def at(self, positions: Floats, columns: int = 1 + DRAWS) -> Floats:
+        if self.regression is None:
+            return np.zeros((len(positions), columns))
+        return self.scale * LOG.mean(self.regression.at(positions, columns=columns))
+
+
+@dataclass(frozen=True)
+class NormalScore:
+    """The mean and variance of a score such as error/SE. Were it normal, they would give the share within ±critical.
+
+    That guess uses much more of each fit than a hit or a miss does. It is only a covariate of the share's own model, so
+    where the score is not normal the hits and misses correct it.
+    """
+
+    mean: Regression
+    spread: Spread
+    critical: float
+
+    @classmethod
+    def fit(cls, points: Points, critical: float) -> "NormalScore":
+        problem, spread, _ = _with_dispersion(Problem(points.positions, points.values, points.counts, IDENTITY), points)
+        return cls(regress(problem, _TERMS), spread, critical)
+
+    def log_odds(self, means: Floats, variances: Floats) -> Floats:
+        sds = np.sqrt(variances + 1e-6)
+        within = ndtr((self.critical - means) / sds) - ndtr((-self.critical - means) / sds)
+        return np.asarray(logit(np.clip(within, _SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)))
+
+    def at(self, positions: Floats) -> Floats:
+        return self.log_odds(self.mean.at(positions), self.spread.at(positions))
+
+    def held_out(self, positions: Floats) -> Floats:
+        """At the points that it was fitted to."""
+        return self.log_odds(self.mean.held_out, self.spread.at(positions, 1)[:, 0])
+
+
+class Smooth:
+    """Shares go through the logit, positive quantities through the logarithm, and others through the identity."""
+
+    def __init__(self, points: Points, link: Link, score: NormalScore | None = None, is_bounded: bool = False) -> None:
+        self.link = link if link is not LOG or points.values.any() else IDENTITY
+        self.score = score
+        self.centre, self.scale = _location_and_scale(points.values, self.link)
+        points = replace(
+            points, values=(points.values - self.centre) / self.scale, variances=points.variances / self.scale**2
+        )
+        problem = Problem(points.positions, points.values, points.counts, self.link)
+        if link is LOGIT:
+            problem = replace(problem, covariate=score.held_out(points.positions) if score else None)
+        else:
+            problem, _, tail_index = _with_dispersion(problem, points)
+            if tail_index < 2 and not is_bounded:
+                raise Declined(f"its tails are too heavy for a mean (their index is {tail_index:.1f}, and below 2)")
+        self.regression = regress(problem, _TERMS)
+        # No number of fits tells a share of 0 from one that is rarer than they could show.
+        self._resolution = 1.5 / points.counts.sum() if link is LOGIT else 0.0
+        self.is_constant = not np.ptp(points.values)
+        self._extent = np.quantile(self.regression.held_out, [0.001, 0.999]) + np.array([0, 1e-9])
+        self.misfit = self._check(points)
+        normal = [NormalDist().inv_cdf((k + 0.5) / DRAWS) for k in range(DRAWS)]
+        self._shifts = np.array([0.0, *np.random.default_rng(zlib.crc32(points.values.tobytes())).permutation(normal)])
+
+    @property
+    def varies(self) -> bool:
+        return not self.is_constant and self.regression.evidence > _CLEAR_EVIDENCE
+
+    @property
+    def is_rough(self) -> bool:
+        """Whether the points scatter about the model by more than Monte Carlo error, and by enough to matter."""
+        return self.regression.roughness > 1e-4
+
+    def at(self, positions: Floats) -> tuple[Floats, Floats]:
+        """A column for the estimate and one for each draw; and how far the model misses near each point."""
+        predictor = self.regression.at(positions, self.score.at(positions) if self.score else None)
+        estimate = predictor[:, :1].copy()
+        predictor += (_ALLOWANCE - 1) * (predictor - estimate) + np.sqrt(self.regression.roughness) * self._shifts
+        missed = self.misfit.at(self._with_height(positions, estimate[:, 0]))
+        widening = (missed[:, None] + self._resolution) * self._shifts
+        return self.centre + self.scale * (self.link.mean(predictor) + widening), missed
+
+    def _check(self, points: Points) -> Misfit:
+        means = self.link.mean(self.regression.held_out)
+        residuals = points.values - means
+        variances = self.regression.held_out_variance * self.link.slope(means) ** 2
+        has_own = (points.counts >= _FEWEST_FOR_OWN_VARIANCE) & ~np.isnan(points.variances)
+        own = np.where(has_own, points.variances / points.counts, residuals**2)
+        return find_misfit(self._with_height(points.positions, self.regression.held_out), residuals, variances, own)
+
+    def _with_height(self, positions: Floats, predictor: Floats) -> Floats:
+        """The model's own height is one more axis to scan, on which a slanting step is a narrow band."""
+        # A nearly flat model's height is noise, and where a point is left out, the opposite of that point's own.
+        height = np.interp(predictor, self._extent, [0, 1 - 1e-9]) * (self.regression.evidence > _STEEP_EVIDENCE)
+        return np.column_stack([positions, height])
+
+
+def _location_and_scale(values: Floats, link: Link) -> tuple[float, float]:
+    if link is IDENTITY:
+        return float(values.mean()), float(max(values.std(), 1e-12 * np.abs(values).max(), 1e-150))
+    return 0.0, float(np.median(values[values > 0])) if link is LOG else 1.0
+
+
+def _with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread, float]:
+    """The problem with a smooth variance for one replication; that model; and the index of the tails about it.
+
+    A point with no variance of its own gives its squared residual.
+    """
+    unknown = np.isnan(points.variances)
+    squares = points.variances
+    if problem.link is LOG or unknown.any():
+        means = problem.link.mean(regress(problem, _TERMS if unknown.any() else _ROUGH_TERMS).held_out)
+        squares = np.where(unknown, points.counts * (points.values - means) ** 2, squares)
+        squares = squares / problem.link.slope(means) ** 2
+    if not (positive := squares > 1e-18).any():
+        return replace(problem, dispersion=np.zeros(len(squares))), Spread(None, 0.0), np.inf
+    scale = float(np.median(squares[positive]))
+    freedom = np.where(unknown, 1.0, points.counts - 1)
+    spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), _ROUGH_TERMS), scale)
+    dispersion = spread.at(points.positions, 1)[:, 0]
+    return replace(problem, dispersion=dispersion), spread, _tail_index(np.sqrt(squares / dispersion)[positive])
+
+
+def _tail_index(sizes: Floats) -> float:
+    """Hill's (1975) estimate, from the largest 2%. Below 2, there is no finite variance."""
+    count = max(12, len(sizes) // 50)
+    if len(sizes) < 2 * count:
+        return np.inf
+    largest = np.log(np.sort(sizes)[-count - 1 :])
+    return float(1 / max((largest[1:] - largest[0]).mean(), 1e-9))

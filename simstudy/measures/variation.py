@@ -1,0 +1,131 @@
+"""The shares of a measure's variation that belong to each factor and each pair: a functional analysis of variance.
+
+Over a full grid, or over ranges, they are Sobol's (1993) indices. Monte Carlo error's own part of each sum of squares
+is taken out.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from simstudy.measures.fields import Field
+from simstudy.measures.groups import numbered
+from simstudy.measures.statistic import Floats, Integers
+
+OTHER = "(other)"
+FLAT = "it does not vary beyond Monte Carlo error"
+UNBALANCED = "the design is not a full grid, so what two terms explain together is split between them"
+_BINS_ALONE, _BINS_IN_A_PAIR = 64, 16
+_DRAWS_USED = 64  # of a model's, which serve only for the shares' errors
+_CLEAR = 3.0  # SDs of noise's own sum of squares
+_MOST_SWEEPS = 200
+
+
+class _Term:
+    """The projection on the means of some groups of rows."""
+
+    def __init__(self, name: str, codes: Integers) -> None:
+        self.name, self._codes = name, pd.factorize(codes)[0]
+        self._sizes = np.bincount(self._codes)
+        self._means = csr_array((1 / self._sizes[self._codes], (self._codes, np.arange(len(codes)))))
+
+    def remove(self, residuals: Floats) -> None:
+        residuals -= (self._means @ residuals)[self._codes]
+
+    def left_in(self, column: Floats) -> float:
+        """The sum of squares that it would still remove."""
+        return float((np.bincount(self._codes, column) ** 2 / self._sizes).sum())
+
+
+@dataclass(frozen=True)
+class Shares:
+    terms: list[str]
+    shares: Floats
+    mcses: Floats
+    sd: float  # of the measure over the design, net of noise
+    note: str
+
+
+def shares_of(field: Field) -> Shares:
+    known = np.isfinite(field.values)
+    singles, pairs = _terms(field, known)
+    names = [term.name for term in (*singles, *pairs)] + [OTHER]
+    nothing = np.full(len(names), np.nan)
+    if known.sum() < 2:
+        return Shares(names, nothing, nothing, np.nan, field.note or "too few cells have it")
+    errors = field.errors[known, : _DRAWS_USED if field.is_modelled else None]
+    columns = np.column_stack([field.values[known], errors])
+    columns -= columns.mean(axis=0)
+    squares, is_balanced = _sequential_squares(columns.copy(), [*singles, *pairs])
+    if not is_balanced:  # Each overlap goes to one term in this order, and to the other in the reverse.
+        reverse = [*range(len(singles))][::-1] + [*range(len(singles), len(names) - 1)][::-1]
+        backwards = _sequential_squares(columns.copy(), [*singles[::-1], *pairs[::-1]])[0]
+        squares = (squares + backwards[[*reverse, -1]]) / 2
+    own, cross, of_noise = squares[:, 0, 0], squares[:, 0, 1:], squares[:, 1, 1:]
+    # A model's estimate has been shrunk already.
+    net = own - (0 if field.is_modelled else of_noise.mean(axis=1))
+    noise = np.vstack([of_noise, of_noise.sum(axis=0)])
+    excess = np.append(own, own.sum()) - noise.mean(axis=1)
+    # One strong term may be clear, though many others swamp it in the total.
+    is_clear = excess[-1] > _CLEAR * noise[-1].std() or (excess > 3 * _CLEAR * noise.std(axis=1)).any()
+    rounding = 1e-20 * (field.values[known] ** 2).sum()
+    if not (is_clear or field.varies) or net.sum() <= rounding:
+        return Shares(names, nothing, nothing, 0.0, FLAT)
+    perturbed = net[:, None] + 2 * cross + (of_noise - of_noise.mean(axis=1, keepdims=True))
+    shares = np.maximum(net, 0) / np.maximum(net, 0).sum()
+    # The delta method, since a perturbed total may come near 0.
+    mcses = (perturbed - shares[:, None] * perturbed.sum(axis=0)).std(axis=1) / net.sum()
+    notes = [field.note, "" if is_balanced or field.is_modelled else UNBALANCED]
+    return Shares(names, shares, mcses, float(np.sqrt(net.sum() / known.sum())), "; ".join(filter(None, notes)))
+
+
+def _terms(field: Field, known: np.ndarray) -> tuple[list[_Term], list[_Term]]:
+    """Factors that only change together, as listed cells' may, are one factor. A range is cut into bins."""
+    fine: dict[str, Integers] = {}
+    coarse: dict[str, Integers] = {}
+    for name, column in field.factors[known].items():
+        if scattered := field.ranges.get(str(name)):
+            positions = scattered.positions(column)
+            fine[str(name)], coarse[str(name)] = ((positions * n).astype(int) for n in (_BINS_ALONE, _BINS_IN_A_PAIR))
+            continue
+        codes = numbered(column.to_frame())
+        twin = next((other for other in fine if np.array_equal(fine[other], codes)), None)
+        if twin:
+            del fine[twin], coarse[twin]
+        label = f"{twin}+{name}" if twin else str(name)
+        fine[label] = coarse[label] = codes
+    pairs = [
+        _Term(f"{one}:{other}", coarse[one] * (coarse[other].max(initial=0) + 1) + coarse[other])
+        for one, other in itertools.combinations(coarse, 2)
+    ]
+    return [_Term(name, codes) for name, codes in fine.items()], pairs
+
+
+def _sequential_squares(residuals: Floats, terms: Sequence[_Term]) -> tuple[Floats, bool]:
+    """What each term adds to those before it, and last what is left; and whether the terms were orthogonal.
+
+    For each there are the products of the first column with every column, and every column's squares. Terms that
+    overlap are projected out in turn until nothing changes (backfitting).
+    """
+
+    def products() -> Floats:
+        return np.array([residuals[:, 0] @ residuals, np.einsum("ij,ij->j", residuals, residuals)])
+
+    left = [products()]
+    tolerance = 1e-5 * left[0][1, 0]
+    is_balanced = True
+    for count, term in enumerate(terms):
+        term.remove(residuals)
+        for _ in range(_MOST_SWEEPS):
+            values = residuals[:, 0].copy()
+            if not (unsettled := [earlier for earlier in terms[: count + 1] if earlier.left_in(values) > tolerance]):
+                break
+            is_balanced = False
+            for earlier in unsettled:
+                earlier.remove(residuals)
+        left.append(products())
+    return np.array([*-np.diff(left, axis=0), left[-1]]), is_balanced
