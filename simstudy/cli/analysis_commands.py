@@ -10,12 +10,13 @@ from annotated_types import Ge, Le
 
 from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
+from simstudy.measures.columns import measure_columns
 from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.limits import default_limit
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.report.explanation import describe_limits, describe_shares, predictions_table, shares_table
-from simstudy.report.factors import measure_columns, names_an_element, select
+from simstudy.report.factors import names_an_element, select
 from simstudy.report.layout import write_summary
 from simstudy.simulating.analysis import Analysis, unless_empty
 from simstudy.simulating.imported import FILE_OPTIONS

@@ -151,10 +151,13 @@ def _fit(
             influence = jax.ops.segment_sum(influence, clusters.astype(int), len(weights))
         variance = (influence**2).sum(axis=0)
     spread = jnp.sqrt((point.influence**2).sum(axis=1))
+    if model.is_likelihood:
+        unit = jnp.minimum((spread**2 / jnp.diag(point.inverse)).max(), 1.0)  # A loss may be on any scale.
+        spread = jnp.maximum(spread, jnp.sqrt(unit * jnp.diag(point.inverse)))
     is_unknown = spread > jnp.where(jnp.abs(free - start) > NEAR_BOUND, 0.5, _LARGEST_BOUNDED_SE)
     status = jnp.where(converged & (is_unknown & system.is_bounded).any(), Status.AT_BOUND, point.status)
     if model.is_likelihood:
-        status = jnp.where((status == Status.CONVERGED) & ~_is_a_peak(system, point, spread), Status.NO_PEAK, status)
+        status = jnp.where((status == Status.CONVERGED) & ~_is_a_peak(system, point, unit), Status.NO_PEAK, status)
     if model.may_jump:
         jumps = _jumps(system, point, lambda free: model.values(free, data, weights), jnp.sqrt(variance))
         status = jnp.where(converged & jumps, Status.JUMPS, status)
@@ -169,12 +172,11 @@ def _direction(covariance: Array) -> Array:
     return covariance @ contrast / jnp.sqrt(contrast @ covariance @ contrast)
 
 
-def _is_a_peak(system: System, point: Point, sandwich_se: Array) -> Array:
+def _is_a_peak(system: System, point: Point, unit: Array) -> Array:
     """Whether the log-likelihood falls on both sides as its curvature says.
 
     Far enough towards infinity, as for a negative binomial's size, its derivatives are only rounding errors.
     """
-    unit = jnp.minimum((sandwich_se**2 / jnp.diag(point.inverse)).max(), 1.0)  # A loss may be on any scale.
     expected = _PROBED_FALL * unit + 1e-10 * jnp.abs(point.loglik) + 1e-14
     step = _direction(point.inverse) * jnp.sqrt(2 * expected)
     heights = jax.lax.map(lambda side: system.rows(point.free + side * step) @ system.weights, jnp.array([-1.0, 1.0]))

@@ -10,35 +10,50 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.legendre import legvander
 from scipy.sparse import csr_array
 
 from simstudy.measures.fields import Field
 from simstudy.measures.groups import numbered
-from simstudy.measures.statistic import Floats, Integers
+from simstudy.measures.statistic import Flags, Floats, Integers
 
 OTHER = "(other)"
 FLAT = "it does not vary beyond Monte Carlo error"
 UNBALANCED = "the design is not a full grid, so what two terms explain together is split between them"
-_BINS_ALONE, _BINS_IN_A_PAIR = 64, 16
+_DEGREE_ALONE, _DEGREE_OF_A_PAIR = 32, 12  # of the polynomials in a range
 _DRAWS_USED = 64  # of a model's, which serve only for the shares' errors
 _CLEAR = 3.0  # SDs of noise's own sum of squares
 _MOST_SWEEPS = 200
 
 
-class _Term:
+class _Levels:
     """The projection on the means of some groups of rows."""
 
     def __init__(self, name: str, codes: Integers) -> None:
-        self.name, self._codes = name, pd.factorize(codes)[0]
-        self._sizes = np.bincount(self._codes)
-        self._means = csr_array((1 / self._sizes[self._codes], (self._codes, np.arange(len(codes)))))
+        self.name, self.codes = name, pd.factorize(codes)[0]
+        self._sizes = np.bincount(self.codes)
+        self._means = csr_array((1 / self._sizes[self.codes], (self.codes, np.arange(len(codes)))))
 
-    def remove(self, residuals: Floats) -> None:
-        residuals -= (self._means @ residuals)[self._codes]
+    def projected(self, columns: Floats) -> Floats:
+        return np.asarray((self._means @ columns)[self.codes])
 
-    def left_in(self, column: Floats) -> float:
-        """The sum of squares that it would still remove."""
-        return float((np.bincount(self._codes, column) ** 2 / self._sizes).sum())
+
+class _Curves:
+    """The projection on some polynomials, within each group of rows."""
+
+    def __init__(self, name: str, polynomials: Floats, codes: Integers | None = None) -> None:
+        self.name, self.polynomials = name, polynomials
+        groups = [slice(None)] if codes is None else [np.flatnonzero(codes == code) for code in np.unique(codes)]
+        self._bases = [(rows, np.linalg.qr(polynomials[rows])[0]) for rows in groups]
+
+    def projected(self, columns: Floats) -> Floats:
+        projected = np.empty_like(columns)
+        for rows, basis in self._bases:
+            projected[rows] = basis @ (basis.T @ columns[rows])
+        return projected
+
+
+_Term = _Levels | _Curves
 
 
 @dataclass(frozen=True)
@@ -52,11 +67,13 @@ class Shares:
 
 def shares_of(field: Field) -> Shares:
     known = np.isfinite(field.values)
+    if known.sum() < 2:
+        names = [*map(str, field.factors), OTHER]
+        nothing = np.full(len(names), np.nan)
+        return Shares(names, nothing, nothing, np.nan, field.note or "no parameter varies")
     singles, pairs = _terms(field, known)
     names = [term.name for term in (*singles, *pairs)] + [OTHER]
     nothing = np.full(len(names), np.nan)
-    if known.sum() < 2:
-        return Shares(names, nothing, nothing, np.nan, field.note or "too few cells have it")
     errors = field.errors[known, : _DRAWS_USED if field.is_modelled else None]
     columns = np.column_stack([field.values[known], errors])
     columns -= columns.mean(axis=0)
@@ -83,26 +100,34 @@ def shares_of(field: Field) -> Shares:
     return Shares(names, shares, mcses, float(np.sqrt(net.sum() / known.sum())), "; ".join(filter(None, notes)))
 
 
-def _terms(field: Field, known: np.ndarray) -> tuple[list[_Term], list[_Term]]:
-    """Factors that only change together, as listed cells' may, are one factor. A range is cut into bins."""
-    fine: dict[str, Integers] = {}
-    coarse: dict[str, Integers] = {}
+def _terms(field: Field, known: Flags) -> tuple[list[_Term], list[_Term]]:
+    """Factors that only change together, as listed cells' may, are one factor."""
+    singles: list[_Term] = []
     for name, column in field.factors[known].items():
-        if scattered := field.ranges.get(str(name)):
-            positions = scattered.positions(column)
-            fine[str(name)], coarse[str(name)] = ((positions * n).astype(int) for n in (_BINS_ALONE, _BINS_IN_A_PAIR))
+        if name in field.ranges and column.nunique() > _DEGREE_ALONE:
+            positions = field.ranges[str(name)].positions(column)
+            singles.append(_Curves(str(name), np.asarray(legvander(2 * positions - 1, _DEGREE_ALONE)[:, 1:], float)))
             continue
         codes = numbered(column.to_frame())
-        twin = next((other for other in fine if np.array_equal(fine[other], codes)), None)
-        if twin:
-            del fine[twin], coarse[twin]
-        label = f"{twin}+{name}" if twin else str(name)
-        fine[label] = coarse[label] = codes
-    pairs = [
-        _Term(f"{one}:{other}", coarse[one] * (coarse[other].max(initial=0) + 1) + coarse[other])
-        for one, other in itertools.combinations(coarse, 2)
-    ]
-    return [_Term(name, codes) for name, codes in fine.items()], pairs
+        twins = [one for one in singles if isinstance(one, _Levels) and np.array_equal(one.codes, codes)]
+        if twins:
+            twins[0].name += f"+{name}"
+        else:
+            singles.append(_Levels(str(name), codes))
+    degree = _DEGREE_OF_A_PAIR if len(field.ranges) <= 6 else _DEGREE_OF_A_PAIR // 2
+    return singles, [_pair(one, other, degree) for one, other in itertools.combinations(singles, 2)]
+
+
+def _pair(one: _Term, other: _Term, degree: int) -> _Term:
+    name = f"{one.name}:{other.name}"
+    if isinstance(one, _Levels):
+        if isinstance(other, _Levels):
+            return _Levels(name, one.codes * (other.codes.max() + 1) + other.codes)
+        return _Curves(name, other.polynomials[:, :degree], one.codes)
+    if isinstance(other, _Levels):
+        return _Curves(name, one.polynomials[:, :degree], other.codes)
+    first, second = np.nonzero(np.add.outer(np.arange(1, degree), np.arange(1, degree)) <= degree)
+    return _Curves(name, one.polynomials[:, first] * other.polynomials[:, second])
 
 
 def _sequential_squares(residuals: Floats, terms: Sequence[_Term]) -> tuple[Floats, bool]:
@@ -119,13 +144,14 @@ def _sequential_squares(residuals: Floats, terms: Sequence[_Term]) -> tuple[Floa
     tolerance = 1e-5 * left[0][1, 0]
     is_balanced = True
     for count, term in enumerate(terms):
-        term.remove(residuals)
+        residuals -= term.projected(residuals)
         for _ in range(_MOST_SWEEPS):
             values = residuals[:, 0].copy()
-            if not (unsettled := [earlier for earlier in terms[: count + 1] if earlier.left_in(values) > tolerance]):
+            unsettled = [earlier for earlier in terms[: count + 1] if values @ earlier.projected(values) > tolerance]
+            if not unsettled:
                 break
             is_balanced = False
             for earlier in unsettled:
-                earlier.remove(residuals)
+                residuals -= earlier.projected(residuals)
         left.append(products())
     return np.array([*-np.diff(left, axis=0), left[-1]]), is_balanced

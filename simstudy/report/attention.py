@@ -7,9 +7,10 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
+from simstudy.measures.columns import key_columns, own_column, varying, vector_columns, wholes
 from simstudy.measures.marginal import AVERAGED
 from simstudy.report.digits import supported_decimals, with_mcse
-from simstudy.report.factors import caption, decides, key_columns, levels, own_column, varying, vector_columns, wholes
+from simstudy.report.factors import caption, decides, levels
 
 _COVERAGE_MCSE = 0.01  # the most with which coverage is worth reporting
 _FEWEST_INTERVALS = 50  # An element that was selected less often is too seldom seen to be flagged.

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
+from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.limits import default_limit
-from simstudy.report.factors import key_columns, varying
 from simstudy.report.layout import MCSE_NOTE, Table, formatted
 
 NOBODY = "none"

@@ -7,21 +7,13 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from simstudy.measures.catalogue import bundled_measure, is_a_mean
+from simstudy.measures.columns import key_columns, measure_columns, own_column, varying, wholes
 from simstudy.measures.marginal import AVERAGED, ONLY_MEANS
 from simstudy.measures.notes import NO_RELATIVE_BIAS, read_notes
 from simstudy.measures.options import FAILURE_RULES
 from simstudy.measures.screening import AFTER_SELECTION
 from simstudy.report.digits import supported_decimals, with_mcse
-from simstudy.report.factors import (
-    decides,
-    each_fit_once,
-    key_columns,
-    measure_columns,
-    own_column,
-    selects,
-    varying,
-    wholes,
-)
+from simstudy.report.factors import decides, each_fit_once, selects
 from simstudy.tables import write_table
 
 MCSE_NOTE = "Monte Carlo SEs are in brackets."

@@ -11,22 +11,13 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.columns import key_columns, own_column, varying, vector_columns, wholes
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.limits import default_limit
 from simstudy.measures.marginal import average
 from simstudy.report import attention, figures
 from simstudy.report.explanation import describe_limits, describe_shares
-from simstudy.report.factors import (
-    each_fit_once,
-    key_columns,
-    level_text,
-    own_column,
-    select,
-    selects,
-    varying,
-    vector_columns,
-    wholes,
-)
+from simstudy.report.factors import each_fit_once, level_text, select, selects
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.html import embedded, template
 from simstudy.report.layout import after_selection, footnotes, formatted, usual_measures

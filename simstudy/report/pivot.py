@@ -8,16 +8,8 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
-from simstudy.report.factors import (
-    caption,
-    find_factor,
-    key_columns,
-    level_text,
-    levels,
-    listed,
-    positions,
-    varying,
-)
+from simstudy.measures.columns import key_columns, varying
+from simstudy.report.factors import caption, find_factor, level_text, levels, listed, positions
 from simstudy.report.layout import Table, after_selection, footnotes, formatted
 from simstudy.tables import cell_text, write_table
 

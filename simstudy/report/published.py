@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from simstudy.measures.columns import varying
 from simstudy.report.digits import rounded, with_mcse
-from simstudy.report.factors import varying
 from simstudy.report.layout import MCSE_NOTE, Table
 from simstudy.tables import cell_text
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import Measure, find_measure
-from simstudy.report.factors import vector_columns
+from simstudy.measures.columns import vector_columns
 from simstudy.simulating.publishing import CELL, summarize_cells
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design

@@ -11,10 +11,10 @@ from simstudy.study.design import Design
 
 
 def share_of(design: Design, shard: tuple[int, int] | None) -> dict[int, range]:
-    """Give each cell's replications. A shard takes a slice of every cell, or whole cells under precision targets."""
+    """Give each cell's replications. A shard takes a slice of every cell, or under precision or ranges whole cells."""
     number, count = shard or (1, 1)
     cells = range(len(design.cells))
-    if design.precision:
+    if design.precision or design.ranges:
         return dict.fromkeys(cells[number - 1 :: count], range(design.replications))
     return dict.fromkeys(cells, range(*(design.replications * k // count for k in (number - 1, number))))
 

@@ -10,8 +10,8 @@ import pandas as pd
 from simstudy.contract import InputError, nearest
 from simstudy.engine.blocks import Block
 from simstudy.measures.catalogue import Measure
+from simstudy.measures.columns import vector_columns
 from simstudy.measures.root_search import Reading, RootSearch, Solution, Verdict, Wanted
-from simstudy.report.factors import vector_columns
 from simstudy.simulating.publishing import CELL, summarize_cells
 from simstudy.simulating.schedule import Schedule, missing_in_cell
 from simstudy.simulating.search_space import Line, SearchSpace

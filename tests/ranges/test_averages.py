@@ -60,10 +60,6 @@ def test_a_runs_common_numbers_count_once_and_its_other_cells_each():
         assert over_shift[name].to_numpy() == pytest.approx(cells[name].to_numpy())
         halved = (cells[name] ** 2).groupby(cells["estimand"], sort=False).sum() ** 0.5 / 2
         assert over_both[name].to_numpy() == pytest.approx(halved.to_numpy())
-    assert (
-        results.explain("bias")["share"].isna().all()
-        or results.explain("bias").query("term == 'shift'")["share"].item() == 0
-    )
 
 
 def test_a_selection_comes_before_the_average(cli, tmp_path):

@@ -62,7 +62,8 @@ def test_each_measure_is_near_its_closed_form(points, replications):
     truths = exact(curved, at)
     found = opened(scattered(curved, points, replications)).predict([*truths, "power", "failure_rate"], at)
     for measure, truth in (truths | {"power": 1 - truths["coverage"], "failure_rate": 0.0}).items():
-        assert np.sqrt(((found[measure] - truth) ** 2).mean()) < 0.02, measure
+        # A polynomial of 20 terms would have this error, since one estimate's SD averages 0.66.
+        assert np.sqrt(((found[measure] - truth) ** 2).mean()) < 0.66 * (20 / 10_000) ** 0.5, measure
     assert held(found, "model_se", truths["model_se"]) > 0.9
     assert held(found, "failure_rate", 0.0) == 1
     assert found["notes"].str.startswith("modelled").all()
@@ -167,7 +168,7 @@ def test_shares_are_sobols_indices():
         return np.sin(x) + 7 * np.sin(y) ** 2 + 0.1 * z**4 * np.sin(x)
 
     found = opened(scattered(ishigami, 2000, 4, names="abc")).explain("bias").set_index("term")["share"]
-    assert found[["a", "b", "c", "a:c"]].to_numpy() == pytest.approx([0.3139, 0.4424, 0, 0.2437], abs=0.02)
+    assert found[["a", "b", "c", "a:c"]].to_numpy() == pytest.approx([0.3139, 0.4424, 0, 0.2437], abs=0.005)
 
 
 def drifting(rng, n=20, drift=0.0, kind="plain"):

@@ -83,6 +83,4 @@ def _around_largest(positions: Floats, parts: Floats) -> Iterator[_Boxes]:
         distances = np.abs(positions - centre).max(axis=1)
         nearest = np.argsort(distances)[: neighbours[-1] + 1]
         reach = distances[nearest[neighbours], None]
-        yield _Boxes(
-            centre - reach, centre + reach, np.cumsum(parts.T[nearest], axis=0, dtype=np.float64)[neighbours - 1]
-        )
+        yield _Boxes(centre - reach, centre + reach, np.cumsum(parts.T[nearest], axis=0).take(neighbours - 1, axis=0))

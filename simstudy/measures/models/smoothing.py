@@ -12,7 +12,7 @@ from simstudy.measures.models.regression import DRAWS, IDENTITY, LOG, LOGIT, Lin
 from simstudy.measures.statistic import Floats
 
 _TERMS = (60, 160, 320)
-_ROUGH_TERMS = (40, 100)
+_FEW_TERMS, _MORE_TERMS = (40, 100), (100, 200, 400, 640)
 _FEWEST_FOR_OWN_VARIANCE = 5
 # Laplace's approximation takes the hyperparameters as known, and leaves out the smallest terms.
 _ALLOWANCE = 1.25
@@ -95,6 +95,8 @@ class Smooth:
             if tail_index < 2 and not is_bounded:
                 raise Declined(f"its tails are too heavy for a mean (their index is {tail_index:.1f}, and below 2)")
         self.regression = regress(problem, _TERMS)
+        if self.is_rough:
+            self.regression = regress(problem, _MORE_TERMS)
         # No number of fits tells a share of 0 from one that is rarer than they could show.
         self._resolution = 1.5 / points.counts.sum() if link is LOGIT else 0.0
         self.is_constant = not np.ptp(points.values)
@@ -150,14 +152,14 @@ def _with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread,
     unknown = np.isnan(points.variances)
     squares = points.variances
     if problem.link is LOG or unknown.any():
-        means = problem.link.mean(regress(problem, _TERMS if unknown.any() else _ROUGH_TERMS).held_out)
+        means = problem.link.mean(regress(problem, _TERMS if unknown.any() else _FEW_TERMS).held_out)
         squares = np.where(unknown, points.counts * (points.values - means) ** 2, squares)
         squares = squares / problem.link.slope(means) ** 2
     if not (positive := squares > 1e-18).any():
         return replace(problem, dispersion=np.zeros(len(squares))), Spread(None, 0.0), np.inf
     scale = float(np.median(squares[positive]))
     freedom = np.where(unknown, 1.0, points.counts - 1)
-    spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), _ROUGH_TERMS), scale)
+    spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), _FEW_TERMS), scale)
     dispersion = spread.at(points.positions, 1)[:, 0]
     return replace(problem, dispersion=dispersion), spread, _tail_index(np.sqrt(squares / dispersion)[positive])
 

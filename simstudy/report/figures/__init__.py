@@ -7,7 +7,7 @@ from typing import Any
 
 from simstudy import style
 from simstudy.contract import InputError, nearest
-from simstudy.report.factors import measure_columns, wholes
+from simstudy.measures.columns import measure_columns, wholes
 from simstudy.report.figures import best_map, cost, curve, estimates, heat_map, scenarios, shares, sweep, tests
 from simstudy.report.figures.subject import Subject
 

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 
 from simstudy import style
 from simstudy.contract import InputError
+from simstudy.measures.columns import vector_columns
 from simstudy.measures.statistic import Column
-from simstudy.report.factors import levels, vector_columns
+from simstudy.report.factors import levels
 from simstudy.report.figures import canvas, panels
 from simstudy.report.figures.subject import BAND, Subject, with_any
 

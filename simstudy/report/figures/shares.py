@@ -5,8 +5,9 @@ import numpy as np
 from simstudy import style
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.columns import varying
 from simstudy.report.explanation import SMALLEST_SHOWN
-from simstudy.report.factors import caption, levels, varying
+from simstudy.report.factors import caption, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject
 

@@ -10,10 +10,11 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from simstudy import style
 from simstudy.contract import InputError, listed
+from simstudy.measures.columns import varying
 from simstudy.measures.models.evaluation import averaged_at, notes_over
 from simstudy.measures.models.space import Modelled
 from simstudy.measures.statistic import Floats
-from simstudy.report.factors import caption, find_factor, levels, varying
+from simstudy.report.factors import caption, find_factor, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import Subject
 

@@ -9,12 +9,12 @@ import pandas as pd
 
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import bundled_measure
+from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.screening import screen
 from simstudy.measures.statistic import Floats
-from simstudy.report.factors import key_columns, varying
 
 BAND = 1.96  # MCSEs on each side of a measure
 

@@ -9,9 +9,9 @@ from scipy.special import bdtrik
 from simstudy import style
 from simstudy.contract import InputError
 from simstudy.measures.adjusted_power import p_values_of
+from simstudy.measures.columns import own_column
 from simstudy.measures.replications import Replications
 from simstudy.measures.statistic import Column
-from simstudy.report.factors import own_column
 from simstudy.report.figures import canvas, panels
 from simstudy.report.figures.subject import Subject, with_any
 from simstudy.report.figures.sweep import sweep
