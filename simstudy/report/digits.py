@@ -12,7 +12,8 @@ _LARGEST_IN_FULL = 1e15  # Sums of money stay below this, and beyond it a float 
 def supported_decimals(values: Iterable[float], mcses: Iterable[float]) -> int:
     """One count for a column: down to the first digit of its typical MCSE, or the second if that is a 1."""
     sizes = [abs(value) for value in values if 0 < abs(value) < math.inf]
-    errors = [mcse for mcse in mcses if 1e-10 * max(sizes, default=0) < mcse < math.inf]  # not rounding noise
+    rounding_noise = 1e-10 * max(sizes, default=0)
+    errors = [mcse for mcse in mcses if rounding_noise < mcse < math.inf]
     step = float(np.median(errors)) / 2 if errors else float(np.median(sizes or [1.0])) / 1000
     return -math.floor(math.log10(step)) if errors else max(0, -math.floor(math.log10(step)))
 

@@ -57,8 +57,7 @@ def drawn_texts(figure):
 )
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_label_overlaps_another_or_leaves_the_figure(kind, sizes):
-    # Only some of these designs have a bias that varies, and all have an RMSE that does.
-    figure = analysis(sizes, vector=kind == "curve").plot(kind, "rmse" if kind == "explain" else None)
+    figure = analysis(sizes, vector=kind == "curve").plot(kind, "seconds" if kind == "explain" else None)
     texts = drawn_texts(figure)
     assert len(texts) > 8
     assert [(a, b) for (a, one), (b, other) in itertools.combinations(texts, 2) if one.overlaps(other)] == []

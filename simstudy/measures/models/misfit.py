@@ -73,7 +73,7 @@ def _on_grids(positions: Floats, parts: Floats) -> Iterator[_Boxes]:
                 low, high = np.zeros((len(filled), size)), np.ones((len(filled), size))
                 low[:, axes] = (np.transpose(np.unravel_index(filled, shape)) - shift) / bins
                 high[:, axes] = low[:, axes] + 1 / bins
-                yield _Boxes(low, high, totals[filled])
+                yield _Boxes(low, high, np.asarray(totals[filled], float))
 
 
 def _around_largest(positions: Floats, parts: Floats) -> Iterator[_Boxes]:
@@ -83,4 +83,5 @@ def _around_largest(positions: Floats, parts: Floats) -> Iterator[_Boxes]:
         distances = np.abs(positions - centre).max(axis=1)
         nearest = np.argsort(distances)[: neighbours[-1] + 1]
         reach = distances[nearest[neighbours], None]
-        yield _Boxes(centre - reach, centre + reach, np.cumsum(parts.T[nearest], axis=0).take(neighbours - 1, axis=0))
+        totals = np.asarray(np.cumsum(parts.T[nearest], axis=0)[neighbours - 1], float)
+        yield _Boxes(centre - reach, centre + reach, totals)
