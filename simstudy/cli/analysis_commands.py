@@ -11,9 +11,9 @@ from annotated_types import Ge, Le
 from simstudy.cli.values import Kind, read_value
 from simstudy.contract import InputError, nearest
 from simstudy.measures.columns import measure_columns
-from simstudy.measures.frames import ROLE_NAMES
 from simstudy.measures.limits import default_limit
 from simstudy.measures.options import OPTION_NAMES
+from simstudy.measures.roles import ROLE_NAMES
 from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.report.explanation import describe_limits, describe_shares, predictions_table, shares_table
 from simstudy.report.factors import names_an_element, select
@@ -125,9 +125,9 @@ def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
     return path
 
 
-def report_command(source: str, words: Iterable[str]) -> Path:
+def report_command(source: str, words: Iterable[str], form: Any) -> Path:
     analysis, options = _open(source, words, ("output",))
-    return analysis.report(**options)
+    return analysis.report(format=form, **options)
 
 
 def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Analysis, dict[str, Any]]:

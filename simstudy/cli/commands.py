@@ -267,14 +267,21 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
 @simstudy.command()
 @click.argument("source")
 @_words_argument
-def report(source: str, words: tuple[str, ...]) -> None:
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["html", "latex", "markdown"], case_sensitive=False),
+    help="By default, that of output=, or else HTML.",
+)
+def report(source: str, words: tuple[str, ...], form: str | None) -> None:
     """Write one self-contained HTML page: DIR/report.html, or output=FILE.
 
+    As LaTeX or Markdown it is instead the study's description for a methods section, in DIR/report.tex or report.md.
     Other words are as for summarize.
     """
     from simstudy.cli.analysis_commands import report_command
 
-    click.echo(f"Wrote {report_command(source, words)}", err=True)
+    click.echo(f"Wrote {report_command(source, words, form)}", err=True)
 
 
 @simstudy.command()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from simstudy.measures.catalogue import bundled_measure
 from simstudy.measures.columns import key_columns, own_column, varying
 from simstudy.measures.fields import Field
 from simstudy.measures.limits import Limit, judge
@@ -129,6 +130,7 @@ class Exploration:
                     rows[column].to_numpy(float),
                     self.noise.draws(rows, column),
                     fixed={name: rows[name].iloc[:1].tolist()[0] for name in parameters if name not in factors},
+                    bounds=(0, 1) if (known := bundled_measure(column)) and known.is_share else (-np.inf, np.inf),
                     note=f"{lacking:,} of {len(rows):,} cells have no finite value" if lacking else "",
                 ),
                 None,

@@ -1,5 +1,6 @@
 """One estimator's measure of one estimand over a whole design: at a grid's cells, or at points that fill the ranges."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +19,7 @@ class Field:
     errors: Floats  # that the values might have, with a column for each draw
     fixed: Mapping[str, object]  # the other parameters
     ranges: Mapping[str, Range] = field(default_factory=dict)  # of the factors that have one
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # of the measure
     is_modelled: bool = False
     varies: bool = False  # Its model has found that it does.
     note: str = ""

@@ -3,8 +3,8 @@
 import numbers as abstract
 import re
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,17 @@ from simstudy.contract import InputError, Role, listed, nearest
 from simstudy.measures.catalogue import MEASURES
 from simstudy.measures.extras import encode_extra
 from simstudy.measures.groups import Extra, Grouped
+from simstudy.measures.roles import Columns, Roles, expand_wildcards
 from simstudy.measures.statistic import Integers, Matrix, is_constant
 from simstudy.measures.summary import GIVING_WAY, SUMMARY_COLUMNS
+from simstudy.measures.truths import mapped_numbers
 from simstudy.naming import EXTRA_PREFIX, free_name
-from simstudy.tables import Category, ColumnReader, alike, as_category, as_groups, find_column, match_columns
+from simstudy.tables import Category, ColumnReader, alike, as_category, as_groups, cell_text, find_column, match_columns
 
 _RESULTS = ("estimate", "se", "df", "lower", "upper", "p_value")
 _VARIANCE = re.compile(r"(?i)(.*[_. ])?var(iance)?([_. ].*)?")
 _ELEMENT = "element label"
 _LABELS = ("estimator", "estimand", "replication")
-Columns = str | Sequence[str] | None
 _FAULTS: dict[str, tuple[Any, str]] = {
     "se": (lambda x: x < 0, "an SE cannot be negative"),
     "variance": (lambda x: x < 0, "a variance cannot be negative"),
@@ -35,44 +36,22 @@ _FAULTS: dict[str, tuple[Any, str]] = {
 }
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Which column holds what. :func:`simstudy.from_estimates` explains each."""
-
-    estimate: Columns = None
-    se: Columns = None
-    df: Columns | float = None
-    lower: Columns = None
-    upper: Columns = None
-    p_value: Columns = None
-    truth: Columns | float | Mapping[str, float] = None
-    estimator: Columns = None
-    estimand: Columns = None
-    replication: str | None = None
-    by: Columns = None
-    two_rays: bool = False
-    variance: Columns = None
-    reject: Columns = None
-    element: str | None = None
-    seconds: Columns = None
-    extras: Columns = None
-
-
-ROLE_NAMES = tuple(Roles.__dataclass_fields__)
-
-
 def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
     frame = reader.table.frame
     if frame.empty:
         raise InputError("The table has no rows.")
+    roles, stems = expand_wildcards(roles, frame.columns)
     given = _fill_in(frame, roles)
     estimates = listed(given["estimate"] or given["p_value"] or given["reject"])
     keys = {_key_name(name): frame[find_column(frame.columns, name)] for name in given["by"]}
     across = _role_across(frame, roles, given) if len(estimates) > 1 else None
-    for role, otherwise in (("estimator", str(estimates[0]) if across is None else "estimate"), ("estimand", "")):
+    for role, otherwise in (
+        ("estimator", str((stems or estimates)[0]) if across is None else "estimate"),
+        ("estimand", ""),
+    ):
         keys[role] = None if role == across else _labels(frame, given[role], otherwise)
     if across:
-        names = [str(name) for name in listed(getattr(roles, across) or estimates)]
+        names = [str(name) for name in listed(getattr(roles, across) or stems or estimates)]
         if len(set(names)) != len(estimates):
             raise InputError(f"estimate lists {len(estimates)} columns, so {across} must give as many distinct names.")
         keys = {
@@ -88,7 +67,8 @@ def group_frame(reader: ColumnReader, roles: Roles) -> Grouped:
     columns["estimate"] = np.broadcast_to(np.nan, len(frame) * len(estimates))
     for role in (*_RESULTS, "reject", "seconds", "variance", "truth"):
         if isinstance(given[role], Mapping):
-            columns[role] = _by_estimand(role, given[role], _element_names(keys))
+            labelled = {"estimand": _element_names(keys), **{name: keys[name] for name in map(_key_name, given["by"])}}
+            columns[role] = mapped_numbers(role, given[role], labelled, len(frame) * len(estimates))
         elif given[role] is not None:
             sources = listed(given[role])
             if len(sources) not in (len(estimates), 1 if role in ("df", "truth") else -1):
@@ -179,7 +159,11 @@ def _extras(
 
 def candidate_factors(frame: pd.DataFrame, roles: Roles) -> list[str]:
     """Columns with no role and few values, which ``by`` may have left out."""
-    taken = {str(name) for value in _fill_in(frame, roles).values() for name in listed(value)}
+    taken = {
+        str(name)
+        for value in _fill_in(frame, expand_wildcards(roles, frame.columns)[0]).values()
+        for name in listed(value)
+    }
     sample = frame.iloc[:: max(1, len(frame) // 50_000)]
     return [
         str(name) for name, column in sample.items() if name not in taken and 1 < column.nunique() <= len(sample) / 10
@@ -236,7 +220,10 @@ def _fill_in(frame: pd.DataFrame, roles: Roles) -> dict[str, Any]:
 
 def _role_across(frame: pd.DataFrame, roles: Roles, given: dict[str, Any]) -> str:
     """Whether a wide table's columns are estimators or estimands."""
-    estimators_down = len(listed(given["estimator"])) == 1 and alike(list(frame.columns), listed(given["estimator"])[0])
+    named = listed(given["estimator"])
+    # Labels for a wide table's columns may be those columns' own names.
+    others = frame.columns.drop([name for role in _RESULTS for name in listed(given[role]) if name in frame.columns])
+    estimators_down = bool(named) and all(alike(list(others), name) for name in named)
     return "estimand" if estimators_down or len(listed(roles.estimand)) > 1 else "estimator"
 
 
@@ -250,31 +237,26 @@ def _key_name(name: object) -> str:
 
 
 def _labels(frame: pd.DataFrame, name: Columns, otherwise: str) -> pd.Series | str:
-    """A column of names, or one name for all rows."""
+    """A column of names, several that make a name together, or one name for all rows."""
     if name is None:
         return otherwise
-    if len(listed(name)) > 1:
-        raise InputError(f"Expected one column, not {', '.join(map(str, name))}.")
     column = frame[find_column(frame.columns, listed(name)[0])]
     if column.hasnans:
         raise InputError(f"Column '{column.name}', row {column.isna().idxmax()}: it is empty.")
-    return column
+    if len(listed(name)) == 1:
+        return column
+    parts = frame[[find_column(frame.columns, part) for part in listed(name)]].reset_index(drop=True)
+    codes = _group_numbers(parts)
+    rows = parts.iloc[np.unique(codes, return_index=True)[1]].to_dict("records")
+    labels = np.array([_with_options(row) for row in rows], object)
+    return pd.Series(pd.Categorical(labels[codes], list(dict.fromkeys(labels))), frame.index, name=column.name)
 
 
-def _by_estimand(role: str, numbers: Mapping[Any, Any], estimand: Any) -> Any:
-    if isinstance(estimand, str):
-        raise InputError(f"{role} is given for each estimand, so name their column with estimand=NAME.")
-    codes, found = pd.factorize(estimand)
-    names = [str(name) for name in found]
-    values = np.full(len(names), np.nan)
-    for name, value in numbers.items():
-        if not alike(names, name) or not isinstance(value, abstract.Real) or not np.isfinite(float(value)):
-            raise InputError(f"{role} must map estimands to numbers, and has {name}: {value}. {nearest(name, names)}")
-        # Another spelling of this estimand gets its number, unless it has one of its own.
-        values[
-            [names.index(other) for other in alike(names, name) if other == str(name) or other not in map(str, numbers)]
-        ] = value
-    return values[codes]
+def _with_options(row: Mapping[Any, Any]) -> str:
+    """As a study labels an estimator's variants: lasso(penalty=0.1). An option that is empty does not apply."""
+    (_, name), *options = row.items()
+    stated = ", ".join(f"{option}={cell_text(value).strip()}" for option, value in options if cell_text(value).strip())
+    return f"{_text(name).strip()}({stated})" if stated else _text(name).strip()
 
 
 def _values(reader: ColumnReader, role: str, source: Any) -> Any:

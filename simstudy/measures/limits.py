@@ -63,7 +63,9 @@ def judge(field: Field, limit: Limit, corners: Field | None = None) -> Verdict:
     """A place with no value does not meet the limit. The worst is also looked for among the ``corners``."""
 
     def excess(values: Floats) -> Floats:
-        return np.asarray(np.round(np.maximum(limit[0] - values, values - limit[1]), 12))
+        return np.asarray(
+            np.maximum(limit[0] - values, values - limit[1]) - 1e-12 * np.abs(values)
+        )  # Limits are closed.
 
     if np.isnan(field.values).all():
         return Verdict()
@@ -75,7 +77,7 @@ def judge(field: Field, limit: Limit, corners: Field | None = None) -> Verdict:
     row = int(np.nanargmax(excess(worst.values)))
     point = worst.factors.iloc[[row]].to_dict("records") or [{}]
     rule, accuracy = _rule(field, ~meets)
-    ends = [float(end) for end in interval(worst.values[row], worst.errors[row])]
+    ends = np.clip(interval(worst.values[row], worst.errors[row]), *field.bounds).tolist()
     place = {str(name): value for name, value in point[0].items()}
     return Verdict(
         share, min(lower, share), max(upper, share), rule, accuracy, float(worst.values[row]), ends[0], ends[1], place
@@ -96,7 +98,7 @@ def _rule(field: Field, fails: Flags) -> tuple[str, float]:
         tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(table, fails)
         if (score := tree.score(table, fails)) > accuracy + worthwhile:
             paths = _without_implied(list(map(_tightest, _failing_paths(tree.tree_, 0, []))))
-            parts = [" and ".join(_worded(field, features, *part) for part in path) for path in paths]
+            parts = [_joined([_worded(field, features, *part) for part in path]) for path in paths]
             text, accuracy = ", or ".join(parts), float(score)
     return text, accuracy if text else math.nan
 
@@ -143,6 +145,16 @@ def _without_implied(paths: list[list[_Condition]]) -> list[list[_Condition]]:
         )
 
     return [path for path in paths if not any(other is not path and lies_within(path, other) for other in paths)]
+
+
+def _joined(conditions: list[str]) -> str:
+    """A value that is both the least and the most is the value."""
+    exact = {text.replace(" >= ", " = ") for text in conditions if " >= " in text} & {
+        text.replace(" <= ", " = ") for text in conditions if " <= " in text
+    }
+    equalities = [text.replace(" >= ", " = ").replace(" <= ", " = ") for text in conditions]
+    merged = (equality if equality in exact else text for text, equality in zip(conditions, equalities, strict=True))
+    return " and ".join(dict.fromkeys(merged))
 
 
 def _worded(field: Field, features: list[tuple[str, object, Floats]], feature: int, is_above: bool, cut: float) -> str:

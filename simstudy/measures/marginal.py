@@ -1,4 +1,4 @@
-"""A summary averaged over some of its parameters. Each cell has the same weight."""
+"""A summary averaged over some of its parameters. Each cell has the same weight, or each point of the ranges."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,14 +42,16 @@ def average(
     # A measure such as an SD has a bias of order 1/replications, which outweighs the MCSE of a mean of many cells.
     replications = rows["used"].where(rows["used"] > 0).groupby(groups).median().to_numpy()
     only_means = (np.bincount(groups) > replications) & (replications < FEW_REPLICATIONS)
+    # A point that whole-number ranges give several times has that many times the replications.
+    weights = rows["replications"].to_numpy(float) if ranges and not options.given else np.ones(len(rows))
     for name in measure_columns(rows):
         plain = name.removesuffix("_difference")
         is_extra = bundled_measure(plain) is None and plain not in options.own_names
-        counts = np.bincount(groups, rows[name].notna())
+        counts = np.bincount(groups, weights * rows[name].notna())
         counts = np.where((counts > 0) & (~only_means | is_extra | is_a_mean(name)), counts, np.nan)
-        columns[name] = np.bincount(groups, rows[name].fillna(0.0)) / counts
+        columns[name] = np.bincount(groups, weights * rows[name].fillna(0.0)) / counts
         has_any = np.isfinite(counts).any()
-        columns[f"{name}_mcse"] = noise.of_sums(rows, name, groups) / counts if has_any else counts
+        columns[f"{name}_mcse"] = noise.of_sums(rows, name, groups, weights) / counts if has_any else counts
     columns["notes"] = pd.array(_notes(rows["notes"], groups, only_means), dtype="str")
     averaged = pd.DataFrame(columns)
     averaged = averaged.assign(**bradley_columns(averaged, kept, options))
@@ -72,7 +74,7 @@ def _notes(notes: pd.Series, groups: np.ndarray, only_means: np.ndarray) -> list
     for (group, text), cells in Counter(zip(groups.tolist(), notes.tolist(), strict=True)).items():
         for note in read_notes(text):
             if note.text == NO_USABLE_FIT:
-                found[group]["cell(s) with no usable fit left out of the average"] += cells
+                found[group]["cell(s) have no usable fit, and count only where failures do"] += cells
             else:
                 found[group][note.text] += note.replications * cells
     return [write_notes(Note(*pair) for pair in counted.items()) for counted in found]

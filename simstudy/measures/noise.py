@@ -45,9 +45,9 @@ class Noise:
         most = min(summary["replications"].median() / _SMALLEST_FOLD, _MOST_GROUPS / len(summary))
         self._folds = next((count for count in _FOLDS if count <= most), _FOLDS[-1])
 
-    def of_sums(self, rows: pd.DataFrame, measure: str, groups: Integers) -> Floats:
-        """The MCSE of each group's sum of a measure. ``rows`` are some of the summary's."""
-        errors = self._errors(rows, measure, groups)
+    def of_sums(self, rows: pd.DataFrame, measure: str, groups: Integers, weights: Floats | float = 1.0) -> Floats:
+        """The MCSE of each group's weighted sum of a measure. ``rows`` are some of the summary's."""
+        errors = self._errors(rows, measure, groups) * weights
         independent = np.sqrt(np.bincount(groups, errors**2))
         streams = numbered(pd.DataFrame({"group": groups, "stream": self._streams[rows.index].to_numpy()}))
         if (directions := self._directions(rows, measure, streams)) is None:
@@ -80,7 +80,10 @@ class Noise:
         """A cell with one replication has no MCSE, so its distance from its group's mean stands in, and errs high."""
         values, errors = rows[measure], rows[f"{measure}_mcse"]
         if (known := bundled_measure(measure)) and known.is_share:  # p(1 − p)/n is too small by the factor (n − 1)/n.
-            errors = errors * np.sqrt(rows["used"] / (rows["used"] - 1)).where(rows["used"] < FEW_REPLICATIONS, 1)
+            trials = rows[
+                "replications" if known.name == "failure_rate" or self._options.failures == "miss" else "used"
+            ]
+            errors = errors * np.sqrt(trials / (trials - 1)).where(trials.between(2, FEW_REPLICATIONS - 1), 1)
         sizes = values.groupby(groups).transform("count")
         distances = (values - values.groupby(groups).transform("mean")).abs() * np.sqrt(sizes / (sizes - 1))
         return np.asarray(errors.fillna(distances).where(values.notna(), 0.0))

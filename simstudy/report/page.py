@@ -3,29 +3,30 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.measures.catalogue import label_of
+from simstudy.measures.catalogue import label_of, target_of
 from simstudy.measures.columns import key_columns, own_column, varying, vector_columns, wholes
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.limits import default_limit
 from simstudy.measures.marginal import average
 from simstudy.report import attention, figures
+from simstudy.report.description import Provenance, describe_estimands, describe_parameters
 from simstudy.report.explanation import describe_limits, describe_shares
-from simstudy.report.factors import each_fit_once, level_text, select, selects
+from simstudy.report.factors import caption, each_fit_once, level_text, select, selects
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.html import embedded, template
 from simstudy.report.layout import after_selection, footnotes, formatted, usual_measures
+from simstudy.report.pivot import table_html
 
 _MOST_ROWS = 5000
 _MOST_SWEPT_PANELS = 12
 _MOST_ESTIMANDS_DRAWN = 3
-_VALUES_LISTED = 20
 _CAPTIONS = {
     "sweep": "Bias and coverage against a swept parameter.",
     "nested_loop": "Every cell, in nested order. The steps below give each cell's parameters.",
@@ -43,23 +44,6 @@ _MAP_CAPTIONS = {
     "best_map": "The estimator to use, by the models.",
     "sweep": "Modelled curves along each range.",
 }
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What a run knows of itself, and a file of estimates does not."""
-
-    name: str
-    description: str
-    complete: bool
-    scenario: dict[str, str]  # target, description
-    estimators: list[dict[str, Any]]  # label, target, options, description, fits, seconds
-    incidents: list[dict[str, Any]]  # estimator, status, fits, message, command, traceback
-    facts: dict[str, str]
-    versions: dict[str, str]
-    caveats: list[str]  # notes of the summary that bear on whether it can be trusted
-    command: str
-    study: str
 
 
 def render_page(subject: Subject, by_element: Subject, cells: Subject, provenance: Provenance | None) -> str:
@@ -80,14 +64,15 @@ def render_page(subject: Subject, by_element: Subject, cells: Subject, provenanc
             *_findings(by_element, exploration),
         ],
         threshold=threshold,
-        parameters={name: str(exploration.ranges.get(name) or _listing(cells.summary[name])) for name in parameters},
+        parameters=describe_parameters(cells.summary, exploration.ranges),
         swept=varying(cells.summary, parameters),
         explanation=_explanation(cells),
-        estimands=dict(_estimands(by_element.summary)),
+        estimands=dict(describe_estimands((cells if subject.options.average_over else by_element).summary)),
         estimators=list(summary["estimator"].unique()),
         measures=[label_of(name) for name in measures],
         table=_table(summary, measures, attention.distances(summary, level) > threshold),
         notes=footnotes(summary, measures),
+        published=[table_html(table) for table in provenance.published] if provenance else [],
         figures=list(_maps(cells) if cells.is_modelled else _figures(subject, by_element)),
         failures=int(each_fit_once(summary)["failures"].sum()),
     )
@@ -97,11 +82,24 @@ def _findings(by_element: Subject, exploration: Exploration) -> list[attention.F
     """A point of the ranges has too few replications to be judged alone."""
     level, cells = exploration.options.level, exploration.summary
     found = attention.findings(cells if exploration.ranges else by_element.summary, level)
-    found = [one for one in found if not exploration.ranges or one.topic in ("Failed fits", "Outliers")]
+    if exploration.ranges:
+        found = [one for one in found if one.topic in ("Failed fits", "Outliers")]
+        found += _over_ranges(exploration.of_estimands(_drawn_estimands(cells)))
     if exploration.options.given or not (parameters := varying(cells, key_columns(cells)[:-2])):
         return found
-    overall = average(cells, parameters, {}, exploration.noise, exploration.options)
+    overall = average(cells, parameters, exploration.ranges, exploration.noise, exploration.options)
     return [*found, *attention.overall_findings(overall, cells, level, bool(exploration.ranges))]
+
+
+def _over_ranges(exploration: Exploration) -> Iterator[attention.Finding]:
+    """A measure that varies cannot be on its target everywhere, even if its mean is."""
+    shares = exploration.shares(
+        [name for name in exploration.usual() if target_of(name, exploration.options.level) is not None]
+    )
+    names = ["estimator", *varying(exploration.summary, ["estimand"])]
+    for row in shares[shares["sd"] > 0].drop_duplicates(["measure", "estimator", "estimand"]).to_dict("records"):
+        text = f"has a {label_of(row['measure']).lower()} that varies, with a modelled SD of {row['sd']:.2g}."
+        yield attention.Finding("Over the ranges", caption(names, [row[name] for name in names]), text)
 
 
 def _explanation(cells: Subject) -> dict[str, Any] | None:
@@ -131,35 +129,14 @@ def _maps(cells: Subject) -> Iterator[dict[str, str]]:
             continue
         part = replace(cells, summary=exploration.summary, explore=lambda part=exploration: part)  # type: ignore[misc]
         with contextlib.suppress(InputError):  # These estimates lack what it needs.
-            caption = f"{estimand}: {_MAP_CAPTIONS[kind]}" if len(estimands) > 1 else _MAP_CAPTIONS[kind]
-            yield {"caption": caption, **embedded(figures.draw(kind, part, {}))}
+            text = f"{estimand}: {_MAP_CAPTIONS[kind]}" if len(estimands) > 1 else _MAP_CAPTIONS[kind]
+            yield {"caption": text, **embedded(figures.draw(kind, part, {}))}
 
 
 def _drawn_estimands(summary: pd.DataFrame) -> list[str]:
     names = vector_columns(summary)["vector"].fillna(summary["estimand"])
     judged = summary["bias"].notna() | (summary["mean_estimate"].isna() & summary["power"].notna())
     return list((names[judged] if judged.any() else names).unique()[:_MOST_ESTIMANDS_DRAWN])
-
-
-def _listing(column: pd.Series) -> str:
-    values = [level_text(value) for value in column.unique()]
-    return ", ".join(
-        values if len(values) <= _VALUES_LISTED else [*values[:5], f"… {values[-1]} ({len(values):,} values)"]
-    )
-
-
-def _estimands(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
-    summary = summary[~wholes(summary)]
-    vector = vector_columns(summary)["vector"]
-    for name, rows in summary.groupby(vector.fillna(summary["estimand"]), sort=False):
-        truths = (rows["mean_estimate"] - rows["bias"]).dropna()
-        if len(truths):
-            ends = dict.fromkeys(f"{round(value, 10):z.6g}" for value in (truths.min(), truths.max()))
-            text = f"truth {' to '.join(ends)}"
-        else:
-            text = "a test" if rows["mean_estimate"].isna().all() else "no truth, so only described"
-        elements = rows.loc[vector[rows.index].notna(), "estimand"].nunique()
-        yield str(name), f"a vector of {elements:,} elements; {text}" if elements else text
 
 
 def _table(summary: pd.DataFrame, measures: list[str], flagged: pd.DataFrame) -> dict[str, object]:
@@ -199,8 +176,8 @@ def _figures(subject: Subject, by_element: Subject) -> Iterator[dict[str, str]]:
                 figure = figures.draw(kind, part, {})
             except InputError:  # These estimates lack what it needs.
                 continue
-            caption = f"{estimand}: {_CAPTIONS[topic]}" if len(estimands) > 1 else _CAPTIONS[topic]
-            yield {"caption": caption, **embedded(figure)}
+            text = f"{estimand}: {_CAPTIONS[topic]}" if len(estimands) > 1 else _CAPTIONS[topic]
+            yield {"caption": text, **embedded(figure)}
 
 
 def _figures_of(subject: Subject, by_element: Subject) -> Iterator[tuple[str, str, Subject]]:

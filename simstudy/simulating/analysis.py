@@ -21,8 +21,8 @@ from simstudy.simulating.summaries import Summaries
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from simstudy.report.description import Provenance
     from simstudy.report.figures import Subject
-    from simstudy.report.page import Provenance
 
 _CONFIRMING = 2000  # replications, which give a coverage an MCSE of 0.011 at the most
 
@@ -264,13 +264,20 @@ class Analysis(Summaries):
             raise InputError(f"The {kind} figure shows estimates, and takes no measures.")
         return figures.draw(kind, subject, options)
 
-    def report(self, output: str | os.PathLike[str] | None = None, **options: Any) -> Path:
-        """Write one self-contained HTML page.
+    def report(
+        self,
+        output: str | os.PathLike[str] | None = None,
+        format: Literal["html", "latex", "markdown"] | None = None,
+        **options: Any,
+    ) -> Path:
+        """Write one self-contained HTML page, or the study's description for a methods section.
 
         Parameters
         ----------
         output
-            Its path. The default is ``report.html``, in the results folder if there is one.
+            Its path. The default is ``report.html``, ``.tex`` or ``.md``, in the results folder if there is one.
+        format
+            LaTeX and Markdown describe the study in the ADEMP scheme. By default ``output`` tells, or else it is HTML.
         **options
             ``where`` as for :meth:`table`, and the options of :meth:`summary`.
 
@@ -278,17 +285,23 @@ class Analysis(Summaries):
         -------
         pathlib.Path
         """
-        from simstudy.report.html import save
+        from simstudy.report.description import describe
+        from simstudy.report.html import report_format, save
         from simstudy.report.page import render_page
 
+        form, suffix = report_format(format, output)
+        path = Path(output) if output else self._default_output(f"report{suffix}")
         measures, where = options.pop("measures", None), options.pop("where", None)
         exploration = self._explored(None, where, options | {"average_over": None})[0]
         options["average_over"] = options.get("average_over") or list(exploration.ranges)
         subject = self._subject(measures, where, options)
+        if form != "html":
+            about = exploration.summary, subject.summary, subject.measures, exploration.ranges, subject.options
+            return save(describe(*about, self._provenance(), form), path, form)
         by_element = self._subject(None, where, options | {"elements": True}) if self._has_vectors else subject
         cells = self._subject(None, where, options | {"average_over": None}, is_of_models=True)
         page = render_page(subject, by_element, replace(cells, explore=lambda: exploration), self._provenance())
-        return save(page, Path(output) if output else self._default_output("report.html"))
+        return save(page, path)
 
     def __repr__(self) -> str:
         return overview(self._brief_summary()).write()
@@ -340,9 +353,8 @@ class Analysis(Summaries):
         chosen = self._options(options)
         read = functools.partial(self._read_groups, chosen.given)
         explored = functools.cache(lambda: self._explored(measures, where, options | {"average_over": None}))
-        if is_of_models and {name.removeprefix("scenario.") for name in chosen.average_over} < {
-            name.removeprefix("scenario.") for name in self._ranges
-        }:
+        averaged = {name.removeprefix("scenario.") for name in chosen.average_over}
+        if is_of_models and any(name.removeprefix("scenario.") not in averaged for name in self._ranges):
             return Subject(explored()[0].summary, explored()[1], read, chosen, lambda: explored()[0], is_modelled=True)
         return Subject(*self._measured(measures, where, options), read, chosen, lambda: explored()[0])
 

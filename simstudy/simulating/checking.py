@@ -145,12 +145,13 @@ def check_study(study: Study, from_python: bool = False) -> Check:
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
     numbers = sum(_varying_numbers(fits) for result in tried.values() for fits in result.delivery.fits.values())
     scenario_share = sum(result.scenario_seconds for result in timed) / whole
+    replications = sum(map(design.replications_of, cells)) / len(cells)
     return Check(
         pd.DataFrame(rows),
         problems,
-        seconds=whole * design.replications / workers,
+        seconds=whole * replications / workers,
         workers=workers,
-        bytes=16.0 * numbers * design.replications,
+        bytes=16.0 * numbers * replications,
         replication_seconds=whole / len(cells),
         scenario_share=scenario_share,
         engine_share=max(0.0, 1 - scenario_share - sum(shares.values())),

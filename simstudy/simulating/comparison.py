@@ -15,8 +15,10 @@ from simstudy.naming import EXTRA_PREFIX
 from simstudy.report.layout import Table
 from simstudy.report.published import published_tables, verdict
 from simstudy.store.parquet import column_names
-from simstudy.study.model import Study
+from simstudy.study.design import Design
+from simstudy.study.settings import Published, read_settings
 from simstudy.study.values import label
+from simstudy.study.yaml_text import read_yaml
 from simstudy.tables import read_table, write_table
 
 
@@ -56,10 +58,9 @@ class Comparison:
 class Publication:
     """Read before the run, so that a mistake in the file costs no work."""
 
-    def __init__(self, study: Study) -> None:
-        assert study.settings.published
-        self.settings = study.settings.published
-        columns = column_names(study.design, SUMMARY_COLUMNS)
+    def __init__(self, settings: Published, design: Design) -> None:
+        self.settings = settings
+        columns = column_names(design, SUMMARY_COLUMNS)
         figures = read_published(read_table(self.settings.file), columns, Path(self.settings.file).name)
         for names, known in (
             (self.settings.parameters, columns),
@@ -75,7 +76,7 @@ class Publication:
             if name not in figures.parameters
         }
         self.figures = replace(figures, rows=figures.rows.assign(**pinned), parameters=[*figures.parameters, *pinned])
-        self.level = study.design.level
+        self.level = design.level
 
     def compare(self, summarize: Callable[..., pd.DataFrame]) -> Comparison:
         """``summarize`` is a run's ``summary``."""
@@ -89,3 +90,11 @@ class Publication:
                 summary = summary.assign(**{name + end: summary.get(plain + end, np.nan) for end in ("", "_mcse")})
         figures = compare(summary, published, self.settings.tolerance, self.level)
         return Comparison(figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()))
+
+
+def stored_publication(study_file: Path, design: Design) -> Publication | None:
+    """The one that a results folder's study names. Only that key is read, so none of the study's code runs."""
+    section = read_yaml(study_file).get("published") if study_file.exists() else None
+    if (settings := read_settings({"published": section}, has_ranges=False).published) is None:
+        return None
+    return Publication(replace(settings, file=str(study_file.parent / settings.file)), design)

@@ -57,6 +57,7 @@ def run_afresh(
             replications=replications,
             precision={},
             ranges={},
+            repeats={},
         ),
         settings=replace(study.settings, shard=None, audit=False),
         dependencies=replace(study.dependencies, cell_inputs=study.dependencies.cell_inputs[nearest : nearest + 1]),

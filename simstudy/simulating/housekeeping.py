@@ -109,7 +109,7 @@ def clean(
     with folder.reporting_disk_errors(), exclusive_journal(folder) as journal:
         recipes = journal.recipes()
         stale = _stale_keys(recipes, design)
-        cells = set(design.cell_keys)
+        cells = {key: design.replications_of(cell) for cell, key in enumerate(design.cell_keys)}
         removed: list[Segment] = []
         counts: Counter[tuple[str, str]] = Counter()
         for segment in journal.segments():
@@ -118,7 +118,7 @@ def clean(
             reason = next((stale[key] for key in keys if key in stale), "")
             if not reason and (why := journal.staleness(segment)):
                 reason = f"stale: {why}"
-            if not reason and unused and not (in_design and segment.start < design.replications):
+            if not reason and unused and not (in_design and segment.start < cells[segment.cell]):
                 reason = "valid, but not in the current design"
             if reason:
                 removed.append(segment)

@@ -3,14 +3,15 @@
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 
 from simstudy.contract import InputError, listed, nearest
-from simstudy.measures.frames import ROLE_NAMES, Columns, Roles, candidate_factors, group_frame
+from simstudy.measures.frames import candidate_factors, group_frame
 from simstudy.measures.groups import RepeatedReplication
 from simstudy.measures.options import OPTION_NAMES, Options
+from simstudy.measures.roles import ROLE_NAMES, Columns, Roles
 from simstudy.simulating.analysis import Analysis
 from simstudy.tables import ColumnReader, MissingOption, Table, read_file
 
@@ -28,7 +29,7 @@ def from_estimates(
     upper: Columns = None,
     p_value: Columns = None,
     reject: Columns = None,
-    truth: Columns | float | Mapping[str, float] = None,
+    truth: Columns | float | Mapping[Any, float] = None,
     estimator: Columns = None,
     estimand: Columns = None,
     element: str | None = None,
@@ -49,7 +50,7 @@ def from_estimates(
     """Analyse estimates that were made elsewhere.
 
     A column that is not named is looked for under its argument's name. In a wide table, ``estimate`` lists a column for
-    each estimator, as do ``se`` and the rest.
+    each estimator, as do ``se`` and the rest. Patterns such as ``b_*`` and ``se_*`` stand for such lists.
 
     Parameters
     ----------
@@ -64,10 +65,10 @@ def from_estimates(
     df
         The degrees of freedom of t limits: a column or a number.
     truth
-        A column, a number, or a number for each estimand.
+        A column, a number, or a number for each estimand or scenario, as in ``{"n=50": 0.4, "n=100": 0.5}``.
     estimator, estimand
-        The column of their labels, or for a wide table the labels themselves. If ``estimator`` is a column, or
-        ``estimand`` lists labels, a wide table's columns are estimands.
+        The column or columns of their labels, or for a wide table the labels themselves. If ``estimator`` is a column,
+        or ``estimand`` lists labels, a wide table's columns are estimands.
     element
         The column that labels a vector's elements. If it is also ``estimand``, it holds names such as ``beta[3]``.
     replication

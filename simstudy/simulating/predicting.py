@@ -10,8 +10,7 @@ from simstudy.contract import InputError
 from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.models import evaluation
-from simstudy.report.factors import find_factor
-from simstudy.tables import as_numbers
+from simstudy.tables import as_numbers, match_columns
 
 MAX_PLACES = 1_000_000
 
@@ -38,13 +37,17 @@ def _places(exploration: Exploration, at: pd.DataFrame | Mapping[str, Any]) -> p
         raise InputError(f"at must be a data frame or a mapping of columns, with from 1 to {MAX_PLACES:,} rows.")
     summary = exploration.summary
     parameters = key_columns(summary)[:-2]
-    places = at.rename(columns=lambda name: find_factor(summary, str(name))).reset_index(drop=True)
-    if refused := set(places) - set(parameters):
-        raise InputError(f"at takes parameters. Select by {min(refused)} with where=.")
+    spellings = {name.removeprefix("scenario."): name for name in key_columns(summary)}
+    places = match_columns(at.rename(columns=lambda name: str(name).removeprefix("scenario.")), spellings)
+    places = places.rename(columns=spellings).reset_index(drop=True)
+    if refused := {"estimator", "estimand", "notes"} & set(places):
+        raise InputError(f"at has a column {min(refused)}, which the result needs. To select, use where=.")
     places = places.assign(**{name: value for name, value in exploration.held.items() if name not in places})
     if lacking := [name for name in varying(summary, parameters) if name not in places]:
         raise InputError(f"at needs a value for each parameter that varies, and lacks {', '.join(lacking)}.")
-    for name in exploration.ranges:
+    for name, scattered in exploration.ranges.items():
         if places[name].dtype.kind not in "iuf":
             places[name] = as_numbers(places[name], name)
+        if scattered.whole and (fractions := places[name] % 1 > 0).any():
+            raise InputError(f"{name} takes whole numbers, and {places[name][fractions].iloc[0]:g} is not one.")
     return places

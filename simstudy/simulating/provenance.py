@@ -10,7 +10,7 @@ from simstudy.store.manifest import Manifest
 from simstudy.study.values import label
 
 if TYPE_CHECKING:
-    from simstudy.report.page import Provenance
+    from simstudy.report.description import Provenance
 
 _INCIDENTS_SHOWN = 50
 
@@ -23,7 +23,7 @@ def replay_command(folder: str, incident: Mapping[Any, Any]) -> str:
 
 
 def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) -> "Provenance":
-    from simstudy.report.page import Provenance
+    from simstudy.report.description import Provenance
 
     design = manifest.design
     scenario = manifest.design.recipes[manifest.design.scenario_key]
@@ -35,7 +35,9 @@ def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) ->
             "label": name,
             "target": design.recipes[key].target,
             "options": ", ".join(
-                f"{option}={value}" for option, value in design.recipes[key].settings.items() if option.isidentifier()
+                f"{option}={value}"
+                for option, value in design.recipes[key].settings.items()
+                if option.isidentifier() and option != "estimands"
             ),
             "description": design.summaries.get(key, ""),
             "fits": manifest.fits.get(name, 0),
@@ -51,12 +53,14 @@ def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) ->
             else "simstudy.replay(results, {replication}, {cell}, estimators={estimator!r})".format(**incident)
         )
     count = f"{design.replications:,} in each of {len(design.cells):,} cell(s)"
+    count += ", and as many again for each time that a point recurs" if design.repeats else ""
     precision = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
     shared = ", ".join(design.common_random_numbers)
-    sharing = f" Cells that differ only in {shared} share them." if shared else ""
+    sharing = f" Cells that differ only in {shared} share their random numbers." if shared else ""
     facts = {
-        "Replications": f"Up to {count}, until these Monte Carlo SEs are met: {precision}." if precision else count,
-        "Random numbers": f"Seed {design.seed}.{sharing}",
+        "Replications": f"Up to {count}" if precision else count,
+        **({"Stopping": f"A cell stopped once it met these Monte Carlo SEs: {precision}."} if precision else {}),
+        "Random numbers": f"The seed was {design.seed}.{sharing}",
     }
     return Provenance(
         name=design.name,

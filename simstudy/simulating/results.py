@@ -19,7 +19,7 @@ from simstudy.measures.exploration import Exploration
 from simstudy.measures.groups import Grouped
 from simstudy.report.factors import select
 from simstudy.simulating.analysis import Analysis
-from simstudy.simulating.comparison import Comparison
+from simstudy.simulating.comparison import Comparison, stored_publication
 from simstudy.simulating.provenance import provenance
 from simstudy.simulating.publishing import grouped, layout_of, publish, tabulate, with_caveats
 from simstudy.simulating.schedule import Schedule
@@ -34,7 +34,7 @@ from simstudy.store.rows import Rows
 from simstudy.study.model import Study
 
 if TYPE_CHECKING:
-    from simstudy.report.page import Provenance
+    from simstudy.report.description import Provenance
 
 
 class Results(Analysis):
@@ -163,7 +163,17 @@ class Results(Analysis):
         return Path(self._folder.shown if self._folder else "", name)
 
     def _provenance(self) -> "Provenance":
-        return provenance(self.manifest, self._folder, self.caveats)
+        known = provenance(self.manifest, self._folder, self.caveats)
+        comparison = self.comparison
+        try:
+            if not comparison and self._folder and self.complete:
+                publication = stored_publication(self._unchanged().study, self.manifest.design)
+                comparison = publication.compare(self.summary) if publication else None
+        except InputError:  # The rest of the report needs no file outside the folder.
+            return replace(
+                known, verdict=["The table of published figures that the study names can no longer be read."]
+            )
+        return replace(known, published=comparison.tables(), verdict=comparison.verdict()) if comparison else known
 
     def _incidents(self, failed: bool) -> pd.DataFrame:
         rows: list[dict[str, object]] = [
@@ -225,7 +235,7 @@ def load(path: str | os.PathLike[str]) -> Results:
     journal = stored_journal(folder)
     if manifest.shards:
         refuse_missing_shards(journal, manifest)
-    counts = dict.fromkeys(range(len(manifest.design.cells)), manifest.design.replications)
+    counts = {cell: manifest.design.replications_of(cell) for cell in range(len(manifest.design.cells))}
     results = from_journal(journal, manifest, counts, folder)
     warnings.warn(
         f"The run in {folder.shown} is incomplete: the replications column counts what it has finished.",

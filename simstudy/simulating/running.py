@@ -150,4 +150,4 @@ def run_study(study: Study, output: str | None, progress: Progress, from_python:
 def check_before_running(study: Study) -> Publication | None:
     """The checks that need to know the measures."""
     check_precision(study.design)
-    return Publication(study) if study.settings.published else None
+    return Publication(study.settings.published, study.design) if study.settings.published else None

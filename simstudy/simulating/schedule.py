@@ -15,7 +15,7 @@ def share_of(design: Design, shard: tuple[int, int] | None) -> dict[int, range]:
     number, count = shard or (1, 1)
     cells = range(len(design.cells))
     if design.precision or design.ranges:
-        return dict.fromkeys(cells[number - 1 :: count], range(design.replications))
+        return {cell: range(design.replications_of(cell)) for cell in cells[number - 1 :: count]}
     return dict.fromkeys(cells, range(*(design.replications * k // count for k in (number - 1, number))))
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from simstudy.contract import InputError, nearest
-from simstudy.measures.frames import ROLE_NAMES, Columns
 from simstudy.measures.options import OPTION_NAMES
+from simstudy.measures.roles import ROLE_NAMES, Columns
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.imported import from_estimates
 from simstudy.simulating.results import load

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from simstudy.contract import InputError
 from simstudy.engine.fit_columns import OK
+from simstudy.measures.columns import key_columns, vector_columns, wholes
 from simstudy.measures.groups import Grouped, numbered
 from simstudy.measures.statistic import Integers
 from simstudy.naming import free_name
-from simstudy.measures.columns import key_columns, vector_columns, wholes
 from simstudy.simulating.publishing import with_fits
 from simstudy.store.folder import Folder
 from simstudy.store.manifest import Manifest

@@ -99,9 +99,7 @@ class Summaries:
     ) -> tuple[Exploration, list[str]]:
         """The selected part of the design, and the columns of the measures."""
         if options.get("average_over") or len(listed(options.get("level"))) > 1:
-            raise InputError(
-                "This is about the whole design at one level, so it takes no average_over or list of levels."
-            )
+            raise InputError("explain, limits and predict take one level, and no average_over.")
         if self._ranges and options.get("given"):
             raise InputError("given= cannot split a model over ranges.")
         held, where = split_held(where or {}, self._ranges)
@@ -155,6 +153,8 @@ class Summaries:
         summary = self._at_levels(options.get("level"), summarize)
         if options.get("average_over"):  # The parameters have been selected by already.
             summary = select(summary, {name: value for name, value in where.items() if name in _own_factors(summary)})
+        elif held := [name for name in where if name.removeprefix("scenario.") in self._stated_ranges]:
+            raise InputError(f"{held[0]} has a range, so its values are scattered. For one of them, use predict.")
         else:
             summary = select(summary, where)
         if options.get("given") in wanted:

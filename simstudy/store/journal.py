@@ -75,7 +75,12 @@ class Journal:
     def origins_of(self, design: Design) -> list[Origin]:
         """Those of the design's rows."""
         pairs = ((cell, label) for cell in range(len(design.cells)) for label in design.estimator_keys)
-        keys = {s.origin for pair in pairs for s in self.current(design, *pair) if s.start < design.replications}
+        keys = {
+            segment.origin
+            for cell, label in pairs
+            for segment in self.current(design, cell, label)
+            if segment.start < design.replications_of(cell)
+        }
         return [self.origins[key] for key in sorted(keys - {""})]
 
     def recipes(self) -> dict[str, Recipe]:

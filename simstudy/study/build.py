@@ -1,5 +1,6 @@
 """A Config becomes a Study: its cells and estimators are checked, expanded, and given their keys."""
 
+from collections import Counter
 from dataclasses import is_dataclass
 
 from simstudy.contract import InputError, nearest
@@ -39,7 +40,8 @@ def build_study(config: Config, importer: Importer) -> Study:
         if parameters.keys() != points[0].keys():
             raise InputError("Every entry of cells must give the same parameters, unless they have defaults.")
     draw, prepare = scenario.steps(names)
-    cells = dict(recipes.cell(parameters, scenario.signature.defaults, prepare) for parameters in points)
+    keyed = [recipes.cell(parameters, scenario.signature.defaults, prepare) for parameters in points]
+    cells = dict(keyed)
     axes |= grid.axes
     estimators: dict[str, Estimator] = {}
     estimator_keys = {}
@@ -82,6 +84,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         level=settings.level,
         timeout=settings.timeout,
         ranges=ranges,
+        repeats={key: count for key, count in Counter(key for key, _ in keyed).items() if count > 1 and ranges},
     )
     saved = {key: value for key, value in vars(settings).items() if key not in RUNTIME}
     resolved = {

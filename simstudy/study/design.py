@@ -57,6 +57,11 @@ class Design:
     level: float
     timeout: float | None
     ranges: dict[str, Range] = field(default_factory=dict)  # of the parameters whose values are scattered
+    # By cell key, where whole-number ranges gave one point several times. It gets its replications that many times.
+    repeats: dict[str, int] = field(default_factory=dict)
+
+    def replications_of(self, cell: int) -> int:
+        return self.replications * self.repeats.get(self.cell_keys[cell], 1)
 
     @property
     def common_random_numbers(self) -> list[str]:
@@ -86,7 +91,8 @@ class Design:
             "cells": (self.cell_keys, self.parameters) == (other.cell_keys, other.parameters),
             "estimators": list(self.estimator_keys.items()) == list(other.estimator_keys.items()),
             "estimands": self.estimands == other.estimands,
-            "replications": (self.replications, self.precision) == (other.replications, other.precision),
+            "replications": (self.replications, self.precision) == (other.replications, other.precision)
+            and self.repeats == other.repeats,
             "level": self.level == other.level,
             "timeout": self.timeout == other.timeout,
         }

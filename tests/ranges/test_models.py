@@ -238,7 +238,8 @@ def test_the_report_of_ranges_explains_and_maps(results, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_joint_models_coverage_is_predicted_at_fresh_points():
+def test_coverage_is_predicted_better_than_by_a_grid_of_eight_times_the_fits():
+    """Interpolating 243 cells of 1,000 replications has an RMS error of 0.025."""
     mapped = simstudy.run("principal_map", progress=False)
     fresh = simstudy.run("principal_map", seed=2, points=60, replications=4000, progress=False).summary()
     found = mapped.predict("coverage", fresh.query("estimator == 'er_joint'")[list(mapped.manifest.design.ranges)])
@@ -246,4 +247,32 @@ def test_the_joint_models_coverage_is_predicted_at_fresh_points():
     net = (
         ((found["coverage"] - fresh["coverage"]) ** 2 - fresh["coverage_mcse"] ** 2).groupby(fresh["estimator"]).mean()
     )
-    assert net["er_joint"] < 0.015**2
+    assert (net < 0.025**2).all()
+
+
+def test_a_point_that_recurs_keeps_its_weight_and_its_replications():
+    results = simstudy.run(drifting, [z_interval], ranges={"n": {"between": [1, 4], "scale": "log"}}, points=256)
+    shares = np.diff(np.log(np.arange(5) + 0.5)) / np.log(9)
+    assert results.summary()["replications"].sum() == 2560
+    averaged = results.summary(average_over="n")["mean_variance"].item()
+    assert averaged == pytest.approx(shares @ (1 / np.arange(1, 5)), abs=0.005)
+    assert results.predict("coverage", {"n": 3})["coverage"].item() == pytest.approx(0.95, abs=0.02)
+    with pytest.raises(InputError, match="whole numbers"):
+        results.predict("coverage", {"n": 2.5})
+
+
+def test_a_vectors_rmse_is_modelled_only_for_its_elements():
+    """It is the mean of theirs, which the root of the mean MSE is not."""
+    table = scattered(lambda at: 0 * at["a"], 300)
+    both = pd.concat([table.assign(term="x"), table.assign(term="y", estimate=10 * table["estimate"])])
+    analysis = simstudy.from_estimates(both, by=["a", "b"], element="term")
+    assert analysis.predict("rmse", {"a": 0.5, "b": 0.5})["rmse"].isna().all()
+    found = analysis.predict("rmse", {"a": 0.5, "b": 0.5}, elements=True)["rmse"].dropna()
+    assert found.tolist() == pytest.approx(np.exp(-0.5) * np.array([1, 10]), rel=0.05)
+
+
+def test_an_average_of_failure_rates_has_a_finite_error():
+    table = scattered(curved, 200)
+    table["estimate"] = table["estimate"].where(np.random.default_rng(1).random(len(table)) < table["b"])
+    found = opened(table).summary(average_over=["a", "b"])
+    assert found["failure_rate_mcse"].item() == pytest.approx((1 / 6 / 2000) ** 0.5, rel=0.1)

@@ -27,7 +27,7 @@ class Hyperprior:
 
     @classmethod
     def for_ranges(cls, count: int) -> "Hyperprior":
-        rows = [(0.0, 3.0, -25, 12), (0.1, 0.3, 0, 2), *[(-2.5, 2.5, -20, 0)] * count, *[(3.0, 1.5, 1, 9)] * count]
+        rows = [(0.0, 3.0, -25, 12), (0.1, 0.3, 0, 2), *[(-2.5, 2.5, -20, 6)] * count, *[(3.0, 1.5, 1, 9)] * count]
         rows += [(0.0, 2.0, -15, 0)] * math.comb(count, 2)
         centre, sd, *_ = np.array(rows).T
         return cls(centre, sd, [(row[2], row[3]) for row in rows])
@@ -44,6 +44,9 @@ def log_variance_terms(degrees: Integers) -> Floats:
 def largest_terms(hyperparameters: Floats, count: int, highest: Sequence[int]) -> Integers:
     """The degrees of the terms with the largest prior variances, after the constant and the linear ones."""
     size = len(highest)
+    # A range may raise a term's variance, as when the measure is proportional to it. Its path must then be taken early.
+    gains = np.maximum(hyperparameters[2 : 2 + size], 0)
+    gains_ahead = gains.sum() - gains.cumsum()
     chosen: list[tuple[int, ...]] = []
     waiting = [(0.0, (0,) * size, 0)]
     while waiting and len(chosen) < count + size:
@@ -52,7 +55,8 @@ def largest_terms(hyperparameters: Floats, count: int, highest: Sequence[int]) -
         # Each term is reached by one path only.
         axes = [axis for axis in range(last, size) if degrees[axis] < highest[axis]]
         raised = np.array(degrees) + np.eye(size, dtype=int)[axes]
-        costs = -log_variance_terms(raised)[:, 1:] @ hyperparameters[1:] * any(degrees)
+        costs = -log_variance_terms(raised)[:, 1:] @ hyperparameters[1:] - gains_ahead[axes]
+        costs = costs if any(degrees) else np.full(len(axes), -np.inf)
         for cost, term, axis in zip(costs.tolist(), raised.tolist(), axes, strict=True):
             heapq.heappush(waiting, (cost, tuple(term), axis))
     return np.array(chosen)

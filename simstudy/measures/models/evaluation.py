@@ -103,6 +103,7 @@ def _field(
         np.concatenate([np.clip(one.values[:, None] + one.errors, *one.bounds) - one.values[:, None] for one in found]),
         fixed={name: first[name] for name in groups.columns[:-2] if name not in of_grid} | dict(held),
         ranges=free,
+        bounds=found[0].bounds,
         is_modelled=True,
         varies=any(one.varies for one in found),
         note=notes_over(found),

@@ -17,6 +17,7 @@ from simstudy.measures.statistic import Floats, Statistic
 
 # No measure or extra has a space in its name.
 VARIANCE, SCORE_OF_TRUTH, SCORE_OF_NULL = "variance of errors", "score of truth", "score of null"
+LOG_WIDTH = "logarithm of width"
 SCORES = {"coverage": SCORE_OF_TRUTH, "power": SCORE_OF_NULL, "size": SCORE_OF_NULL}
 POSITIVE = {VARIANCE, "mse", "mean_se", "mean_variance", "interval_width", "seconds", "mean_absolute_error"}
 _SQUARES = {"rmse": "mse", "model_se": "mean_variance", "empirical_se": VARIANCE}
@@ -38,7 +39,7 @@ def formula_for(column: str) -> Formula:
         is_share = known is not None and (known.is_share or known.of == "vector")
         if name != column:
             return Formula(((column, False),), bounds=(-1, 1) if is_share else (-np.inf, np.inf))
-        return Formula(((name, False),), bounds=(0, 1) if is_share else (0 if name in POSITIVE else -np.inf, np.inf))
+        return Formula(((column, False),), bounds=(0, 1) if is_share else (0 if name in POSITIVE else -np.inf, np.inf))
     if name in _SQUARES and name == column:
         return Formula(((_SQUARES[name], False),), _root, (0, np.inf))
     if name in _SQUARES:  # √a − √b = (a − b)/(√a + √b), and a − b is paired.
@@ -60,6 +61,7 @@ def as_measure(quantity: str) -> OneMeasure:
     """What a summary is asked for, to get the quantity at each point."""
     own: dict[str, OneMeasure] = {
         VARIANCE: lambda r: r.variance,
+        LOG_WIDTH: lambda r: r.mean(np.log(r.interval[1] - r.interval[0])),
         SCORE_OF_TRUTH: lambda r: _mean_score(r, r.truth),
         SCORE_OF_NULL: lambda r: _mean_score(r, r.null),
     }

@@ -20,7 +20,8 @@ from simstudy.measures.statistic import Floats, Integers
 DRAWS = 200
 _CHUNK = 4096
 _TUNING_POINTS = 8192  # The hyperparameters need no more.
-_FLAT = 100.0  # the prior variance of the constant, and of a covariate's slope
+_FLAT = 100.0  # the prior variance of the constant
+_SLOPE_VARIANCE = 0.25  # of a covariate's slope, about 1
 _LEAST_NOISE = 1e-7  # of the working response, which keeps an exact measure's equations regular
 _LARGEST_STEP = 30.0
 _HIGHEST_DEGREE = 40
@@ -43,7 +44,7 @@ class Problem:
     """Means of ``counts`` replications, of a size near 1.
 
     On the link's scale one replication has the variance ``dispersion``. If that is None it is binomial under the logit,
-    and otherwise a constant that is estimated.
+    and otherwise a constant that is estimated. A ``covariate`` is a guess at the predictor, up to a constant.
     """
 
     positions: Floats
@@ -61,7 +62,7 @@ class Problem:
 @dataclass(frozen=True)
 class Regression:
     degrees: Integers
-    coefficients: Floats  # a column for the posterior mean, and one for each draw. A covariate's slope comes last.
+    coefficients: Floats  # a column for the posterior mean, and one for each draw. A covariate's slope less 1 is last.
     held_out: Floats  # each point's predictor, from the other points
     held_out_variance: Floats  # of a point's working response about that
     roughness: float  # the variance between points that neither the model nor Monte Carlo error explains
@@ -72,7 +73,7 @@ class Regression:
         coefficients = self.coefficients[:, :columns]
         parts = (features(self.degrees, positions[rows]).T for rows in _chunks(len(positions)))
         smooth = np.concatenate([part @ coefficients[: len(self.degrees)] for part in parts])
-        return smooth if covariate is None else smooth + covariate * coefficients[-1]
+        return smooth if covariate is None else smooth + covariate * (1 + coefficients[-1])
 
 
 def regress(problem: Problem, sizes: Sequence[int]) -> Regression:
@@ -114,13 +115,14 @@ class _Fit:
         elif problem.link is LOG:
             values = np.maximum(values, np.quantile(values[values > 0], 0.02) if values.min() > 0 else 0.3)
         self.predictor = problem.link.apply(values)
+        self.offset = np.zeros(len(values)) if problem.covariate is None else problem.covariate
         self.constant_dispersion = float(np.var(self.predictor) * counts.mean() / 4)
         self.roughness = 0.0
 
     def continued_on(self, problem: Problem) -> "_Fit":
         fit = _Fit(problem)
         fit.degrees, fit.roughness, fit.constant_dispersion = self.degrees, self.roughness, self.constant_dispersion
-        fit.predictor = np.concatenate([self.mean @ table for _, table in fit._tables()])
+        fit.predictor = fit.offset + np.concatenate([self.mean @ table for _, table in fit._tables()])
         return fit
 
     def weigh(self) -> None:
@@ -137,7 +139,7 @@ class _Fit:
         size = len(self.degrees) + (problem.covariate is not None)
         self.gram, self.moments = np.zeros((size, size)), np.zeros(size)
         for rows, table in self._tables():
-            self.moments += table @ (self.weights * self.working)[rows]
+            self.moments += table @ (self.weights[rows] * (self.working[rows] - self.offset[rows]))
             table *= np.sqrt(self.weights[rows])
             self.gram += table @ table.T
 
@@ -166,7 +168,7 @@ class _Fit:
         self.mean, self.root = sds * scaled_mean, sds[:, None] * inverse_root.T
         leverage = np.empty(len(self.predictor))
         for rows, table in self._tables():
-            self.predictor[rows] = self.mean @ table
+            self.predictor[rows] = self.offset[rows] + self.mean @ table
             leverage[rows] = self.weights[rows] * ((self.root.T @ table) ** 2).sum(axis=0)
         kept = np.maximum(1 - leverage, 1e-6)
         residuals = (self.working - self.predictor) / kept
@@ -178,7 +180,9 @@ class _Fit:
 
     def evidence(self, hyperparameters: Floats) -> float:
         sds = self._prior_sds(hyperparameters)
-        return self._marginal(sds * (np.arange(len(sds)) == 0))[0] - self._marginal(sds)[0]
+        mean = np.average(self.working, weights=self.weights)
+        of_constant = (self.weights * (self.working - mean) ** 2).sum() + np.log1p(_FLAT * self.weights.sum())
+        return float(of_constant - (self.weights * (self.working - self.offset) ** 2).sum() - self._marginal(sds)[0])
 
     def _marginal(self, sds: Floats) -> tuple[float, Floats, Floats]:
         """Twice minus the log marginal likelihood, the posterior mean in prior SDs, and its inverse Cholesky factor."""
@@ -190,7 +194,8 @@ class _Fit:
         return float(deviance), scaled_mean, np.tril(lapack.dtrtri(factor[0], lower=True)[0])
 
     def _prior_sds(self, hyperparameters: Floats) -> Floats:
-        variances = np.full(len(self.moments), _FLAT)
+        variances = np.full(len(self.moments), _SLOPE_VARIANCE)
+        variances[0] = _FLAT
         variances[1 : len(self.degrees)] = np.exp(log_variance_terms(self.degrees)[1:] @ hyperparameters)
         return np.sqrt(variances)
 

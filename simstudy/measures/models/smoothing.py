@@ -3,20 +3,19 @@
 import zlib
 from dataclasses import dataclass, replace
 from statistics import NormalDist
+from typing import Protocol
 
 import numpy as np
-from scipy.special import logit, ndtr
 
 from simstudy.measures.models.misfit import Misfit, find_misfit
 from simstudy.measures.models.regression import DRAWS, IDENTITY, LOG, LOGIT, Link, Problem, Regression, regress
 from simstudy.measures.statistic import Floats
 
-_TERMS = (60, 160, 320)
-_FEW_TERMS, _MORE_TERMS = (40, 100), (100, 200, 400, 640)
+TERMS = (60, 160, 320)
+FEW_TERMS, _MORE_TERMS = (40, 100), (100, 200, 400, 640)
 _FEWEST_FOR_OWN_VARIANCE = 5
 # Laplace's approximation takes the hyperparameters as known, and leaves out the smallest terms.
 _ALLOWANCE = 1.25
-_SMALLEST_CHANCE = 1e-5
 _CLEAR_EVIDENCE, _STEEP_EVIDENCE = 10.0, 200.0
 
 
@@ -47,40 +46,18 @@ class Spread:
         return self.scale * LOG.mean(self.regression.at(positions, columns=columns))
 
 
-@dataclass(frozen=True)
-class NormalScore:
-    """The mean and variance of a score such as error/SE. Were it normal, they would give the share within ±critical.
+class Guess(Protocol):
+    """A covariate that is itself modelled."""
 
-    That guess uses much more of each fit than a hit or a miss does. It is only a covariate of the share's own model, so
-    where the score is not normal the hits and misses correct it.
-    """
+    def at(self, positions: Floats) -> Floats: ...
 
-    mean: Regression
-    spread: Spread
-    critical: float
-
-    @classmethod
-    def fit(cls, points: Points, critical: float) -> "NormalScore":
-        problem, spread, _ = _with_dispersion(Problem(points.positions, points.values, points.counts, IDENTITY), points)
-        return cls(regress(problem, _TERMS), spread, critical)
-
-    def log_odds(self, means: Floats, variances: Floats) -> Floats:
-        sds = np.sqrt(variances + 1e-6)
-        within = ndtr((self.critical - means) / sds) - ndtr((-self.critical - means) / sds)
-        return np.asarray(logit(np.clip(within, _SMALLEST_CHANCE, 1 - _SMALLEST_CHANCE)))
-
-    def at(self, positions: Floats) -> Floats:
-        return self.log_odds(self.mean.at(positions), self.spread.at(positions))
-
-    def held_out(self, positions: Floats) -> Floats:
-        """At the points that it was fitted to."""
-        return self.log_odds(self.mean.held_out, self.spread.at(positions, 1)[:, 0])
+    def held_out(self) -> Floats: ...
 
 
 class Smooth:
     """Shares go through the logit, positive quantities through the logarithm, and others through the identity."""
 
-    def __init__(self, points: Points, link: Link, score: NormalScore | None = None, is_bounded: bool = False) -> None:
+    def __init__(self, points: Points, link: Link, score: Guess | None = None, is_bounded: bool = False) -> None:
         self.link = link if link is not LOG or points.values.any() else IDENTITY
         self.score = score
         self.centre, self.scale = _location_and_scale(points.values, self.link)
@@ -89,12 +66,12 @@ class Smooth:
         )
         problem = Problem(points.positions, points.values, points.counts, self.link)
         if link is LOGIT:
-            problem = replace(problem, covariate=score.held_out(points.positions) if score else None)
+            problem = replace(problem, covariate=score.held_out() if score else None)
         else:
-            problem, _, tail_index = _with_dispersion(problem, points)
+            problem, _, tail_index = with_dispersion(problem, points)
             if tail_index < 2 and not is_bounded:
                 raise Declined(f"its tails are too heavy for a mean (their index is {tail_index:.1f}, and below 2)")
-        self.regression = regress(problem, _TERMS)
+        self.regression = regress(problem, TERMS)
         if self.is_rough:
             self.regression = regress(problem, _MORE_TERMS)
         # No number of fits tells a share of 0 from one that is rarer than they could show.
@@ -144,7 +121,7 @@ def _location_and_scale(values: Floats, link: Link) -> tuple[float, float]:
     return 0.0, float(np.median(values[values > 0])) if link is LOG else 1.0
 
 
-def _with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread, float]:
+def with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread, float]:
     """The problem with a smooth variance for one replication; that model; and the index of the tails about it.
 
     A point with no variance of its own gives its squared residual.
@@ -152,14 +129,14 @@ def _with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread,
     unknown = np.isnan(points.variances)
     squares = points.variances
     if problem.link is LOG or unknown.any():
-        means = problem.link.mean(regress(problem, _TERMS if unknown.any() else _FEW_TERMS).held_out)
+        means = problem.link.mean(regress(problem, TERMS if unknown.any() else FEW_TERMS).held_out)
         squares = np.where(unknown, points.counts * (points.values - means) ** 2, squares)
         squares = squares / problem.link.slope(means) ** 2
     if not (positive := squares > 1e-18).any():
         return replace(problem, dispersion=np.zeros(len(squares))), Spread(None, 0.0), np.inf
     scale = float(np.median(squares[positive]))
     freedom = np.where(unknown, 1.0, points.counts - 1)
-    spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), _FEW_TERMS), scale)
+    spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), FEW_TERMS), scale)
     dispersion = spread.at(points.positions, 1)[:, 0]
     return replace(problem, dispersion=dispersion), spread, _tail_index(np.sqrt(squares / dispersion)[positive])
 

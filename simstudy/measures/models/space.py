@@ -13,9 +13,10 @@ from simstudy.measures.catalogue import bundled_measure, label_of
 from simstudy.measures.columns import key_columns, own_column, wholes
 from simstudy.measures.groups import numbered
 from simstudy.measures.intervals import critical_values
-from simstudy.measures.models.quantities import POSITIVE, SCORES, VARIANCE, as_measure, formula_for
+from simstudy.measures.models.normal_score import NormalScore
+from simstudy.measures.models.quantities import LOG_WIDTH, POSITIVE, SCORES, VARIANCE, as_measure, formula_for
 from simstudy.measures.models.regression import DRAWS, IDENTITY, LOG, LOGIT
-from simstudy.measures.models.smoothing import Declined, NormalScore, Points, Smooth
+from simstudy.measures.models.smoothing import Declined, Points, Smooth
 from simstudy.measures.noise import Noise
 from simstudy.measures.options import OneMeasure, Options
 from simstudy.measures.statistic import Flags, Floats
@@ -71,6 +72,8 @@ class Space:
         notes: dict[str, Flags | bool] = {}
         try:
             with threadpool_limits(1), np.errstate(all="ignore"):  # Threads only slow these small matrices down.
+                if formula.quantities != ((column, False),) and wholes(self._points.iloc[self._rows[group][:1]]).any():
+                    raise Declined("a vector's is the mean of its elements'. Ask for mse or mean_se, or elements=true")
                 for quantity, of_reference in formula.quantities:
                     owner = self._reference(group) if of_reference else group
                     smooth = self._smooth(owner, quantity)
@@ -144,12 +147,17 @@ class Space:
         if not is_binomial:
             is_bounded = is_share or (known is not None and known.of == "vector") or "[" in quantity
             return Smooth(points, LOG if quantity in POSITIVE else IDENTITY, is_bounded=is_bounded)
-        score = None
-        if quantity in SCORES and len(self._known(group, SCORES[quantity])) >= 0.9 * len(points.values):
-            scores = self._observed(group, SCORES[quantity])
-            if np.array_equal(scores.positions, points.positions):
-                score = NormalScore.fit(scores, critical_values(None, self.options.level))
-        return Smooth(points, LOGIT, score)
+        return Smooth(points, LOGIT, self._score(group, quantity) if quantity in SCORES else None)
+
+    def _score(self, group: int, share: str) -> NormalScore | None:
+        """None unless every point that has the share has intervals with two ends."""
+        rows = self._known(group, share)
+        if not np.array_equal(self._known(group, SCORES[share]), rows):
+            return None
+        widths = self._table(LOG_WIDTH)[0].iloc[rows].replace([np.inf, -np.inf], np.nan)
+        widths = widths.fillna(widths.median() if widths.notna().any() else 0.0).to_numpy()
+        critical = critical_values(None, self.options.level)
+        return NormalScore(self._observed(group, SCORES[share]), widths, critical, share == "coverage")
 
     def _is_whole(self, group: int, quantity: str) -> bool:
         known = bundled_measure(quantity)

@@ -50,7 +50,7 @@ def draw(kind: str, subject: Subject, options: Mapping[str, Any]) -> style.Figur
 
         function = getattr(modelled, MODELLED[kind])
     elif kind not in KINDS:
-        raise InputError("A contour map needs a study with ranges. For a grid, there is heat_map.")
+        raise InputError("A contour map needs two ranges that are not averaged over. For a grid, there is heat_map.")
     elif kind in OF_ESTIMATES:
         if subject.options.average_over:
             raise InputError(f"The {kind} figure shows estimates, which average_over does not apply to.")

@@ -29,6 +29,11 @@ class Slices:
         self.subject, self.exploration = subject, subject.explore()
         self.ranges = self.exploration.ranges
         self.averaged = [find_factor(subject.summary, name) for name in subject.options.average_over]
+        if of_grid := [name for name in self.averaged if name not in self.ranges]:
+            raise InputError(
+                f"A modelled figure averages only over ranges. Select a value of {of_grid[0]}, or average over all the "
+                "ranges too."
+            )
         self.facets = [name for name in (find_factor(subject.summary, n) for n in listed(facet)) if name in self.ranges]
         self.free = [name for name in self.ranges if name not in (*self.averaged, *self.facets, *self.exploration.held)]
         self.held = {
@@ -49,8 +54,9 @@ class Slices:
         if named.count(None) > len(others):
             raise InputError(f"This figure needs {len(named)} parameter(s) with a range that are free to vary.")
         if 0 < named.count(None) < len(others):
-            shares = self.exploration.shares([measure]).groupby("term")["share"].sum()
-            others.sort(key=lambda name: -sum(share for term, share in shares.items() if name in str(term).split(":")))
+            # By the estimator for which it matters most, so that none's weak point is held at the middle.
+            shares = self.exploration.shares([measure]).groupby("term")["share"].max().fillna(0.0)
+            others.sort(key=lambda name: -shares.get(name, 0.0))
         return [name or others.pop(0) for name in named]
 
     def along(self, name: str, count: int) -> Floats:

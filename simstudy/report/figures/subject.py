@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contract import InputError
-from simstudy.measures.catalogue import bundled_measure
+from simstudy.measures.catalogue import bundled_measure, is_a_mean
 from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.exploration import Exploration
+from simstudy.measures.marginal import ONLY_MEANS
 from simstudy.measures.options import Options
 from simstudy.measures.replications import Replications
 from simstudy.measures.screening import screen
@@ -33,6 +34,9 @@ class Subject:
 
     def measured(self, usual: Sequence[str] = ("bias", "coverage")) -> tuple[pd.DataFrame, list[str]]:
         """The measures to draw, and the rows that have any of them."""
+        only_means = self.summary[self.summary["notes"].str.contains(ONLY_MEANS, regex=False)]
+        if blank := [name for name in self.measures if not is_a_mean(name) and only_means[name].isna().any()]:
+            raise InputError(f"There is no {blank[0]} to draw: {ONLY_MEANS}.")
         present = [name for name in self.measures or usual if np.isfinite(self.summary[name]).any()]
         if absent := set(self.measures) - set(present):
             name = min(absent)
