@@ -70,7 +70,7 @@ class Exploration:
 
     def groups_with(self, columns: Sequence[str]) -> pd.DataFrame:
         """The selected groups that have any of these measures."""
-        return self.groups[[any(self._has(group, column) for column in columns) for group in self.groups.index]]
+        return self.groups[[any(self.space.has(group, column) for column in columns) for group in self.groups.index]]
 
     def shares(self, columns: Sequence[str]) -> pd.DataFrame:
         from simstudy.measures.variation import shares_of
@@ -107,19 +107,13 @@ class Exploration:
             self._fields[column] = list(found)
         return self._fields[column]
 
-    def _has(self, group: int, column: str) -> bool:
-        return not self._is_own_difference(self.groups["estimator"][group], column) and self.space.has(group, column)
-
-    def _is_own_difference(self, estimator: object, column: str) -> bool:
-        return column.endswith("_difference") and estimator == self.options.reference
-
     def _of_cells(self, column: str) -> Iterator[tuple[Field, None]]:
         parameters = key_columns(self.summary)[:-2]
         for (estimator, estimand), rows in self.summary.groupby(["estimator", "estimand"], sort=False):
             if column == own_column(rows, "size"):  # It applies only where the null holds.
                 rows = rows[rows[column].notna()]
             lacking = int((~np.isfinite(rows[column])).sum())
-            if lacking == len(rows) or self._is_own_difference(estimator, column):
+            if lacking == len(rows) or (column.endswith("_difference") and estimator == self.options.reference):
                 continue
             factors = varying(rows, parameters)
             yield (

@@ -1,6 +1,7 @@
 """A trial run: does a study work, does it give the same rows twice, and what will it cost?"""
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -18,10 +19,12 @@ from simstudy.engine.fit_columns import OK, SECONDS, Fits
 from simstudy.engine.monitors import SAME_DATA, ConstantData, warn_if_no_truth
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.running import check_before_running
+from simstudy.study.design import Design
 from simstudy.study.model import Estimator, Study
 
 _TRIED = 3
 _TRIED_AS_BLOCK = 16
+_POINTS_TRIED = 64
 _CELLS_REPEATED = 10
 _CHEAP_SECONDS = 0.005  # for each estimator; below this, the first few replications are mostly overhead
 _DATA = "\0data"  # an estimator that returns a checksum, to tell the scenario's faults from the others'
@@ -77,11 +80,21 @@ def check(
     return check_study(resolved, from_python=True)
 
 
+def _cells_to_try(design: Design) -> list[int]:
+    """Every cell of a grid. With ranges, that would be much of the run, so only each cell's first few points."""
+    if not design.ranges:
+        return list(range(len(design.cells)))
+    by_grid: dict[str, list[int]] = defaultdict(list)
+    for position, cell in enumerate(design.cells):
+        by_grid[repr([value for name, value in cell.items() if name not in design.ranges])].append(position)
+    return [position for points in by_grid.values() for position in points[: max(_POINTS_TRIED // len(by_grid), 4)]]
+
+
 def check_study(study: Study, from_python: bool = False) -> Check:
     check_before_running(study)
     design, program = study.design, study.program
     labels = tuple(design.estimator_keys)
-    cells = range(len(design.cells))
+    cells = _cells_to_try(design)
     checksum = Estimator(_DATA, _DATA, _checksum, {}, ())
     probed = replace(study, program=replace(program, estimators={**program.estimators, _DATA: checksum}))
     functions = {_DATA: program.scenario.function} | {label: program.estimators[label].function for label in labels}
@@ -145,7 +158,7 @@ def check_study(study: Study, from_python: bool = False) -> Check:
     # Each number that varies is stored twice, in the journal and in estimates.parquet.
     numbers = sum(_varying_numbers(fits) for result in tried.values() for fits in result.delivery.fits.values())
     scenario_share = sum(result.scenario_seconds for result in timed) / whole
-    replications = sum(map(design.replications_of, cells)) / len(cells)
+    replications = sum(map(design.replications_of, range(len(design.cells)))) / len(cells)  # for each that was tried
     return Check(
         pd.DataFrame(rows),
         problems,

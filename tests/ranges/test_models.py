@@ -276,3 +276,13 @@ def test_an_average_of_failure_rates_has_a_finite_error():
     table["estimate"] = table["estimate"].where(np.random.default_rng(1).random(len(table)) < table["b"])
     found = opened(table).summary(average_over=["a", "b"])
     assert found["failure_rate_mcse"].item() == pytest.approx((1 / 6 / 2000) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_an_exact_t_interval_on_few_degrees_of_freedom_has_a_flat_map(seed):
+    """Its score has heavy tails at one end, which a model of the score takes for structure."""
+    table = scattered(lambda at: 0 * at["a"], 600, seed=seed, names="abc")
+    df = 2 * 15 ** table["a"]
+    analysis = opened(table.assign(df=df, se=table["se"] * np.sqrt(np.random.default_rng(seed).chisquare(df) / df)))
+    assert analysis.predict("coverage", places(names="abc"))["coverage"].to_numpy() == pytest.approx(0.95, abs=0.02)
+    assert analysis.explain("coverage")["share"].isna().all()

@@ -99,3 +99,9 @@ def test_more_points_replications_and_shards_compute_only_what_is_new(tmp_path):
     assert run(12, 3, "shards", shard="1/2") is None
     pd.testing.assert_frame_equal(run(12, 3, "shards", shard="2/2").estimates, grown.estimates)
     assert resolve(tmp_path / "grown").design.gives_same_rows(grown.manifest.design)
+
+
+def test_check_tries_some_points_and_projects_for_all():
+    found = simstudy.check(normal, [average], ranges=RANGES, points=640, replications=4, workers=1)
+    assert found.trials["fits"].item() == 64 * 4
+    assert found.seconds == pytest.approx(found.replication_seconds * 640 * 4)

@@ -44,7 +44,7 @@ class NormalScore:
     def held_out(self) -> Floats:
         """The same at each point that it was fitted to, from the others."""
         means = (self._plain.held_out[:, None] + self._scaled.held_out[:, None] / self._factors(self._positions)) / 2
-        return np.asarray(self._log_odds(means, self._spread.at(self._positions, 1))[:, 0] - self._level[0])
+        return np.asarray(self._log_odds(means, np.reshape(self._spread.held_out(), (-1, 1)))[:, 0] - self._level[0])
 
     def _uncentred(self, positions: Floats) -> Floats:
         # The two models err together, so the draws are those of one.

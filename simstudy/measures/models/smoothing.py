@@ -14,8 +14,9 @@ from simstudy.measures.statistic import Floats
 TERMS = (60, 160, 320)
 FEW_TERMS, _MORE_TERMS = (40, 100), (100, 200, 400, 640)
 _FEWEST_FOR_OWN_VARIANCE = 5
-# Laplace's approximation takes the hyperparameters as known, and leaves out the smallest terms.
-_ALLOWANCE = 1.25
+# Laplace's approximation takes the hyperparameters as known, and leaves out the smallest terms. In simulations
+# of the hardest smooth surfaces, errors this many times as large let 9 intervals in 10 hold.
+_ALLOWANCE = 1.35
 _CLEAR_EVIDENCE, _STEEP_EVIDENCE = 10.0, 200.0
 
 
@@ -45,6 +46,10 @@ class Spread:
             return np.zeros((len(positions), columns))
         return self.scale * LOG.mean(self.regression.at(positions, columns=columns))
 
+    def held_out(self) -> Floats | float:
+        """At each point that it was fitted to, from the others."""
+        return 0.0 if self.regression is None else self.scale * LOG.mean(self.regression.held_out)
+
 
 class Guess(Protocol):
     """A covariate that is itself modelled."""
@@ -72,6 +77,10 @@ class Smooth:
             if tail_index < 2 and not is_bounded:
                 raise Declined(f"its tails are too heavy for a mean (their index is {tail_index:.1f}, and below 2)")
         self.regression = regress(problem, TERMS)
+        if score:  # A guess that is mostly noise would only add its wiggles.
+            unaided = regress(replace(problem, covariate=None), TERMS)
+            if unaided.evidence > self.regression.evidence:
+                self.regression, self.score, problem = unaided, None, replace(problem, covariate=None)
         if self.is_rough:
             self.regression = regress(problem, _MORE_TERMS)
         # No number of fits tells a share of 0 from one that is rarer than they could show.
@@ -137,7 +146,8 @@ def with_dispersion(problem: Problem, points: Points) -> tuple[Problem, Spread, 
     scale = float(np.median(squares[positive]))
     freedom = np.where(unknown, 1.0, points.counts - 1)
     spread = Spread(regress(Problem(points.positions, squares / scale, freedom, LOG), FEW_TERMS), scale)
-    dispersion = spread.at(points.positions, 1)[:, 0]
+    # A point's own variance must not set its weight, since in skewed data that would favour the low means.
+    dispersion = np.asarray(spread.held_out())
     return replace(problem, dispersion=dispersion), spread, _tail_index(np.sqrt(squares / dispersion)[positive])
 
 

@@ -61,7 +61,9 @@ class Space:
         self._smooths: dict[tuple[int, str], Smooth | Declined] = {}
 
     def has(self, group: int, column: str) -> bool:
-        """Whether any of its points has what the measure needs."""
+        """Whether any of its points has what the measure needs. The reference has no difference from itself."""
+        if column.endswith("_difference") and self.groups["estimator"][group] == self.options.reference:
+            return False
         quantity = formula_for(column).quantities[0][0]
         return bool(self._table(quantity)[0].iloc[self._rows[group]].notna().any())
 
