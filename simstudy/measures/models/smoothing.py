@@ -79,7 +79,7 @@ class Smooth:
         self.regression = regress(problem, TERMS)
         if score:  # A guess that is mostly noise would only add its wiggles.
             unaided = regress(replace(problem, covariate=None), TERMS)
-            if unaided.evidence > self.regression.evidence:
+            if _log_score(unaided, points) > _log_score(self.regression, points):
                 self.regression, self.score, problem = unaided, None, replace(problem, covariate=None)
         if self.is_rough:
             self.regression = regress(problem, _MORE_TERMS)
@@ -122,6 +122,12 @@ class Smooth:
         # A nearly flat model's height is noise, and where a point is left out, the opposite of that point's own.
         height = np.interp(predictor, self._extent, [0, 1 - 1e-9]) * (self.regression.evidence > _STEEP_EVIDENCE)
         return np.column_stack([positions, height])
+
+
+def _log_score(of_share: Regression, points: Points) -> float:
+    """The binomial log-likelihood of each point, predicted from the others."""
+    chances = LOGIT.mean(of_share.held_out)
+    return float(points.counts @ (points.values * np.log(chances) + (1 - points.values) * np.log1p(-chances)))
 
 
 def _location_and_scale(values: Floats, link: Link) -> tuple[float, float]:
