@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from simstudy.equations.decorators import maximum_likelihood as maximum_likelihood
     from simstudy.fitting.fitted import fit as fit
     from simstudy.measures.catalogue import replications_needed as replications_needed
+    from simstudy.sharing.archiving import archive as archive
+    from simstudy.sharing.verifying import verify as verify
     from simstudy.simulating.analysis import Analysis as Analysis
     from simstudy.simulating.checking import check as check
     from simstudy.simulating.housekeeping import clean as clean
@@ -48,6 +50,8 @@ _MODULES = {
     **dict.fromkeys(("Results", "load"), "simulating.results"),
     "run": "simulating.running",
     "solve": "simulating.solving",
+    "archive": "sharing.archiving",
+    "verify": "sharing.verifying",
     **dict.fromkeys(("Estimate", "Fit", "Section", "FitError", "InputError", "NotConverged"), "contract"),
     **dict.fromkeys(("Role", "Sample", "block_estimator", "block_scenario"), "contract"),
     "replications_needed": "measures.catalogue",

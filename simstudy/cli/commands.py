@@ -164,6 +164,44 @@ def clean(folder: str, unused: bool, dry_run: bool, yes: bool, form: str) -> Non
 
 
 @simstudy.command()
+@click.argument("folder")
+@_words_argument
+@click.option("--data", is_flag=True, help="Also pack the data files that the study reads.")
+@_format_option
+def archive(folder: str, words: tuple[str, ...], data: bool, form: str) -> None:
+    """Pack a finished study for a reader: results, source, pinned versions, report and README.
+
+    \b
+    simstudy archive DIR output=study.zip
+
+    Data files are only listed, by digest, unless you add --data. Refuses if the source has changed since the run.
+    """
+    from simstudy.cli.sharing_commands import archive_command
+
+    click.echo(archive_command(folder, words, data, form), nl=False)
+
+
+@simstudy.command()
+@click.argument("folder")
+@_words_argument
+@_format_option
+def verify(folder: str, words: tuple[str, ...], form: str) -> None:
+    """Refit some replications of an unpacked archive, or of any results, and compare them with the stored rows.
+
+    \b
+    simstudy verify FOLDER [replications=200] [workers=2]
+
+    Also checks the source, the data and the summary. Exits with status 1 unless all agree.
+    """
+    from simstudy.cli.sharing_commands import verify_command
+
+    text, agrees = verify_command(folder, words, form)
+    click.echo(text, nl=False)
+    if not agrees:
+        sys.exit(1)
+
+
+@simstudy.command()
 @click.argument("source")
 @_words_argument
 @_format_option

@@ -1,8 +1,9 @@
 """Whether a fit that is made again gives the same numbers, up to rounding."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import islice
 
@@ -17,6 +18,7 @@ RELATIVE_TOLERANCE = 1e-6
 TOLERANCE_IN_SES = 1e-3
 _ROUNDING_OF_ZERO = 1e-13
 _ARRAYS_SUMMARISED = 20
+_PATH_OR_MARK = re.compile(r"[/\\]|<\$?\w+>")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,10 @@ class Row:
         estimand, name = key = min(self.differences(other), key=lambda key: key[1] != "estimate")
         now, before = (f"{row.numbers[key]:.10g}" if key in row.numbers else "nothing" for row in (other, self))
         return f"{now} as the {name} of {estimand}, and not {before}"
+
+    def portable(self) -> "Row":
+        """Without labels that another machine would change: paths, and what an archive has marked as hidden."""
+        return replace(self, numbers={key: x for key, x in self.numbers.items() if not _PATH_OR_MARK.search(key[1])})
 
     def could_match_by_chance(self, keys: list[tuple[str, str]]) -> bool:
         """Whether these numbers are all counts, decisions or shares, as against ones with every digit in use."""

@@ -56,7 +56,7 @@ def runner_in_caller(study: Study, show_warnings: bool = True) -> Iterator[Block
         stack.enter_context(importing_for_the_user())
         stack.enter_context(warnings.catch_warnings(record=not show_warnings))
         stack.enter_context(np.errstate(**np.geterr()))
-        stack.enter_context(contextlib.chdir(os.curdir))
+        stack.enter_context(contextlib.chdir(study.working_folder))
         for holder in holders:
             stack.callback(_restore, holder, dict(variables_of(holder)))
         stack.callback(_restore, os.environ, dict(os.environ))

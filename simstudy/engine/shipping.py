@@ -92,7 +92,7 @@ def pack(study: Study) -> tuple[Shipment, list[Holder]]:
         inputs,
         {owner: set().union(*(found.lines for found in code)) for owner, code in dependencies.code.items()},
         dependencies.home,
-        str(Path.cwd()),
+        str(Path(study.working_folder).absolute()),
         sys.argv,
         study.settings.blas_threads,
         study.settings.timeout,

@@ -10,8 +10,14 @@ from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.simulating.publishing import publish
 from simstudy.simulating.results import Results, from_journal, load, missing_shards, repair_tables
 from simstudy.simulating.schedule import Schedule, share_of
-from simstudy.simulating.stored_rows import audit_stored_rows, explain_changed_code, explain_changed_inputs
+from simstudy.simulating.stored_rows import (
+    audit_stored_rows,
+    copy_archived_rows,
+    explain_changed_code,
+    explain_changed_inputs,
+)
 from simstudy.store.access import WHOLE_RUN, refuse_if_busy, refuse_only_copy
+from simstudy.store.contents import refuse_missing_data
 from simstudy.store.folder import FORMAT_1_FOLDER, Folder
 from simstudy.store.journal import Journal, Segment
 from simstudy.store.manifest import Manifest, library_versions
@@ -41,24 +47,30 @@ class Run:
         for function in study.dependencies.external_functions():
             versions |= function.versions()
         self.manifest = Manifest(self.design, columns, versions, shards=self.shard and self.shard[1])
-        self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
+        if study.archive:
+            refuse_missing_data(Folder(study.archive))
+        with contextlib.chdir(study.working_folder):
+            self.recorder = Recorder(Journal(), self.design, study.dependencies, versions)
         self.execution = Execution(study, progress, in_caller=from_python)
         self.refuted: list[Origin] | None = None  # by the audit of stored rows, once that has been made
 
     def in_memory(self) -> Results:
+        if self.study.archive:
+            self.progress.say("A run in memory does not reuse the archive's rows. simstudy.load opens them.")
         counts = self.fit_in_memory()
         return from_journal(self.recorder.journal, replace(self.manifest, status="complete"), counts)
 
     def fit_in_memory(self) -> dict[int, int]:
         """Make the fits but no tables. Returns each cell's number of replications."""
-        counts = self._compute()
-        self.recorder.warn_of(self.recorder.inputs_changed_meanwhile())
+        with contextlib.chdir(self.study.working_folder):
+            counts = self._compute()
+            self.recorder.warn_of(self.recorder.inputs_changed_meanwhile())
         return counts
 
     def in_folder(self, output: str) -> Results | None:
         """Give the results, or None if other shards have yet to finish."""
         folder = Folder(output)
-        with folder.reporting_disk_errors():
+        with folder.reporting_disk_errors(), contextlib.chdir(self.study.working_folder):
             folder.create()
             complete = self._fill(folder)
         return load(output) if complete else None
@@ -90,6 +102,8 @@ class Run:
                 refuse_if_busy(folder, self.writer, self.manifest)
                 main = stack.enter_context(contextlib.closing(Journal(folder.journal_path())))
                 folder.absorb_shards(main)
+                if self.study.archive and not folder.manifest.exists():
+                    copy_archived_rows(self.study, main, self.progress)
                 own_path = stack.enter_context(folder.claim(self.writer))
                 stack.enter_context(self.execution)
                 if self._is_already_done(folder, main):

@@ -18,10 +18,12 @@ from simstudy.engine.fit_columns import WHOLE_FIT
 from simstudy.engine.in_caller import replicate, runner_in_caller
 from simstudy.simulating.requests import resolve
 from simstudy.simulating.results import Results, from_journal
+from simstudy.store.contents import refuse_missing_data
 from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal
 from simstudy.store.restoring import stored_journal
 from simstudy.study.design import Design
+from simstudy.study.model import Study
 from simstudy.study.r_functions import save_rds
 from simstudy.study.settings import MAX_REPLICATIONS
 from simstudy.study.signature import conform
@@ -93,6 +95,7 @@ def replay(
     else:
         folder = Folder(results.path or "" if isinstance(results, Results) else results)
         manifest = folder.read_manifest()
+        refuse_missing_data(folder)
         study = resolve(folder.study)
         stored = stored_journal(folder)
     design = study.design
@@ -103,17 +106,18 @@ def replay(
         if name not in design.estimator_keys:
             raise InputError(f"The study has no estimator '{name}'. {nearest(name, design.estimator_keys)}")
     journal = Journal()
+    target = None if save is None else Path(save).absolute()  # The study may run in another folder.
     with runner_in_caller(study) as runner:
         draws, each_fit = replicate(runner, cell, number - 1, labels, pdb)
         data = next(draws.copies())
-        if save is not None:
-            _save(draws.each_data_set, Path(save))
+        if target:
+            _save(draws.each_data_set, target)
         for name, fits in each_fit:
             journal.save(design, cell, name, fits, 0.0)
             if not pdb:
                 for traceback in filter(None, fits.tracebacks.values()):
                     print(f"{name} failed:\n{traceback}", file=sys.stderr)
-    differences = list(_differences(stored, manifest.design, journal, design, cell, number))
+    differences = list(_differences(stored, manifest.design, journal, study, cell, number))
     for text in differences:
         warnings.warn(text, stacklevel=2)
     rows = from_journal(journal, replace(manifest, design=design), {cell: number})
@@ -121,9 +125,10 @@ def replay(
 
 
 def _differences(
-    stored: Journal, of_run: Design, replayed: Journal, design: Design, cell: int, number: int
+    stored: Journal, of_run: Design, replayed: Journal, study: Study, cell: int, number: int
 ) -> Iterator[str]:
     """A sentence for each estimator whose replay is not its stored row."""
+    design = study.design
     wanted = identity(design.fixed | design.cells[cell])
     same_cells = (position for position, own in enumerate(of_run.cells) if identity(of_run.fixed | own) == wanted)
     in_run = cell if of_run.cell_keys == design.cell_keys else next(same_cells, None)
@@ -140,6 +145,8 @@ def _differences(
         if np.isnan(now.columns[WHOLE_FIT][0]) or np.isnan(before.columns[WHOLE_FIT][number - 1 - first]):
             continue
         row, again = (row_of(fits, number - 1 - fits.start, of_run.estimands) for fits in (before, now))
+        if study.archive:
+            row, again = row.portable(), again.portable()
         if row.differences(again):
             yield f"{name} differs from its stored row: it now gives {row.contrast(again)}.{hint}"
 

@@ -1,5 +1,6 @@
 """The arguments by which Python callers name a study and change it."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError
@@ -38,10 +39,13 @@ def resolve(
         reload_edited_modules()
         forget_edited_scripts()
         config = compose_config(study)
+        for other in config.import_folders:
+            Importer(other).use_folder()
         folder = changes.get("modules") or config.modules
         importer = Importer(str(folder) if folder else None)
         try:
-            apply_overrides(config, changes, importer)
-            return build_study(config, importer)
+            with contextlib.chdir(config.working_folder):
+                apply_overrides(config, changes, importer)
+                return build_study(config, importer)
         finally:
             close_idle_sessions()

@@ -7,10 +7,13 @@ from simstudy.engine.agreement import row_of
 from simstudy.engine.audit import CASES, Case, choose_cases, spread_over
 from simstudy.engine.execution import Execution
 from simstudy.engine.progress import Progress
+from simstudy.store.folder import Folder
 from simstudy.store.journal import Journal, Segment
 from simstudy.store.origins import Origin
 from simstudy.store.recorder import Recorder
+from simstudy.store.restoring import restore_from_tables
 from simstudy.study.design import Design
+from simstudy.study.model import Study
 
 _REASONS_SHOWN = 20
 
@@ -43,6 +46,24 @@ def audit_stored_rows(recorder: Recorder, execution: Execution) -> list[Origin]:
         recorder.refute(origins, "a replay no longer agreed")
         execution.progress.say(f"Computing estimator {label} again: {reason}.")
     return refuted
+
+
+def copy_archived_rows(study: Study, journal: Journal, progress: Progress) -> None:
+    """Start a new folder with an archive's rows. They are checked as any stored rows, and the archive is only read."""
+    archive = Folder(study.archive or "")
+    manifest = archive.read_manifest()
+    if study.settings.output:
+        progress.say("Since output is given, the archive's rows are not reused.")
+    elif manifest.design.estimands is not None:  # Such rows would later pass for whole fits.
+        progress.say("The archive holds only some of each fit's estimands, so its rows are not reused.")
+    elif lost := archive.lost_tables(manifest):
+        progress.say(f"The archive's {lost[0]} is missing or damaged, so its rows are not reused.")
+    else:
+        restore_from_tables(archive, manifest, journal)
+        progress.say("Reusing those of the archive's rows that still hold. With output=FOLDER, all are computed again.")
+        known = {(recipe.name, recipe.target): recipe.code for recipe in manifest.design.recipes.values()}
+        if any(known.get((new.name, new.target), new.code) != new.code for new in study.design.recipes.values()):
+            progress.say("Code counts as changed also if it holds a full path in a constant, and its folder has moved.")
 
 
 def explain_changed_inputs(reasons: list[tuple[str, str]], progress: Progress) -> None:

@@ -40,16 +40,10 @@ def restore_from_tables(folder: Folder, manifest: Manifest, journal: Journal) ->
     journal.register(design.recipes)
     origins = {label: _joint_origin(manifest, label) for label in design.estimator_keys}
     tracebacks = {Outcome(found.status, found.message).cause: found.traceback for found in manifest.incidents}
-    parameters = list(manifest.columns.values())
-    has_fits = folder.has_whole(folder.fits)
-    if manifest.extras and not has_fits:
+    if manifest.extras and not folder.has_whole(folder.fits):
         return counts  # Rows without their extras would pass for whole ones.
-    of_fits = _cells(folder.fits, parameters) if has_fits else itertools.repeat(None)
-    for cell, (rows, fit_rows) in enumerate(zip(_cells(folder.estimates, parameters), of_fits, strict=False)):
-        for label, own in rows.groupby("estimator", sort=False):
-            fits = _fits(own, manifest)
-            if fit_rows is not None:
-                _add_times_and_extras(fits, fit_rows[fit_rows["estimator"] == label], manifest)
+    for cell, (rows, fit_rows) in enumerate(stored_cells(folder, manifest)):
+        for label, fits in fits_in(rows, fit_rows, manifest).items():
             fits.tracebacks = {outcome.cause: tracebacks.get(outcome.cause, "") for outcome in fits.outcomes}
             fits.replay_seconds = manifest.seconds.get(label, 0.0) / max(manifest.fits.get(label, 0), 1)
             fits.seconds = fits.replay_seconds * len(fits)
@@ -60,6 +54,23 @@ def restore_from_tables(folder: Folder, manifest: Manifest, journal: Journal) ->
                 journal.save(design, cell, label, fits, 0.0, origins[label].key)
     journal.commit()
     return counts
+
+
+def stored_cells(folder: Folder, manifest: Manifest) -> Iterator[tuple[pd.DataFrame, pd.DataFrame | None]]:
+    """Each cell's rows of estimates.parquet, and of fits.parquet if there is one."""
+    parameters = list(manifest.columns.values())
+    of_fits = _cells(folder.fits, parameters) if folder.has_whole(folder.fits) else itertools.repeat(None)
+    return zip(_cells(folder.estimates, parameters), of_fits, strict=False)
+
+
+def fits_in(rows: pd.DataFrame, fit_rows: pd.DataFrame | None, manifest: Manifest) -> dict[str, Fits]:
+    """One cell's rows, by estimator."""
+    found = {}
+    for label, own in rows.groupby("estimator", sort=False):
+        found[label] = _fits(own, manifest)
+        if fit_rows is not None:
+            _add_times_and_extras(found[label], fit_rows[fit_rows["estimator"] == label], manifest)
+    return found
 
 
 def _joint_origin(manifest: Manifest, label: str) -> Origin:

@@ -1,7 +1,9 @@
 """A Config becomes a Study: its cells and estimators are checked, expanded, and given their keys."""
 
+import os
 from collections import Counter
-from dataclasses import is_dataclass
+from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
 
 from simstudy.contract import InputError, nearest
 from simstudy.study.checking import Scenario, check_axes, check_estimators, check_grid, check_setup, with_flags
@@ -9,12 +11,12 @@ from simstudy.study.config import Config
 from simstudy.study.dependencies import find_dependencies
 from simstudy.study.design import Design
 from simstudy.study.grid import refuse_too_many
-from simstudy.study.model import Estimator, Program, Study
+from simstudy.study.model import Cell, Estimator, Program, Study
 from simstudy.study.ranges import check_ranges, points_in, restated_range
 from simstudy.study.recipes import Recipes, texts_in
 from simstudy.study.settings import RUNTIME, read_settings
 from simstudy.study.targets import Importer, restated
-from simstudy.study.values import is_plain, plain
+from simstudy.study.values import digest, is_plain, plain
 
 
 def build_study(config: Config, importer: Importer) -> Study:
@@ -41,6 +43,8 @@ def build_study(config: Config, importer: Importer) -> Study:
             raise InputError("Every entry of cells must give the same parameters, unless they have defaults.")
     draw, prepare = scenario.steps(names)
     keyed = [recipes.cell(parameters, scenario.signature.defaults, prepare) for parameters in points]
+    if config.streams:
+        keyed = [_with_streams(key, cell, config.streams) for key, cell in keyed]
     cells = dict(keyed)
     axes |= grid.axes
     estimators: dict[str, Estimator] = {}
@@ -90,6 +94,8 @@ def build_study(config: Config, importer: Importer) -> Study:
     resolved = {
         **{key: vars(value) if is_dataclass(value) else value for key, value in saved.items()},
         "modules": str(importer.folder) if importer.used_folder else dependencies.import_folder(),
+        "working_folder": None if config.working_folder == os.curdir else config.working_folder,
+        "import_folders": config.import_folders,
         "scenario": resolved_scenario,
         "prepare": scenario.prepare and restated(config.prepare, scenario.prepare, {})["_target_"],
         "setup": resolved_setup,
@@ -98,6 +104,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         "ranges": {name: restated_range(checked) for name, checked in ranges.items()},
         "cells": grid.listed,
         "exclude": grid.exclusions,
+        "streams": config.streams,
     }
     program = Program(
         draw, prepare, setup, estimators, list(cells.values()), settings.level, settings.estimands, settings.timeout
@@ -110,4 +117,14 @@ def build_study(config: Config, importer: Importer) -> Study:
         defaults=scenario.defaults,
         axes=axes,
         dependencies=dependencies,
+        working_folder=config.working_folder,
+        archive=config.archive,
     )
+
+
+def _with_streams(key: str, cell: Cell, streams: Mapping[str, str]) -> tuple[str, Cell]:
+    """Other random numbers make other rows, so the cell also gets another key."""
+    stream, prepare_stream = (streams.get(own, own) for own in (cell.stream, cell.prepare_stream))
+    if (stream, prepare_stream) == (cell.stream, cell.prepare_stream):
+        return key, cell
+    return digest([key, stream, prepare_stream]), replace(cell, stream=stream, prepare_stream=prepare_stream)

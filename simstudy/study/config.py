@@ -11,6 +11,7 @@ from simstudy.study.grammar import Sweep, parse_value
 from simstudy.study.packs import find_file, installed_packs, offered_names
 from simstudy.study.yaml_text import read_yaml, resolve_yaml
 
+ARCHIVE_FILE = "archive.json"  # marks a folder as an unpacked archive
 _PARAMETER_SECTIONS = ("scenario", "grid", "ranges")
 
 
@@ -26,6 +27,11 @@ class Config:
     ranges: dict[str, dict[str, object]] = field(default_factory=dict)
     cells: list[dict[str, object]] = field(default_factory=list)
     exclude: list[dict[str, object]] = field(default_factory=list)
+    working_folder: str = os.curdir  # where its code runs
+    import_folders: list[str] = field(default_factory=list)  # more that hold its modules, as PYTHONPATH would give
+    # An archive gives paths from its own folder. These are the streams that cells had with the paths as they were.
+    streams: dict[str, str] = field(default_factory=dict)
+    archive: str | None = None  # the unpacked archive that the study file belongs to
     settings: dict[str, object] = field(default_factory=dict)  # all the other keys
 
     @property
@@ -47,7 +53,11 @@ class Config:
             self.ranges = _read_ranges(value or {})
         elif key in ("cells", "exclude"):
             setattr(self, key, [] if value is None else _read_rows(value, key))
-        elif key in ("prepare", "setup"):
+        elif key == "streams":
+            if not isinstance(value, Mapping):
+                raise InputError("streams is written by simstudy archive, and must be left as it is.")
+            self.streams = dict(value)
+        elif key in ("prepare", "setup", "working_folder", "import_folders", "archive"):
             setattr(self, key, value)
         else:
             self.settings[key] = value
@@ -137,6 +147,14 @@ def load_study(study: str | Path) -> dict[str, Any]:
         config["name"] = path.parent.name if path.stem == "study" else path.stem
     if not offered:
         config["modules"] = str(path.parent / str(config.get("modules") or ""))
+    if "import_folders" in config:
+        config["import_folders"] = [str(path.parent / str(name)) for name in as_sweep(config["import_folders"]).values]
+    if "working_folder" in config:
+        config["working_folder"] = str((path.parent / str(config["working_folder"])).resolve())
+        if not Path(config["working_folder"]).is_dir():
+            raise InputError(f"{path.name} runs in {config['working_folder']}, and there is no such folder.")
+        if path.name == "study.yaml" and path.with_name(ARCHIVE_FILE).is_file():
+            config["archive"] = str(path.parent)
     if published := config.get("published"):
         section = published if isinstance(published, dict) else {"file": published}
         if "file" in section:

@@ -26,6 +26,13 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         return f"{_NOUNS.get(self.kind, 'the file')} {self.name.removeprefix(_BESIDE)}"
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether it is a path that starts from the working folder."""
+        return (
+            self.kind != "variable" and not self.name.startswith((_BESIDE, "~")) and not Path(self.name).is_absolute()
+        )
+
     def portable(self, home: str) -> "Input":
         """With a path inside the study's folder given from there, so that the folder can move."""
         inside = self.kind != "variable" and home and self.name.startswith(home + os.sep)

@@ -1,5 +1,6 @@
 """A checked study: the functions to call, and the values to call them with."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -60,6 +61,8 @@ class Study:
     defaults: dict[str, Any]  # of the scenario's parameters
     axes: dict[str, list[Any]]
     dependencies: Dependencies
+    working_folder: str = os.curdir  # where its code runs, and so where its relative paths start
+    archive: str | None = None  # the unpacked archive that it comes from
 
     @property
     def runs_on_threads(self) -> bool:

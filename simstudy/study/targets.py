@@ -46,7 +46,7 @@ class Importer:
         if not package or not path:
             raise InputError(f"_target_ must be module.function or file.R::function, not '{target}'.")
         if package != "simstudy":
-            self._use_folder()
+            self.use_folder()
         return self._locate(package, path)
 
     def _r_function(self, target: str) -> RFunction:
@@ -54,7 +54,7 @@ class Importer:
         file, _, name = target.rpartition("::")
         path = self.folder / Path(file).expanduser()
         if path.is_file() and not Path(file).is_absolute():
-            self._use_folder()
+            self.use_folder()
         return from_r(path if path.is_file() else find_file(file) or path, name)
 
     def _locate(self, name: str, path: list[str]) -> object:
@@ -78,7 +78,7 @@ class Importer:
             name = f"{name}.{part}"
         return found
 
-    def _use_folder(self) -> None:
+    def use_folder(self) -> None:
         if self.used_folder:
             return
         self.used_folder = True
