@@ -21,11 +21,14 @@ from simstudy.report.figures import KINDS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "sharing.md" else [])
+    for page in PAGES
+    if re.search("```(sh|python)", page.read_text("utf-8"))
+]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if re.search("```(sh|python)", page.read_text("utf-8"))], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_the_examples_run(page, write, here):
     if "```r file=" in page.read_text("utf-8"):
         skip_without_r()

@@ -44,7 +44,9 @@ def test_a_function_documents_its_parameters_and_result(name):
     assert section[2]
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if name == "simstudy.archive" else []) for name in EXAMPLES]
+)
 def test_the_example_is_true(name, here):
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(EXAMPLES[name]), {}, name, None, None)
     failed, attempted = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(example)

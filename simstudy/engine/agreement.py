@@ -43,10 +43,6 @@ class Row:
         now, before = (f"{row.numbers[key]:.10g}" if key in row.numbers else "nothing" for row in (other, self))
         return f"{now} as the {name} of {estimand}, and not {before}"
 
-    def portable(self) -> "Row":
-        """Without labels that another machine would change: paths, and what an archive has marked as hidden."""
-        return replace(self, numbers={key: x for key, x in self.numbers.items() if not _PATH_OR_MARK.search(key[1])})
-
     def could_match_by_chance(self, keys: list[tuple[str, str]]) -> bool:
         """Whether these numbers are all counts, decisions or shares, as against ones with every digit in use."""
         values = [self.numbers.get(key, 0.0) for key in keys]
@@ -58,6 +54,16 @@ class Row:
         scale = scales.get(key[1], self.scales.get(key[0], 0.0))
         allowed = max(TOLERANCE_IN_SES * scale, _ROUNDING_OF_ZERO)
         return math.isclose(own, other, rel_tol=RELATIVE_TOLERANCE, abs_tol=allowed)
+
+
+def without_local_labels(stored: Row, again: Row) -> tuple[Row, Row]:
+    """Both rows, less each extra that another machine would change: a path, or what an archive has hidden."""
+    local = {name for name, value in (*stored.numbers, *again.numbers) if _PATH_OR_MARK.search(value)}
+
+    def without(row: Row) -> Row:
+        return replace(row, numbers={key: x for key, x in row.numbers.items() if key[0] not in local})
+
+    return without(stored), without(again)
 
 
 def row_of(fits: Fits, position: int = 0, kept: list[str] | None = None) -> Row:

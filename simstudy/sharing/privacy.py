@@ -13,7 +13,7 @@ _PATH = re.compile(r"""(?:(?<![\w.~/>)\]}*-])~?/|(?<=file://)/|\b[A-Za-z]:[\\/]+
 _QUOTED = re.compile(r"""(["'])((?:~?/|[A-Za-z]:[\\/])[^"'\n]+)\1""")
 # These are the same on every machine.
 _PUBLIC_PATH = re.compile(r"/(usr|bin|dev|etc|proc|sys)/.*|/tmp/[^/]+")
-_HOMES = re.compile(r"/(home|Users)/.*|[A-Za-z]:.*")
+_HOMES = re.compile(r"(/home|/Users|[A-Za-z]:[\\/]+Users)[\\/].*")
 # These name nobody, and are ordinary words in a message or in code.
 _COMMON_NAMES = {"root", "user", "admin", "runner", "guest", "test", "data", "app"}
 _SHORTEST_SECRET = 4
@@ -48,7 +48,7 @@ def private_paths(text: str) -> Iterator[str]:
     """The absolute paths that tell of this machine, or of somebody's home."""
     for path in _PATH.findall(text):
         first_folder = Path(*Path(path).parts[:2])
-        is_real = path.startswith("/") and os.path.isdir(first_folder) and not _PUBLIC_PATH.fullmatch(path)  # noqa: PTH112
+        is_real = Path(path).is_absolute() and os.path.isdir(first_folder) and not _PUBLIC_PATH.fullmatch(path)  # noqa: PTH112
         if is_real or _HOMES.fullmatch(path):
             yield path
 

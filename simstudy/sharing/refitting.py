@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from simstudy.contract import InputError
-from simstudy.engine.agreement import Row, row_of
+from simstudy.engine.agreement import Row, row_of, without_local_labels
 from simstudy.engine.audit import spread_over
 from simstudy.engine.blocks import Block
 from simstudy.engine.execution import Execution
@@ -66,8 +66,9 @@ def refit(study: Study, folder: Folder, manifest: Manifest, count: int) -> tuple
     tallies = {label: Tally() for label in design.estimator_keys}
     for cell, rows in stored.items():
         again = _as_stored(recorder.journal, replace(manifest, design=study.design), cell, list(rows))
-        for (position, label), row in rows.items():
-            tally, other = tallies[label], again[position, label]
+        for position, label in rows:
+            row, other = without_local_labels(rows[position, label], again[position, label])
+            tally = tallies[label]
             if row.differences(other):
                 tally.differed += 1
                 where = f"replication {position + 1} ({design.describe_cell(cell)})"
@@ -101,7 +102,7 @@ def _choose(folder: Folder, manifest: Manifest, count: int) -> _Sample:
             of_machine = fits.with_status(TIMEOUT) | fits.with_status(CRASHED)
             for position in sorted([*positions, *added]):
                 if position < len(fits) and not of_machine[position]:
-                    sample[cell][position, label] = row_of(fits, position).portable()
+                    sample[cell][position, label] = row_of(fits, position)
     return sample
 
 
@@ -122,7 +123,7 @@ def _as_stored(
     for batch in Rows(journal, manifest.design, {cell: max(wanted)[0] + 1}).batches():
         fits = fits_in(_frame(layout.estimates(batch)), _frame(layout.fits(batch)), manifest)
     lacking = Row({}, "it returned none of the estimands")
-    return {(k, label): row_of(fits[label], k).portable() if label in fits else lacking for k, label in wanted}
+    return {(k, label): row_of(fits[label], k) if label in fits else lacking for k, label in wanted}
 
 
 def _frame(tables: Iterator[pa.Table]) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 from annotated_types import Ge, Le
 
 from simstudy.contract import InputError, nearest
-from simstudy.engine.agreement import row_of
+from simstudy.engine.agreement import row_of, without_local_labels
 from simstudy.engine.fit_columns import WHOLE_FIT
 from simstudy.engine.in_caller import replicate, runner_in_caller
 from simstudy.simulating.requests import resolve
@@ -146,7 +146,7 @@ def _differences(
             continue
         row, again = (row_of(fits, number - 1 - fits.start, of_run.estimands) for fits in (before, now))
         if study.archive:
-            row, again = row.portable(), again.portable()
+            row, again = without_local_labels(row, again)
         if row.differences(again):
             yield f"{name} differs from its stored row: it now gives {row.contrast(again)}.{hint}"
 

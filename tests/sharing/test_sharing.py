@@ -54,13 +54,12 @@ FILES = {
         def average(data):
             from .lazy import centre
             factor = importlib.import_module("kit.by_" + "name".lower()).FACTOR
-            found = Estimate(factor * centre(data["y"]), se=standard_error(data["y"]))
-            return Fit({"mean": found}, extras={"file": __file__})
+            return Estimate(factor * centre(data["y"]), se=standard_error(data["y"]))
 
         def fragile(data):
             if data["y"][0] > data["y"][1]:
                 raise ValueError(f"{getpass.getuser()} {os.environ['TRIAL_TOKEN']} {__file__} {np.__file__}")
-            return float(np.median(data["y"]))
+            return Fit({"mean": Estimate(np.median(data["y"]))}, extras={"file": __file__, "by": getpass.getuser()})
     """,
     "library/elsewhere.py": "def standard_error(y):\n    return y.std(ddof=1) / len(y) ** 0.5\n",
     "work/trial/estimators/average.yaml": "average: {_target_: kit.fit.average}",
@@ -139,6 +138,7 @@ def shared_study(tmp_path_factory):
     search_path = os.pathsep.join(filter(None, [str(home / "library"), os.environ.get("PYTHONPATH")]))
     author = {"HOME": str(home), "USER": USER, "LOGNAME": USER, "PYTHONPATH": search_path}
     author["MPLCONFIGDIR"] = matplotlib.get_cachedir()
+    author["TMPDIR"] = str(home)
     trial = home / "work" / "trial"
     command("run", "study.yaml", folder=trial, **author)
     listing = command("archive", "results/trial", f"output={top}/bare.zip", folder=trial, **author)
@@ -199,8 +199,11 @@ def test_a_reader_verifies_replays_reruns_and_reports_in_a_new_environment(share
     command("report", ".", folder=unpacked, **reader)
     said = command("run", "study.yaml", "replications=25", folder=unpacked, **reader)
     assert "Reusing" in said
-    assert "again:" not in said
-    stored, longer = (simstudy.load(folder).fits for folder in (unpacked, unpacked / "results/trial"))
+    assert "average again" not in said
+    assert "Computing estimator fragile again: replication" in said  # Its extras name the machine.
+    stored, longer = (
+        simstudy.load(folder).fits.query("estimator == 'average'") for folder in (unpacked, unpacked / "results/trial")
+    )
     assert longer.query("replication <= 20")["seconds"].tolist() == stored["seconds"].tolist()
     command("run", "reader", "output=again", folder=here, **reader)
     rows = [pd.read_parquet(folder / "estimates.parquet") for folder in (here / "again", shared_study)]
