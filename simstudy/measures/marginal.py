@@ -43,7 +43,8 @@ def average(
     replications = rows["used"].where(rows["used"] > 0).groupby(groups).median().to_numpy()
     only_means = (np.bincount(groups) > replications) & (replications < FEW_REPLICATIONS)
     # A point that whole-number ranges give several times has that many times the replications.
-    weights = rows["replications"].to_numpy(float) if ranges and not options.given else np.ones(len(rows))
+    may_recur = bool(ranges) and all(one.whole for one in ranges.values()) and not options.given
+    weights = rows["replications"].to_numpy(float) if may_recur else np.ones(len(rows))
     for name in measure_columns(rows):
         plain = name.removesuffix("_difference")
         is_extra = bundled_measure(plain) is None and plain not in options.own_names

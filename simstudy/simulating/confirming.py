@@ -14,6 +14,7 @@ from simstudy.store.recorder import Recorder
 from simstudy.study.design import Design
 from simstudy.study.model import Study
 from simstudy.study.recipes import Recipes
+from simstudy.study.settings import BackendSettings
 from simstudy.study.values import digest, label
 from simstudy.tables import cell_key
 
@@ -59,7 +60,7 @@ def run_afresh(
             ranges={},
             repeats={},
         ),
-        settings=replace(study.settings, shard=None, audit=False),
+        settings=replace(study.settings, shard=None, audit=False, backend=BackendSettings()),
         dependencies=replace(study.dependencies, cell_inputs=study.dependencies.cell_inputs[nearest : nearest + 1]),
     )
     journal = Journal()

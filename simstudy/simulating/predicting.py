@@ -39,7 +39,7 @@ def _places(exploration: Exploration, at: pd.DataFrame | Mapping[str, Any]) -> p
     parameters = key_columns(summary)[:-2]
     spellings = {name.removeprefix("scenario."): name for name in key_columns(summary)}
     places = match_columns(at.rename(columns=lambda name: str(name).removeprefix("scenario.")), spellings)
-    places = places.rename(columns=spellings).reset_index(drop=True)
+    places = places.rename(columns=spellings)
     if refused := {"estimator", "estimand", "notes"} & set(places):
         raise InputError(f"at has a column {min(refused)}, which the result needs. To select, use where=.")
     places = places.assign(**{name: value for name, value in exploration.held.items() if name not in places})
@@ -48,6 +48,8 @@ def _places(exploration: Exploration, at: pd.DataFrame | Mapping[str, Any]) -> p
     for name, scattered in exploration.ranges.items():
         if places[name].dtype.kind not in "iuf":
             places[name] = as_numbers(places[name], name)
+        if (empty := places[name].isna()).any():
+            raise InputError(f"at has no {name} in row {empty.idxmax()}.")
         if scattered.whole and (fractions := places[name] % 1 > 0).any():
             raise InputError(f"{name} takes whole numbers, and {places[name][fractions].iloc[0]:g} is not one.")
-    return places
+    return places.reset_index(drop=True)

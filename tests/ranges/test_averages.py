@@ -127,6 +127,7 @@ def test_a_grids_limits_count_cells_and_give_a_rule():
     assert (found["point"]["c"], found["worst"]) == (1, pytest.approx(3, abs=0.02))
 
 
+@pytest.mark.slow
 def test_the_report_flags_what_is_clear_only_over_all_cells(tmp_path):
     page = opened(grid_file(8, 0.0, 200, bias=lambda a, b, c: 0.08)).report(tmp_path / "page.html").read_text()
     assert "is biased on average over the 27 cells" in page

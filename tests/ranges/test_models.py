@@ -55,7 +55,7 @@ def test_the_terms_are_orthonormal():
     assert (table * np.outer(weights, weights).ravel() / 4) @ table.T == pytest.approx(np.eye(len(table)), abs=1e-10)
 
 
-@pytest.mark.parametrize(("points", "replications"), [(2000, 5), (5000, 2)])
+@pytest.mark.parametrize(("points", "replications"), [(2000, 5), pytest.param(5000, 2, marks=pytest.mark.slow)])
 def test_each_measure_is_near_its_closed_form(points, replications):
     """So few replications would give an SD that is 6% or 20% too small, if each point's were smoothed."""
     at = places()
@@ -69,6 +69,7 @@ def test_each_measure_is_near_its_closed_form(points, replications):
     assert found["notes"].str.startswith("modelled").all()
 
 
+@pytest.mark.slow
 def test_one_replication_a_point_serves_all_but_the_empirical_se():
     at = places()
     found = opened(scattered(curved, 8000, 1)).predict(["bias", "coverage"], at)
@@ -160,6 +161,7 @@ def test_no_value_is_given_where_fits_fail_or_no_point_lies():
         opened(table).predict("median_bias", at)
 
 
+@pytest.mark.slow
 def test_shares_are_sobols_indices():
     """Ishigami's function, whose indices are 0.3139, 0.4424, 0 and, for its first and third together, 0.2437."""
 
@@ -200,6 +202,7 @@ def test_the_share_that_meets_a_limit_and_the_worst_point(results):
     assert abs(found["confirmed"] - coverage_at(100, 0.2)) < 3 * found["confirmed_mcse"] < 0.04
 
 
+@pytest.mark.slow
 def test_predict_and_explain_by_command(results, cli):
     words = ["scenario.kind=drifting", "scenario.n=25,64", "scenario.drift=0.15", "--format", "csv"]
     found = pd.read_csv(io.StringIO(cli("predict", str(results.path), *words).stdout))

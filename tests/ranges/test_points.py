@@ -86,6 +86,7 @@ def test_a_value_gives_back_its_position(low, ratio, log, position):
     assert scattered.positions(value) == pytest.approx(position, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_more_points_replications_and_shards_compute_only_what_is_new(tmp_path):
     def run(points, replications, output, **more):
         arguments = {"points": points, "replications": replications, "output": tmp_path / output, "audit": False}
