@@ -14,6 +14,7 @@ from simstudy.measures.averages import Sums, sum_over_elements
 from simstudy.measures.catalogue import Measure
 from simstudy.measures.extras import in_all_of_unit, reference_rows
 from simstudy.measures.groups import Grouped
+from simstudy.measures.notes import left_the_textbook
 from simstudy.measures.options import Options
 from simstudy.measures.replications import MixesGroups, Replications
 from simstudy.measures.selection import Counts
@@ -47,6 +48,10 @@ class Measured:
     table: dict[str, Matrix]
     remarks: dict[str, Matrix]
     shares: list[Share] = field(default_factory=list)
+
+    def add(self, other: "Measured") -> None:
+        self.table |= other.table
+        self.remarks |= other.remarks
 
 
 class _Sides(NamedTuple):
@@ -87,7 +92,7 @@ def measure_scalars(grouped: Grouped, groups: Integers, options: Options) -> Mea
                 f"The measure '{measure.name}' combines the rows of its matrices, which here are different cells, "
                 "estimators and estimands. To work across estimands, return them as one vector."
             ) from None
-        measured.table |= _columns(measure, found, options, each[ALONE])
+        measured.add(_columns(measure, found, options, each[ALONE]))
         if measure.compute is adjusted_power:
             lacking = np.isnan(found[ALONE].value) & (sides.alone.n > 0)
             measured.remarks["no p-values in it or in its null cell, so no adjusted power"] = lacking
@@ -129,20 +134,24 @@ def _screen(grouped: Grouped, groups: Integers, options: Options, width: int | N
         "used": r.n,
         "outliers": screened.outliers,
     }
-    sides = _Sides(r)
+    sides, compared = _Sides(r), Measured(table, {})
     if (references := reference_rows(grouped, groups, options.reference)) is not None:
         both = r.attempted & r.attempted[references] & (references >= 0)[:, None]
         attempted = [r.among(both), r.rows(references).among(both)]
         sides = _Sides(r, attempted, [side.keeping(attempted[0].used & attempted[1].used) for side in attempted])
         table["pairs"] = sides.used[0].n
         for measure in options.comparisons:
-            table |= _columns(measure, {ALONE: measure.compute(*sides.used)}, options, *sides.used)
+            compared.add(_columns(measure, {ALONE: measure.compute(*sides.used)}, options, *sides.used))
+        is_other = references != np.arange(len(groups))
+        compared.remarks = {text: flags & is_other for text, flags in compared.remarks.items()}
     forgetful = replace(r) if r.used.size > LARGE else r
     table["intervals"] = count(forgetful.used & forgetful.judged)
     table["decision"] = np.select(
         [r.has("reject"), r.has("p_value"), r.has("se") | r.has("lower") | r.has("upper")], [3, 2, 1]
     )
-    return sides, Measured(table, screening.remarks(screened, forgetful, options, table.get("pairs")))
+    return sides, Measured(
+        table, screening.remarks(screened, forgetful, options, table.get("pairs")) | compared.remarks
+    )
 
 
 def _add_elements(measured: Measured, subset: str, sides: _Sides, vectors: Integers, options: Options) -> None:
@@ -167,8 +176,10 @@ def _add_elements(measured: Measured, subset: str, sides: _Sides, vectors: Integ
                 sums = sum_over_elements(elements, [slice(0, 1)] if is_across else parts)
                 measured.shares.append(Share(subset, side, measure.name, owners, sums))
             if subset == ALL and options.elements and not is_across:
-                for name, column in _columns(measure, found, options, each[ALONE]).items():
+                own = _columns(measure, found, options, each[ALONE])
+                for name, column in own.table.items():
                     measured.table.setdefault(name, np.full(len(vectors), np.nan))[rows] = column
+                measured.remarks |= own.remarks  # Only bundled measures have any, and those see all the rows at once.
 
 
 def _portions(
@@ -202,11 +213,13 @@ def _refuse_mixing(measure: Measure, r: Replications, together: Statistic) -> No
             raise MixesGroups
 
 
-def _columns(measure: Measure, found: dict[str, Statistic], options: Options, *r: Replications) -> dict[str, Matrix]:
-    columns = statistic_columns(measure.name, found)
+def _columns(measure: Measure, found: dict[str, Statistic], options: Options, *r: Replications) -> Measured:
+    measured = Measured(statistic_columns(measure.name, found), {})
     if measure.normal_mcse and options.mcse != "robust":
-        mcse = columns[f"{measure.name}_mcse"]
+        mcse = measured.table[f"{measure.name}_mcse"]
         normal = measure.normal_mcse(*r)
         close = np.abs(np.log(mcse / normal)) < _NORMAL_TOLERANCE / np.sqrt(found[ALONE].sizes)
-        columns[f"{measure.name}_mcse"] = np.where((close | (options.mcse == "normal")) & ~np.isnan(mcse), normal, mcse)
-    return columns
+        is_textbook = (close | (options.mcse == "normal")) & ~np.isnan(mcse)
+        measured.table[f"{measure.name}_mcse"] = np.where(is_textbook, normal, mcse)
+        measured.remarks[left_the_textbook(measure.name)] = ~is_textbook & (mcse > 0)
+    return measured

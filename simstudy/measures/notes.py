@@ -11,6 +11,10 @@ _SEPARATOR = "; "
 NO_RELATIVE_BIAS = "a truth of 0, so no relative bias"
 
 
+def left_the_textbook(measure: str) -> str:
+    return f"the MCSE of {measure} is the delta method's and not the textbook's"
+
+
 class Note(NamedTuple):
     text: str
     replications: int = 0  # how many it speaks of, or 0 if it speaks of the whole group

@@ -9,6 +9,7 @@ import pandas as pd
 
 from simstudy.contract import InputError, nearest
 from simstudy.measures.catalogue import MEASURES, bundled_measure
+from simstudy.measures.notes import left_the_textbook
 from simstudy.naming import EXTRA_PREFIX, free_name
 from simstudy.tables import cell_key, flags, match_columns, numbers
 
@@ -98,6 +99,7 @@ def compare(
                     "published": row[measure],
                     "value": match[measure],
                     "mcse": match[f"{measure}_mcse"],
+                    "textbook_mcse": left_the_textbook(measure) not in match["notes"],
                     "tolerance": tolerance,
                     "agrees": bool(abs(match[measure] - row[measure]) <= tolerance),
                     "replications": match["replications"],

@@ -16,6 +16,8 @@ from simstudy.measures.statistic import Flags, Integers, Matrix, Ranked, Statist
 
 _RESULTS = ("estimate", "se", "lower", "upper", "p_value", "reject")
 _ROUNDING = 1e-12
+_LAST_PLACES = 1e-14
+_SMALL_TRUTH = 1e-6  # A larger one is never taken for rounding error.
 
 
 class MixesGroups(InputError):
@@ -123,7 +125,19 @@ class Replications:
 
     @cached_property
     def has_zero_truth(self) -> Any:
-        return ((self.narrow_truth == 0) & self.used).any(axis=1)
+        return (self._truth_is_zero & self.used).any(axis=1)
+
+    @cached_property
+    def _truth_is_zero(self) -> Matrix:
+        """Also where it is rounding error beside the estimates and their SEs, as sin(2π) is."""
+        size = np.abs(self.narrow_truth)
+        scale = np.zeros(len(size))
+        if len(rows := np.flatnonzero(((size > 0) & (size < _SMALL_TRUTH)).any(axis=1))):
+            # A high quantile, since a sparse estimator is mostly 0, and an unstable one sometimes vast.
+            scale[rows] = np.nan_to_num(Ranked(np.fmax(np.abs(self.estimate[rows]), self.se[rows])).quantile(0.9).value)
+        # What is left of numbers near 1 is rounding error even beside quite small estimates.
+        is_zero: Matrix = size <= np.clip(_LAST_PLACES, _ROUNDING * scale, 1e-8 * scale)[:, None]
+        return is_zero & (size < _SMALL_TRUTH)
 
     @cached_property
     def narrow_truth(self) -> Matrix:
@@ -241,7 +255,7 @@ class Replications:
     def is_null(self) -> Matrix:
         """Where the truth is ``null``, up to rounding."""
         near = np.abs(self.narrow_truth - self.null) <= _ROUNDING * max(abs(self.null), 1e-3)
-        return np.broadcast_to(near, self.used.shape)
+        return np.broadcast_to(near | self._truth_is_zero if self.null == 0 else near, self.used.shape)
 
     @property
     def rejects(self) -> Matrix:

@@ -24,6 +24,7 @@ from simstudy.measures.vectors import Vectors
 from simstudy.naming import free_name
 from simstudy.startup import keep_freed_memory
 
+COMPARED_WITH = "compared with"  # In the attrs of a summary with a reference, this names it.
 _MOST_THREADS = 4
 _COUNTS = ("replications", "failures", "used", "outliers")
 _FEWER_ROWS = "fewer rows than another estimator has, which are not counted as failures"
@@ -44,7 +45,10 @@ def summarize_parts(parts: Callable[[], Iterator[Grouped]], options: Options) ->
     for part in parts():
         summaries.append(summarize_groups(part, options, null_cells))
         extras |= part.extras
-    return join_summaries(summaries, [extra.column for extra in extras.values() if extra.kind == "label"])
+    summary = join_summaries(summaries, [extra.column for extra in extras.values() if extra.kind == "label"])
+    if options.reference is not None:
+        summary.attrs[COMPARED_WITH] = options.reference
+    return summary
 
 
 def join_summaries(summaries: list[pd.DataFrame], labelled: Iterable[str]) -> pd.DataFrame:

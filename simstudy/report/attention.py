@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simstudy.measures.columns import key_columns, own_column, varying, vector_columns, wholes
 from simstudy.measures.marginal import AVERAGED
-from simstudy.report.digits import supported_decimals, with_mcse
+from simstudy.measures.rounding import without_noise
+from simstudy.measures.shares import shown_mcse
+from simstudy.report.digits import with_mcse
 from simstudy.report.factors import caption, decides, levels
 
 _COVERAGE_MCSE = 0.01  # the most with which coverage is worth reporting
@@ -103,6 +106,7 @@ def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
 
 def overall_findings(overall: pd.DataFrame, cells: pd.DataFrame, level: float, has_ranges: bool) -> list[Finding]:
     """Departures that are clear on average over all the ``cells``, though most cells alone do not show them."""
+    overall = without_noise(overall)
     flagged = distances(overall, level) > threshold(overall)
     pairs = [cells["estimator"], cells["estimand"]]
     shown_alone = (distances(cells, level) > threshold(cells)).groupby(pairs, sort=False).mean()
@@ -118,14 +122,18 @@ def overall_findings(overall: pd.DataFrame, cells: pd.DataFrame, level: float, h
     names = ["estimator", *varying(overall, ["estimand"])]
     found = []
     for measure, verb in departures.items():
-        for row in overall[flagged[measure]].to_dict("records") if measure else ():
+        for label, row in overall[flagged[measure]].to_dict("index").items() if measure else ():
             pair = row["estimator"], row["estimand"]
             if counts[pair] > 1 and (has_ranges or shown_alone[measure][pair] < 0.5):
-                value, mcse = row[measure], row[f"{measure}_mcse"]
-                size = with_mcse(value, mcse, supported_decimals([value], [mcse])) + "%" * (measure == "model_se_error")
+                size = _size(overall, label, str(measure))
                 text = f"{verb} on average over the {counts[pair]:,} cells: the mean is {size}."
                 found.append(Finding("Over all cells", caption(names, [row[name] for name in names]), text))
     return found
+
+
+def _size(summary: pd.DataFrame, label: Any, measure: str) -> str:
+    text = with_mcse(summary[measure][label], shown_mcse(summary, measure)[label])
+    return text + "%" * (measure == "model_se_error")
 
 
 def _by_estimator(
@@ -140,13 +148,7 @@ def _by_estimator(
             continue
         label = (off[measure] - target).abs().idxmax()
         worst = summary.loc[label]
-        if measure == "outliers":
-            size = f"{worst[measure]:,}"
-        else:
-            value = worst[measure]
-            mcse = worst[f"{measure}_mcse"]
-            size = with_mcse(value, mcse, supported_decimals([value], [mcse]))
-        size += "%" if measure == "model_se_error" else ""
+        size = f"{worst[measure]:,}" if measure == "outliers" else _size(summary, label, measure)
         place = [*parameters, "estimand"] if pd.notna(element[label]) else parameters
         where = f", at {caption(place, worst[place])}" if place else ""
         unit = "cases" if pd.notna(element[label]) else "cells"

@@ -6,7 +6,8 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.limits import default_limit
-from simstudy.report.layout import MCSE_NOTE, Table, formatted
+from simstudy.measures.rounding import without_noise
+from simstudy.report.layout import MCSE_NOTE, Table, formatted, mcse_notes
 
 NOBODY = "none"
 _FAILURES_ALLOWED = 0.05
@@ -45,7 +46,7 @@ def best_estimators(summary: pd.DataFrame, level: float) -> pd.DataFrame:
 
 
 def best_table(summary: pd.DataFrame, level: float) -> Table:
-    best = best_estimators(summary, level)
+    best = best_estimators(without_noise(summary), level)
     keys = varying(best, [name for name in key_columns(best) if name != "estimator"])
     cells = best[keys].assign(
         best=best["estimator"],
@@ -53,4 +54,4 @@ def best_table(summary: pd.DataFrame, level: float) -> Table:
         coverage=formatted(best, "coverage"),
         failures=best["failures"],
     )
-    return Table(cells, notes=[rule(level), MCSE_NOTE])
+    return Table(cells, notes=[rule(level), MCSE_NOTE, *mcse_notes(best, ["coverage"])], stubs=len(keys))

@@ -6,21 +6,27 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from simstudy.measures.catalogue import bundled_measure, is_a_mean
+from simstudy.contract import InputError
+from simstudy.measures.catalogue import COMPARISONS, MEASURES, bundled_measure, is_a_mean, label_of
 from simstudy.measures.columns import key_columns, measure_columns, own_column, varying, wholes
 from simstudy.measures.marginal import AVERAGED, ONLY_MEANS
-from simstudy.measures.notes import NO_RELATIVE_BIAS, read_notes
+from simstudy.measures.notes import NO_RELATIVE_BIAS, left_the_textbook, read_notes
 from simstudy.measures.options import FAILURE_RULES
+from simstudy.measures.rounding import without_noise
 from simstudy.measures.screening import AFTER_SELECTION
-from simstudy.report.digits import supported_decimals, with_mcse
+from simstudy.measures.shares import lacks_an_error, shown_mcse
+from simstudy.measures.summary import COMPARED_WITH
+from simstudy.report.digits import supported_decimals, with_fixed_decimals, with_mcse
 from simstudy.report.factors import decides, each_fit_once, selects
 from simstudy.tables import write_table
 
 MCSE_NOTE = "Monte Carlo SEs are in brackets."
+SHARE_NOTE = "A share of 0 or 1 has the SE that it would have with two more events and two more non-events."
 USUAL_MEASURES = ("bias", "empirical_se", "model_se", "rmse", "coverage")
 _OF_SELECTION = ("fdr", "fwer", "true_positive_rate", "false_positive_rate")
 _EXTRAS_SHOWN = 6
 _NOTES_SHOWN = 8
+_OF_MCSES = {left_the_textbook(name) for name in MEASURES | COMPARISONS}
 
 
 @dataclass
@@ -28,19 +34,34 @@ class Table:
     cells: pd.DataFrame
     title: str = ""
     notes: list[str] = field(default_factory=list)
+    stubs: int = 0  # how many of the first columns name the rows
 
     def write(self, form: str = "text") -> str:
-        return write_table(self.cells, form, self.title, self.notes)
+        return write_table(self.cells, form, self.title, self.notes, self.stubs)
 
 
 def formatted(summary: pd.DataFrame, measure: str, digits: int | None = None) -> pd.Series:
     """A measure as text. Each estimand has its own scale, and so its own decimals."""
     text = pd.Series("", summary.index, object)
-    for _, rows in summary.groupby("estimand", sort=False, dropna=False):
-        values, mcses = rows[measure].tolist(), rows[f"{measure}_mcse"].tolist()
+    shown = pd.DataFrame({"value": summary[measure], "mcse": shown_mcse(summary, measure)})
+    shown = shown[~_is_own_comparison(summary, measure)]
+    write = with_mcse if digits is None else with_fixed_decimals
+    for _, rows in shown.groupby(summary["estimand"], sort=False, dropna=False):
+        values, mcses = rows["value"].tolist(), rows["mcse"].tolist()
         decimals = supported_decimals(values, mcses) if digits is None else digits
-        text[rows.index] = [with_mcse(*pair, decimals) for pair in zip(values, mcses, strict=True)]
+        text[rows.index] = [write(value, mcse, decimals) for value, mcse in zip(values, mcses, strict=True)]
     return text
+
+
+def check_digits(digits: object) -> None:
+    if digits is not None and not (type(digits) is int and 0 <= digits <= 8):
+        raise InputError(f"digits must be a whole number from 0 to 8, not {digits}.")
+
+
+def with_differences(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
+    """The measures, and then the difference of each from the reference's, if there is a reference."""
+    differences = (f"{name}_difference" for name in measures)
+    return list(dict.fromkeys([*measures, *(name for name in differences if f"{name}_mcse" in summary)]))
 
 
 def usual_measures(summary: pd.DataFrame) -> list[str]:
@@ -78,8 +99,10 @@ def after_selection(summary: pd.DataFrame, measures: Sequence[str]) -> str | Non
     return column if (some & decides(summary, "reject")).any() else None
 
 
-def overview(summary: pd.DataFrame, measures: Sequence[str] | None = None) -> Table:
+def overview(summary: pd.DataFrame, measures: Sequence[str] | None = None, digits: int | None = None) -> Table:
     """A row for each cell, estimator and estimand."""
+    check_digits(digits)
+    summary = without_noise(summary)
     keys = [*varying(summary, key_columns(summary)[:-2]), "estimator"]
     keys += ["estimand"] if (summary["estimand"] != "").any() else []
     counts = ["replications", "failures"]
@@ -87,8 +110,8 @@ def overview(summary: pd.DataFrame, measures: Sequence[str] | None = None) -> Ta
     counts += ["pairs"] if "pairs" in summary else []
     measures = measures or usual_measures(summary)
     counts += filter(None, [after_selection(summary, measures)])
-    cells = summary[keys + counts].assign(**{name: formatted(summary, name) for name in measures})
-    return Table(cells, notes=footnotes(summary, measures))
+    cells = summary[keys + counts].assign(**{name: formatted(summary, name, digits) for name in measures})
+    return Table(cells, notes=footnotes(summary, measures), stubs=len(keys))
 
 
 def write_summary(summary: pd.DataFrame, form: str, measures: Sequence[str] | None = None) -> str:
@@ -99,10 +122,14 @@ def write_summary(summary: pd.DataFrame, form: str, measures: Sequence[str] | No
 def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
     """How failures were counted, and the notes that bear on these measures."""
     averaged = wholes(summary).any()
+    of_errors = mcse_notes(summary, measures)
     summary = each_fit_once(summary)
     failures, total = summary["failures"].sum(), summary["replications"].sum()
     rule = FAILURE_RULES[summary["failure_rule"].iloc[0]]
     lines = [f"{MCSE_NOTE} {f'{failures:,} of {total:,} estimates failed.' if failures else 'No fit failed.'} {rule}"]
+    if (reference := summary.attrs.get(COMPARED_WITH)) and any(map(_is_comparison, measures)):
+        lines.append(f"Comparisons are with {reference}, on the same data sets.")
+    lines += of_errors
     if averaged:
         lines.append("A vector's bias, SEs, MSE, RMSE and coverage are each the average of its elements'.")
     if over := summary.attrs.get(AVERAGED):
@@ -114,6 +141,8 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
     for row in summary.loc[summary["notes"] != "", ["estimator", "estimand", "notes"]].itertuples():
         who = f"{row.estimator}, {row.estimand}" if several else row.estimator
         for note in read_notes(row.notes):
+            if note.text in _OF_MCSES:
+                continue
             if note.text == AFTER_SELECTION:
                 if shows_coverage:  # The table has their number in each row.
                     found[who, "coverage rests only on the intervals of selected terms"] = 0
@@ -127,3 +156,31 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
         by_note.setdefault(f"{count:,} {text}" if count else text, []).append(who)
     lines += [f"{'; '.join(who)}: {note}." for note, who in by_note.items()]
     return lines if len(lines) <= _NOTES_SHOWN else [*lines[:_NOTES_SHOWN], "More is in the summary's notes column."]
+
+
+def mcse_notes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
+    """Where the Monte Carlo SEs of these measures are not the textbook's."""
+    lines = []
+    for name in measures:
+        left = summary["notes"].str.contains(left_the_textbook(name), regex=False) & (summary[f"{name}_mcse"] > 0)
+        counts = left.groupby(summary["estimator"], sort=False).agg(["sum", "size"])
+        if who := [
+            f"{estimator}" + f" ({some:,} of {total:,} values)" * (some < total)
+            for estimator, some, total in counts[counts["sum"] > 0].itertuples()
+        ]:
+            lines.append(
+                f"{label_of(name)}: mcse=auto left the textbook Monte Carlo SE, which assumes normal estimates, "
+                f"for the robust one (delta method) for {'; '.join(who)}."
+            )
+    if any((lacks_an_error(summary, name) & ~_is_own_comparison(summary, name)).any() for name in measures):
+        lines.append(SHARE_NOTE)
+    return lines
+
+
+def _is_comparison(measure: str) -> bool:
+    return measure in COMPARISONS or measure.endswith("_difference")
+
+
+def _is_own_comparison(summary: pd.DataFrame, measure: str) -> pd.Series:
+    """Which rows would compare the reference with itself."""
+    return (summary["estimator"] == summary.attrs.get(COMPARED_WITH)) & _is_comparison(measure)

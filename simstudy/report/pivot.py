@@ -9,8 +9,9 @@ import pandas as pd
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.columns import key_columns, varying
+from simstudy.measures.rounding import without_noise
 from simstudy.report.factors import caption, find_factor, level_text, levels, listed, positions
-from simstudy.report.layout import Table, after_selection, footnotes, formatted
+from simstudy.report.layout import Table, after_selection, check_digits, footnotes, formatted
 from simstudy.tables import cell_text, write_table
 
 _MEASURE = "measure"
@@ -52,8 +53,8 @@ def pivot(
     digits: int | None,
 ) -> Tables:
     """By default the estimators and measures go across, and the other factors down."""
-    if digits is not None and not (isinstance(digits, int) and 0 <= digits <= 8):
-        raise InputError(f"digits must be a whole number from 0 to 8, not {digits}.")
+    check_digits(digits)
+    summary = without_noise(summary)
     down, across = (
         [_MEASURE if name in ("measure", "measures") else find_factor(summary, name) for name in listed(given)]
         for given in (rows, columns)
@@ -81,6 +82,7 @@ def pivot(
             _spread(part, down, across, sparse=True),
             caption(split, values),
             footnotes(summary.loc[part.index.unique()], measures),
+            len(down),
         )
         for values, part in levels(long, split)
     ]

@@ -5,8 +5,9 @@ from typing import Any
 import pandas as pd
 
 from simstudy.measures.columns import varying
+from simstudy.measures.shares import adjusted_mcse, is_bundled_share
 from simstudy.report.digits import rounded, with_mcse
-from simstudy.report.layout import MCSE_NOTE, Table
+from simstudy.report.layout import MCSE_NOTE, SHARE_NOTE, Table
 from simstudy.tables import cell_text
 
 
@@ -27,11 +28,19 @@ def verdict(figures: pd.DataFrame, skipped: int) -> list[str]:
     return [
         sentence,
         *(
-            f"Disagrees: row {figure.row}, {figure.measure} of {figure.compare_with} is {figure.value:.4g} "
-            f"(MCSE {figure.mcse:.2g}), not {figure.published:g} ± {figure.tolerance:.2g}."
+            f"Disagrees: row {figure.row}, {figure.measure} of {figure.compare_with} is "
+            f"{_ours(figure, figure.value, figure.mcse).replace('(', '(MCSE ') or 'missing'}, "
+            f"not {figure.published:g} ± {figure.tolerance:.2g}."
             for figure in wrong.itertuples()
         ),
     ]
+
+
+def _ours(figure: Any, value: float, mcse: float) -> str:
+    """With one more decimal than the paper gives."""
+    if mcse == 0 and is_bundled_share(figure.measure):
+        mcse = adjusted_mcse(value, figure.replications - figure.failures)
+    return with_mcse(value, mcse, figure.digits + 1)
 
 
 def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
@@ -45,9 +54,9 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
             column = (figure.estimator, figure.measure)
             source = "simstudy"
             if figure.compare_with != figure.estimator:
-                by_source[source][column] = with_mcse(figure.named_value, figure.named_mcse, figure.digits + 1)
+                by_source[source][column] = _ours(figure, figure.named_value, figure.named_mcse)
                 source = f"as {figure.compare_with}"
-            by_source.setdefault(source, {})[column] = with_mcse(figure.value, figure.mcse, figure.digits + 1)
+            by_source.setdefault(source, {})[column] = _ours(figure, figure.value, figure.mcse)
             mark = "" if figure.agrees else " †" if figure.erratum else " *"
             # Padded so that, aligned to the right, its digits stand under ours.
             printed[column] = (rounded(figure.published, figure.digits) + mark).ljust(
@@ -64,12 +73,16 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
     cells = pd.DataFrame([[line.get(column) for column in columns] for line in lines], columns=columns, dtype=object)
     fixed = figures[[key for key in (*parameters, "estimand") if key not in keys]].astype(object).iloc[0]
     title = ", ".join(f"{key} = {cell_text(value)}" for key, value in fixed.items())
-    return Table(cells, f"Table {name}: {title}" if name else title, _notes(figures))
+    return Table(cells, f"Table {name}: {title}" if name else title, _notes(figures), len(keys) + 1)
 
 
 def _notes(figures: pd.DataFrame) -> list[str]:
     rows = figures.drop_duplicates("row")
     notes = [f"{MCSE_NOTE} {rows['failures'].sum():,} of {rows['replications'].sum():,} fits failed."]
+    if ((figures["mcse"] == 0) & figures["measure"].map(is_bundled_share)).any():
+        notes.append(SHARE_NOTE)
+    if robust := list(figures.loc[~figures["textbook_mcse"], "measure"].unique()):
+        notes.append(f"For some of {', '.join(robust)}, mcse=auto left the textbook Monte Carlo SE for the robust one.")
     for row in rows.drop_duplicates(["estimator", "compare_with", "erratum", "note"]).itertuples():
         note = row.note and row.note.rstrip(".") + "."
         if row.erratum:

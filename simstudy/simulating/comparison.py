@@ -10,6 +10,7 @@ import pandas as pd
 from simstudy.contract import InputError, nearest
 from simstudy.measures.catalogue import MEASURES
 from simstudy.measures.published import compare, read_published
+from simstudy.measures.rounding import without_noise
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.naming import EXTRA_PREFIX
 from simstudy.report.layout import Table
@@ -88,7 +89,7 @@ class Publication:
                 if name != plain and f"{plain}_mcse" not in summary:
                     raise InputError(f"published has a column {name}, but no fit gave that extra.")
                 summary = summary.assign(**{name + end: summary.get(plain + end, np.nan) for end in ("", "_mcse")})
-        figures = compare(summary, published, self.settings.tolerance, self.level)
+        figures = compare(without_noise(summary), published, self.settings.tolerance, self.level)
         return Comparison(figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()))
 
 

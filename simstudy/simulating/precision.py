@@ -7,6 +7,7 @@ import numpy as np
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import Measure, find_measure
 from simstudy.measures.columns import vector_columns
+from simstudy.measures.shares import adjusted_mcse
 from simstudy.simulating.publishing import CELL, summarize_cells
 from simstudy.store.journal import Journal
 from simstudy.study.design import Design
@@ -53,10 +54,8 @@ def imprecise_cells(journal: Journal, design: Design, cells: list[int], count: i
     for measure, target in targets.items():
         value, mcse = summary[measure.name].to_numpy(), summary[f"{measure.name}_mcse"].to_numpy()
         if measure.is_share:
-            # With two events and two non-events added (Agresti & Coull 1998), 100% has an error too.
-            share = (value * used + 2) / (used + 4)
             is_one_share = vector_columns(summary)["vector"].isna().to_numpy() | (measure.of == "vector") | (mcse == 0)
-            mcse = np.where(is_one_share, np.maximum(mcse, np.sqrt(share * (1 - share) / np.maximum(used, 1))), mcse)
+            mcse = np.where(is_one_share, np.maximum(mcse, adjusted_mcse(value, used)), mcse)
         known = judged & ~np.isnan(value)
         short.update(owners[known & ~(mcse <= target)].tolist())
         if count <= FIRST_LOOK and len(cells) == len(design.cells) and not (known.any() or few.any()):
