@@ -3,33 +3,39 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
-from annotated_types import Ge, Le
 
-from simstudy.cli.values import Kind, read_value
-from simstudy.contract import InputError, nearest
-from simstudy.measures.columns import measure_columns
+from simstudy.cli.values import Kind, import_measures, read_value
+from simstudy.contract import InputError, listed, nearest
 from simstudy.measures.limits import default_limit
 from simstudy.measures.options import OPTION_NAMES
 from simstudy.measures.roles import ROLE_NAMES
-from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.report.explanation import describe_limits, describe_shares, predictions_table, shares_table
-from simstudy.report.factors import names_an_element, select
-from simstudy.report.layout import write_summary
+from simstudy.report.factors import names_an_element
+from simstudy.report.layout import check_digits
 from simstudy.simulating.analysis import Analysis, unless_empty
 from simstudy.simulating.imported import FILE_OPTIONS
 from simstudy.simulating.sources import open_source
+from simstudy.simulating.spellings import MEASURES, SELECTIONS, take_measures, take_selection
 from simstudy.study.flags import read_flags
-from simstudy.study.grammar import parse_mapping, parse_scalar, split_commas, split_items, split_list, split_words
+from simstudy.study.grammar import (
+    parse_mapping,
+    parse_scalar,
+    parse_value,
+    split_commas,
+    split_items,
+    split_list,
+    split_words,
+    unquoted,
+)
 from simstudy.study.grid import cross
-from simstudy.study.signature import conform
-from simstudy.study.targets import Importer
+from simstudy.study.labels import is_a_label, parse_labels
 from simstudy.tables import read_file, write_paragraphs, write_table
 
 _FLAGS = ("drop_outliers", "two_rays", "elements")
-_LISTS = ("measures", "outlier_limits", "rows", "columns", "facet", "missing", "average_over", "limit")
+_LISTS = ("outlier_limits", "rows", "columns", "facet", "missing", "average_over", "limit")
 _NUMBERS = (
     "level",
     "study_level",
@@ -45,28 +51,35 @@ _NUMBERS = (
 )
 _COLUMNS = tuple(name for name in ROLE_NAMES if name not in (*_NUMBERS, *_FLAGS, "replication", "element"))
 _KINDS = dict.fromkeys((*_LISTS, *_COLUMNS), Kind.NAMES) | dict.fromkeys(_NUMBERS, Kind.NUMBERS)
-_SELECTIONS = {"estimators": "estimator", "estimands": "estimand"}
-_FIGURE_FORMATS = (".png", ".pdf", ".svg")
 
 
 def summarize_command(source: str, words: Iterable[str], form: str) -> str:
-    analysis, options = _open(source, words, ())
-    where = options.pop("where", {})
-    options.setdefault("elements", form in ("csv", "json") or names_an_element(where))
-    if options.get("average_over") and where:  # The selection comes first.
-        summary, names = analysis._measured(options.pop("measures", None), where, options)
-        return write_summary(summary, form, names)
-    summary = select(analysis.summary(**options), where)
-    return write_summary(summary, form, measure_columns(summary) if "measures" in options else None)
+    analysis, options = _open(source, words, ("digits",))
+    is_data = form in ("csv", "json")
+    options.setdefault("elements", is_data or names_an_element(options["where"]))
+    if not is_data:
+        return analysis._overview(**options).write(form)
+    check_digits(options.pop("digits", None))
+    with analysis._labelled(options.pop("labels", None)):  # Data keep their real names, and all their digits.
+        return write_table(analysis.summary(**options), form)
 
 
 def table_command(source: str, words: Iterable[str], form: str) -> str:
     analysis, options = _open(source, words, ("rows", "columns", "digits"))
-    return analysis.table(**options).write(form)
+    tables = analysis.table(**options)
+    if form in ("csv", "json"):  # These formats leave out a table's notes.
+        for note in dict.fromkeys(note for table in tables.tables for note in table.notes[1:]):
+            print(note, file=sys.stderr)
+    return tables.write(form)
 
 
 def explain_command(source: str, words: Iterable[str], form: str) -> str:
     analysis, options = _open(source, words, ("limit", "confirm", "show"))
+    with analysis._labelled(options.pop("labels", None)):
+        return _explanation(analysis, options, form)
+
+
+def _explanation(analysis: Analysis, options: dict[str, Any], form: str) -> str:
     limit, confirm, show = options.pop("limit", None), options.pop("confirm", False), options.pop("show", None)
     if show not in (None, "shares", "limits"):
         raise InputError(f"show must be shares or limits, not {show}.")
@@ -100,28 +113,22 @@ def explain_command(source: str, words: Iterable[str], form: str) -> str:
 def predict_command(source: str, words: Iterable[str], form: str) -> str:
     analysis, options = _open(source, words, ("at",))
     where = options.pop("where", {})
-    values = {key: list(map(parse_scalar, where.pop(key))) for key in list(where) if key.startswith("scenario.")}
+    places = {key: listed(where.pop(key)) for key in list(where) if key not in SELECTIONS}
+    values = {key: [parse_scalar(one) if isinstance(one, str) else one for one in own] for key, own in places.items()}
     at = pd.DataFrame(cross(values))
     if "at" in options:
         at = read_file(options.pop("at")).frame.merge(at, how="cross") if values else read_file(options.pop("at")).frame
     elif not values:
         raise InputError("predict needs places: scenario.NAME=VALUES for each parameter, or at=FILE.")
-    table = analysis.predict(options.pop("measures", "coverage"), at, where, **options)
-    return write_table(table, form) if form in ("csv", "json") else predictions_table(table).write(form)
+    with analysis._labelled(options.pop("labels", None)):
+        table = analysis.predict(options.pop("measures", "coverage"), at, where, **options)
+        return write_table(table, form) if form in ("csv", "json") else predictions_table(table).write(form)
 
 
 def plot_command(source: str, kind: str, words: Iterable[str]) -> Path:
     analysis, options = _open(source, words, ("output", "x", "y", "facet", "limit", "of", "width", "height", "dpi"))
-    output = options.pop("output", None)
-    dpi = conform(options.pop("dpi", 300), Annotated[int, Ge(30), Le(1200)], "dpi")
-    if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
-        raise InputError(f"output must end in {', '.join(_FIGURE_FORMATS)}.")
-    figure = analysis.plot(kind, **options)
-    path = Path(output) if output else analysis._default_output(f"{kind}.png")
-    try:
-        figure.savefig(path, dpi=dpi)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    path = Path(options.pop("output", None) or analysis._default_output(f"{kind}.png"))
+    analysis.plot(kind, output=path, **options)
     return path
 
 
@@ -135,16 +142,24 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
     options: dict[str, Any] = {}
     roles: dict[str, Any] = {}
     texts = split_words(words)
+    # In a file, estimator= and estimand= name its columns.
+    selections = [key for key in SELECTIONS if key not in ROLE_NAMES or Path(source).expanduser().is_dir()]
+    where = take_selection(parse_value(texts.pop("where")) if "where" in texts else None, {})
     for key, text in texts.items():
-        key = "measures" if key == "measure" else key
-        if key in _SELECTIONS or key.startswith("scenario."):
-            values = split_list(text) if key in _SELECTIONS else split_commas(text)
-            options.setdefault("where", {})[_SELECTIONS.get(key, key)] = values
+        if is_a_label(key):
+            options["labels"] = parse_labels(texts)
+        elif key in selections:
+            where = take_selection(where, {key: split_list(text)})
+        elif key.startswith("scenario."):
+            where[key] = _selected_values(text)
+        elif key in MEASURES:
+            options["measures"] = take_measures(import_measures(read_value(text, Kind.NAMES)), options)
         elif key not in (known := (*OPTION_NAMES, *own, *ROLE_NAMES, *FILE_OPTIONS)):
             hint = f"To select by a parameter, write scenario.{key}={text}."
-            raise InputError(f"Unknown option '{key}'. {nearest(key, [*known, *_SELECTIONS])} {hint}")
+            raise InputError(f"Unknown option '{key}'. {nearest(key, [*known, *selections, 'where', 'labels'])} {hint}")
         else:
             (options if key in (*OPTION_NAMES, *own) else roles)[key] = _value(key, text)
+    options["where"] = where
     analysis = open_source(source, roles)
     columns = getattr(analysis, "_frame", ())  # Only a file has columns that the user names.
     for key in ("truth", "df"):  # These take a column or a number.
@@ -157,8 +172,13 @@ def _open(source: str, words: Iterable[str], own: tuple[str, ...]) -> tuple[Anal
     return analysis, options
 
 
-def _is_function(measure: str) -> bool:
-    return "." in measure.partition("[")[0] and not measure.startswith((MEASURE_PREFIX, EXTRA_PREFIX))
+def _selected_values(text: str) -> list[object]:
+    """As in a sweep, but a plain word stays as typed, since a file's label may be 1.10."""
+    return [
+        value
+        for word in split_commas(text)
+        for value in (parse_value(word).values if word.startswith(("range(", "choice(")) else [unquoted(word)])
+    ]
 
 
 def _value(key: str, text: str) -> Any:
@@ -169,8 +189,6 @@ def _value(key: str, text: str) -> Any:
     if key in (*_FLAGS, "confirm"):
         return read_flags(read_value(text, Kind.VALUE), bool)
     value = read_value(text, _KINDS.get(key, Kind.TEXT))
-    if key == "measures":
-        return [Importer(None).function(name) if _is_function(name) else name for name in value]
     if isinstance(value, list) and len(value) == 1 and key not in _LISTS:
         return value[0]
     return value

@@ -216,6 +216,8 @@ def summarize(source: str, words: tuple[str, ...], form: str) -> None:
     Options: measures, level, null, reference, failures=separate|common|miss,
              drop_outliers, outlier_limits, mcse=auto|normal|robust,
              null_cell={shift: 0}, given=EXTRA, elements=true|false, average_over=PARAMETERS
+    Selecting: scenario.NAME=VALUES, estimators, estimands
+    Printing: digits, labels.NAME=TEXT, labels.NAME.VALUE=TEXT
     Columns of a file: estimate, se, variance, df, lower, upper, p_value, reject, truth, estimator,
              estimand, element, replication, by, seconds, extras; and study_level, two_rays
     Reading it: sheet, encoding, sep, decimal, missing, case
@@ -311,7 +313,8 @@ def plot(source: str, kind: str, words: tuple[str, ...], output: str | None) -> 
     type=click.Choice(["html", "latex", "markdown"], case_sensitive=False),
     help="By default, that of output=, or else HTML.",
 )
-def report(source: str, words: tuple[str, ...], form: str | None) -> None:
+@click.option("-o", "--output", metavar="FILE", help="The same as output=FILE.")
+def report(source: str, words: tuple[str, ...], form: str | None, output: str | None) -> None:
     """Write one self-contained HTML page: DIR/report.html, or output=FILE.
 
     As LaTeX or Markdown it is instead the study's description for a methods section, in DIR/report.tex or report.md.
@@ -319,7 +322,7 @@ def report(source: str, words: tuple[str, ...], form: str | None) -> None:
     """
     from simstudy.cli.analysis_commands import report_command
 
-    click.echo(f"Wrote {report_command(source, words, form)}", err=True)
+    click.echo(f"Wrote {report_command(source, [*words, *([f'output={output}'] if output else [])], form)}", err=True)
 
 
 @simstudy.command()

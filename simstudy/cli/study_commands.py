@@ -10,14 +10,16 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.cli.values import Kind, read_value
+from simstudy.cli.values import Kind, import_measures, read_value
 from simstudy.contract import InputError
 from simstudy.engine.processes import output_to_stderr
 from simstudy.engine.progress import Progress
+from simstudy.measures.options import OneMeasure
 from simstudy.report.best import best_table
 from simstudy.report.digits import supported_decimals
-from simstudy.report.factors import find_measures
-from simstudy.report.layout import write_summary
+from simstudy.report.labels import (
+    labelled,
+)
 from simstudy.simulating.precision import find_measure_of_a_cell
 from simstudy.simulating.provenance import replay_command
 from simstudy.simulating.replaying import replay
@@ -26,6 +28,7 @@ from simstudy.simulating.results import Results
 from simstudy.simulating.running import run_study
 from simstudy.study.grammar import split_list, split_words
 from simstudy.study.model import Study
+from simstudy.study.overrides import parse_overrides
 from simstudy.study.signature import conform
 from simstudy.study.values import label
 from simstudy.tables import write_table
@@ -43,9 +46,12 @@ _OPTIONS_HEADINGS = {
 @output_to_stderr()
 def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool]:
     """The tables to print, and whether the published figures agree."""
+    words = list(words)
     study = resolve(source, overrides=words)
-    for name in study.settings.measures:
-        find_measure_of_a_cell(name)
+    measures = _measures(study)
+    # Measures that are typed come before the table that the study would print of its own accord.
+    is_asked = bool(parse_overrides(words).get("measures"))
+    is_own_table = form not in ("csv", "json") and not is_asked
     design = study.design
     progress = _announce(study)
     output = study.settings.output or str(Path("results", design.name))
@@ -56,21 +62,25 @@ def run_command(source: str, words: Iterable[str], form: str) -> tuple[str, bool
         progress.say(line)
     for figure in study.settings.figures:
         try:
-            results.plot(**figure).savefig(path := Path(output, f"{figure['kind']}.png"))
+            path = Path(output, figure.get("output") or f"{figure['kind']}.png")
+            options: dict[str, Any] = figure | {"output": path}
+            results.plot(**options)
             progress.say(f"Wrote {path}")
         except InputError as error:  # overrides may have left too little for it
             progress.say(f"No {figure['kind']} figure: {error}")
     if design.ranges:
         progress.say(f"To see what matters and where each estimator fails: simstudy explain {shlex.quote(output)}")
-    elif any(figure["kind"] == "best_map" for figure in study.settings.figures) and form not in ("csv", "json"):
-        return best_table(results.summary(elements=False), design.level).write(form), True
+    elif any(figure["kind"] == "best_map" for figure in study.settings.figures) and is_own_table:
+        with labelled(design.labels):
+            return best_table(results.summary(elements=False), design.level).write(form), True
     comparison = results.comparison
-    if comparison and not comparison.figures.empty and form not in ("csv", "json"):
+    if comparison and not comparison.figures.empty and is_own_table:
         return comparison.write(form), comparison.agrees
     if comparison:
         for line in comparison.verdict():
             progress.say(line)
-    return _printed(results, form, study.settings.measures), comparison is None or comparison.agrees
+    shown = measures if is_asked or is_own_table else []
+    return _printed(results, form, shown), comparison is None or comparison.agrees
 
 
 @output_to_stderr()
@@ -79,6 +89,7 @@ def check_command(source: str, words: Iterable[str], form: str) -> tuple[str, bo
     from simstudy.simulating.checking import check_study
 
     study = resolve(source, overrides=words)
+    _measures(study)
     progress = _announce(study)
     found = check_study(study)
     projection = (
@@ -119,6 +130,8 @@ def solve_command(source: str, words: Iterable[str], form: str) -> str:
     from simstudy.simulating.solving import solve
 
     given = split_words(words)
+    if "measures" in given and "measure" not in given:
+        given["measure"] = given.pop("measures")
     for key in ("parameter", "between", "measure", "target"):
         if key not in given:
             raise InputError(f"solve needs {key}=, as in: parameter=n between=10,200 measure=power target=0.8")
@@ -188,11 +201,19 @@ def incident_lines(results: Results, folder: str) -> list[str]:
     return lines
 
 
-def _printed(results: Results, form: str, measures: list[str]) -> str:
+def _measures(study: Study) -> list[OneMeasure]:
+    """Those to print, checked before any fit is made."""
+    measures = import_measures(study.settings.measures, study.settings.modules)
+    for name in measures:
+        if isinstance(name, str):
+            find_measure_of_a_cell(name)
+    return measures
+
+
+def _printed(results: Results, form: str, measures: list[OneMeasure]) -> str:
     if form in ("csv", "json"):
-        return write_summary(results.summary(), form)
-    summary = results._brief_summary(measures)
-    return write_summary(summary, form, find_measures(summary, measures))
+        return write_table(results.summary(measures or None), form)
+    return results._overview(measures).write(form)
 
 
 def _announce(study: Study) -> Progress:

@@ -1,9 +1,12 @@
 """The text after an option's ``=``, as the kind of value that the option takes."""
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
+from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
 from simstudy.study.grammar import Sweep, parse_scalar, parse_value, split_commas, split_items, split_list, unquoted
+from simstudy.study.targets import Importer
 
 
 class Kind(enum.Enum):
@@ -25,6 +28,15 @@ def read_value(text: str, kind: Kind) -> Any:
     if kind is Kind.NAMES:
         return split_list(text)
     return [number for word in split_items(text) for number in _numbers(word)]
+
+
+def import_measures(names: Iterable[str], folder: str | None = None) -> list[Any]:
+    """A name with a module, such as ``my_measures.sign_error``, is a user's function."""
+    return [Importer(folder).function(name) if _is_function(name) else name for name in names]
+
+
+def _is_function(measure: str) -> bool:
+    return "." in measure.partition("[")[0] and not measure.startswith((MEASURE_PREFIX, EXTRA_PREFIX))
 
 
 def _numbers(word: str) -> list[Any]:

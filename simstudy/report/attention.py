@@ -14,6 +14,10 @@ from simstudy.measures.rounding import without_noise
 from simstudy.measures.shares import shown_mcse
 from simstudy.report.digits import with_mcse
 from simstudy.report.factors import caption, decides, levels
+from simstudy.report.labels import (
+    estimand_text,
+    estimator_text,
+)
 
 _COVERAGE_MCSE = 0.01  # the most with which coverage is worth reporting
 _FEWEST_INTERVALS = 50  # An element that was selected less often is too seldom seen to be flagged.
@@ -66,7 +70,7 @@ def distances(summary: pd.DataFrame, level: float) -> pd.DataFrame:
 def caveats(summary: pd.DataFrame, texts: list[str]) -> Iterator[Finding]:
     for text in texts:
         if estimators := summary.loc[summary["notes"].str.contains(text, regex=False), "estimator"].unique().tolist():
-            yield Finding("Reproducibility", f"{', '.join(estimators)}:", f"{text}.")
+            yield Finding("Reproducibility", f"{', '.join(map(estimator_text, estimators))}:", f"{text}.")
 
 
 def findings(summary: pd.DataFrame, level: float) -> list[Finding]:
@@ -141,7 +145,9 @@ def _by_estimator(
 ) -> Iterator[Finding]:
     vector, element = (column for _, column in vector_columns(summary).items())
     parameters = varying(summary, key_columns(summary)[:-2])
-    together = summary.assign(estimand=summary["estimand"].where(element.isna(), "the elements of " + vector))
+    together = summary.assign(
+        estimand=summary["estimand"].where(element.isna(), "the elements of " + vector.map(estimand_text))
+    )
     names = ["estimator", *(["estimand"] if vector.notna().any() else varying(summary, ["estimand"]))]
     for values, rows in levels(together, names):
         if (off := rows[flagged[rows.index]]).empty:

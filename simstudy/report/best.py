@@ -7,6 +7,10 @@ from simstudy.contract import InputError
 from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.limits import default_limit
 from simstudy.measures.rounding import without_noise
+from simstudy.report.labels import (
+    relabelled,
+    value_texts,
+)
 from simstudy.report.layout import MCSE_NOTE, Table, formatted, mcse_notes
 
 NOBODY = "none"
@@ -48,8 +52,8 @@ def best_estimators(summary: pd.DataFrame, level: float) -> pd.DataFrame:
 def best_table(summary: pd.DataFrame, level: float) -> Table:
     best = best_estimators(without_noise(summary), level)
     keys = varying(best, [name for name in key_columns(best) if name != "estimator"])
-    cells = best[keys].assign(
-        best=best["estimator"],
+    cells = relabelled(best[keys], keys).assign(
+        best=value_texts(best["estimator"]),
         rmse=formatted(best, "rmse"),
         coverage=formatted(best, "coverage"),
         failures=best["failures"],

@@ -10,8 +10,18 @@ import pandas as pd
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.columns import key_columns, varying, vector_columns, wholes
 from simstudy.measures.options import FAILURE_RULES, Options
+from simstudy.measures.rounding import estimates_noise
+from simstudy.measures.shares import shown_mcse
 from simstudy.ranges import Range
-from simstudy.report.factors import each_fit_once, level_text
+from simstudy.report.factors import each_fit_once
+from simstudy.report.labels import (
+    estimand_text,
+    estimator_text,
+    name_text,
+    names_text,
+    value_text,
+    value_texts,
+)
 from simstudy.report.layout import Table, usual_measures
 from simstudy.tables import write_paragraphs
 
@@ -73,20 +83,21 @@ def describe_parameters(cells: pd.DataFrame, ranges: Mapping[str, Range]) -> dic
 
 def describe_estimands(summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
     summary = summary[~wholes(summary)]
-    vector = vector_columns(summary)["vector"]
+    vector, noise = vector_columns(summary)["vector"], estimates_noise(summary)
     for name, rows in summary.groupby(vector.fillna(summary["estimand"]), sort=False):
         truths = (rows["mean_estimate"] - rows["bias"]).dropna()
+        truths = truths.mask(truths.abs() <= noise[truths.index], 0.0)
         if len(truths):
-            ends = dict.fromkeys(f"{round(value, 10):z.6g}" for value in (truths.min(), truths.max()))
+            ends = dict.fromkeys(f"{value:z.6g}" for value in (truths.min(), truths.max()))
             text = f"truth {' to '.join(ends)}"
         else:
             text = "a test" if rows["mean_estimate"].isna().all() else "no truth, so only described"
         elements = rows.loc[vector[rows.index].notna(), "estimand"].nunique()
-        yield str(name), f"a vector of {elements:,} elements; {text}" if elements else text
+        yield estimand_text(name), f"a vector of {elements:,} elements; {text}" if elements else text
 
 
 def _listing(column: pd.Series) -> str:
-    values = [level_text(value) for value in column.unique()]
+    values = list(value_texts(column.drop_duplicates()))
     return ", ".join(
         values if len(values) <= _VALUES_LISTED else [*values[:5], f"… {values[-1]} ({len(values):,} values)"]
     )
@@ -98,6 +109,7 @@ def _sentences(texts: Any) -> str:
 
 def _mechanisms(cells: pd.DataFrame, ranges: Mapping[str, Range], run: Provenance | None) -> str:
     values = describe_parameters(cells, ranges)
+    stated = {name: f"{name_text(name)} ({text})" for name, text in values.items()}
     swept = varying(cells, list(values))
     count = len(cells[swept].drop_duplicates()) if swept else 1
     texts = [run.scenario["description"] if run else ""]
@@ -105,13 +117,11 @@ def _mechanisms(cells: pd.DataFrame, ranges: Mapping[str, Range], run: Provenanc
         combinations = len(cells[of_grid].drop_duplicates())
         is_full = combinations == np.prod([float(cells[name].nunique(dropna=False)) for name in of_grid])
         how = "" if len(of_grid) == 1 else f", in {'all' if is_full else 'a chosen'} {combinations:,} combinations"
-        texts.append(f"We varied {'; '.join(f'{name} ({values[name]})' for name in of_grid)}{how}")
+        texts.append(f"We varied {'; '.join(stated[name] for name in of_grid)}{how}")
     if scattered := [name for name in swept if name in ranges]:
         points = len(cells[scattered].drop_duplicates())
-        texts.append(
-            f"We scattered {points:,} points over {'; '.join(f'{name} ({values[name]})' for name in scattered)}"
-        )
-    if fixed := [f"{name} = {text}" for name, text in values.items() if name not in swept]:
+        texts.append(f"We scattered {points:,} points over {'; '.join(stated[name] for name in scattered)}")
+    if fixed := [f"{name_text(name)} = {text}" for name, text in values.items() if name not in swept]:
         texts.append(f"We fixed {', '.join(fixed)}")
     fewest, most = (f"{number:,}" for number in cells["replications"].agg(["min", "max"]))
     each = f" in each of the {count:,} scenarios" if count > 1 else ""
@@ -125,10 +135,13 @@ def _mechanisms(cells: pd.DataFrame, ranges: Mapping[str, Range], run: Provenanc
 def _methods(cells: pd.DataFrame, run: Provenance | None) -> list[str]:
     labels = list(cells["estimator"].unique())
     if run is None:
-        return [_sentences([", ".join(labels)])]
+        return [_sentences([", ".join(map(estimator_text, labels))])]
     paragraphs = [
         _sentences(
-            [f"{one['label']}: {one['description'] or one['target']}", one["options"] and f"Options: {one['options']}"]
+            [
+                f"{estimator_text(one['label'])}: {one['description'] or one['target']}",
+                one["options"] and f"Options: {one['options']}",
+            ]
         )
         for one in run.estimators
         if one["label"] in labels
@@ -137,15 +150,15 @@ def _methods(cells: pd.DataFrame, run: Provenance | None) -> list[str]:
 
 
 def _measures(shown: pd.DataFrame, measures: Sequence[str], options: Options) -> str:
-    largest = {name: shown[f"{name}_mcse"].replace(np.inf, np.nan).max() for name in measures}
+    largest = {name: shown_mcse(shown, name).replace(np.inf, np.nan).max() for name in measures}
     errors = "; ".join(f"{label_of(name)}, {mcse:.2g}" for name, mcse in largest.items() if mcse > 0)
-    averaged = ", ".join(options.average_over)
+    averaged = names_text(options.average_over)
     return _sentences(
         [
             f"We report these measures: {'; '.join(map(label_of, measures))}",
             averaged and f"Each is averaged over {averaged}",
             f"Intervals are at the {100 * options.level:g}% level, and tests at {100 * (1 - options.level):g}%",
-            options.reference and f"Differences from {options.reference} are paired by replication",
+            options.reference and f"Differences from {estimator_text(options.reference)} are paired by replication",
             errors and f"The largest Monte Carlo SEs were: {errors}",
         ]
     )
@@ -159,9 +172,8 @@ def _failures(cells: pd.DataFrame, options: Options, run: Provenance | None) -> 
         if failures := own["failures"].sum():
             worst = (own["failures"] / own["replications"]).max()
             in_one = f", and in {100 * worst:.3g}% in its worst scenario" if len(own) > 1 else ""
-            texts.append(
-                f"{' for '.join(values)} failed in {failures:,} of {own['replications'].sum():,} replications{in_one}"
-            )
+            who = " for ".join(map(value_text, names, values))
+            texts.append(f"{who} failed in {failures:,} of {own['replications'].sum():,} replications{in_one}")
     labels = set(rows["estimator"])
     causes = [one for one in (run.incidents if run else ()) if one["status"] != "ok" and one["estimator"] in labels]
     if texts and causes:

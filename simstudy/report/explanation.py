@@ -1,6 +1,7 @@
 """What drives a measure, and where it keeps within limits, in plain words and as tables."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,15 +9,26 @@ import numpy as np
 import pandas as pd
 
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.columns import key_columns
 from simstudy.measures.exploration import MODELLED
-from simstudy.report.digits import rounded, supported_decimals, with_mcse
+from simstudy.measures.shares import adjusted_mcse, is_bundled_share
+from simstudy.report.digits import rounded_alike, supported_decimals, with_fixed_decimals, with_mcse
 from simstudy.report.factors import caption
+from simstudy.report.labels import (
+    estimand_text,
+    estimator_text,
+    name_text,
+    relabelled,
+    spelled_value_text,
+)
 from simstudy.report.layout import MCSE_NOTE, Table
 
 SMALLEST_SHOWN = 0.01
 _SMALLEST_NAMED = 0.05
+_LEAST_ERROR = 1e-9  # A share is estimated even where one term has it all, so its error is a bound and not 0.
 _MOST_NAMED = 4
 _OTHER = "(other)"
+_CONDITION = re.compile(r"([\w.]+) (=|>=|<=|is not) (.+?)(?=\)?(?:[,;]? (?:and|or) |$))")
 
 
 def describe_shares(shares: pd.DataFrame) -> Iterator[str]:
@@ -45,17 +57,20 @@ def describe_limits(limits: pd.DataFrame) -> Iterator[str]:
             continue
         is_modelled = MODELLED in row["notes"].split("; ")
         whole = "space" if is_modelled else "cells"
+        ends = f" ({_percent(row['share_lower'])} to {_percent(row['share_upper'])})"
         sentences = [
-            f"{subject} is {limit_text(row['lowest'], row['highest'])} in {_percent(row['share'])} of the {whole} "
-            f"({_percent(row['share_lower'])} to {_percent(row['share_upper'])})."
+            f"{subject} is {limit_text(row['lowest'], row['highest'])} in {_percent(row['share'])} of the {whole}"
+            f"{ends if row['share_lower'] < row['share_upper'] else ''}."
         ]
         if 0 < row["share"] < 1 and row["rule"]:
             accuracy = _percent(row["rule_accuracy"])
-            sentences.append(f"It is not where {row['rule']}; that rule is right for {accuracy} of the {whole}.")
+            sentences.append(
+                f"It is not where {_rule_text(row['rule'])}; that rule is right for {accuracy} of the {whole}."
+            )
         elif 0 < row["share"] < 1:
             sentences.append("No simple rule says where.")
         decimals = supported_decimals([row["worst"]], [(row["worst_upper"] - row["worst_lower"]) / 4])
-        worst, lower, upper = (rounded(row[name], decimals) for name in ("worst", "worst_lower", "worst_upper"))
+        worst, lower, upper = rounded_alike([row["worst"], row["worst_lower"], row["worst_upper"]], decimals)
         place = f", at {caption(list(row['point']), list(row['point'].values()))}" if row["point"] else ""
         sentences.append(f"Its worst is {worst} ({lower} to {upper}){place}.")
         sentences += [f"Note that {_remarks(row)}."] if _remarks(row) else []
@@ -68,33 +83,43 @@ def shares_table(shares: pd.DataFrame) -> Table:
     largest = shares.groupby(["measure", "estimand", "term"], sort=False)["share"].transform("max")
     shown = shares[largest >= SMALLEST_SHOWN]
     texts = [
-        with_mcse(100 * share, 100 * mcse, 1) for share, mcse in zip(shown["share"], shown["share_mcse"], strict=True)
+        with_fixed_decimals(100 * share, max(100 * mcse, _LEAST_ERROR), 1)
+        for share, mcse in zip(shown["share"], shown["share_mcse"], strict=True)
     ]
     keys = ["measure", *(["estimand"] if shares["estimand"].nunique() > 1 else []), "term"]
     long = shown.assign(text=texts, measure=shown["measure"].map(label_of))
     rows = long[keys].drop_duplicates()
     cells = rows.merge(long.pivot(index=keys, columns="estimator", values="text").fillna("").reset_index())
-    cells = cells[[*keys, *long["estimator"].unique()]]
+    estimators = long["estimator"].unique()
+    cells = relabelled(cells[[*keys, *estimators]].assign(term=cells["term"].map(term_text)), keys[1:-1])
+    cells = cells.set_axis([*cells.columns[: len(keys)], *map(estimator_text, estimators)], axis="columns")
     notes = [
         f"{MCSE_NOTE} a:b is what a and b explain only together, and {_OTHER} is what takes three factors or more. "
         f"Terms below {SMALLEST_SHOWN:.0%} are left out."
     ]
     notes += ["The shares are modelled."] if shares["notes"].str.startswith(MODELLED).any() else []
-    return Table(cells, "Share of the variation (%), net of Monte Carlo error", notes)
+    return Table(cells, "Share of the variation (%), net of Monte Carlo error", notes, len(keys))
 
 
 def predictions_table(predictions: pd.DataFrame) -> Table:
     """Each measure with its interval, to the digits that those support."""
     measures = [name for name in predictions if f"{name}_lower" in predictions]
-    cells = predictions.loc[:, :"estimand"].copy()
+    keys = key_columns(predictions)
+    cells = relabelled(predictions[keys], keys)
     for name in measures:
         ends = predictions[[name, f"{name}_lower", f"{name}_upper"]].to_numpy()
         decimals = supported_decimals(ends[:, 0], (ends[:, 2] - ends[:, 1]) / 4)
-        texts = ([rounded(value, decimals) for value in row] for row in ends)
+        texts = (rounded_alike(row, decimals) for row in ends)
         cells[name] = ["{} ({} to {})".format(*text) if text[0] else "" for text in texts]
     remarks = [_remarks(row) for row in predictions[["notes"]].to_dict("records")]
     cells = cells.assign(notes=remarks) if any(remarks) else cells
-    return Table(cells, notes=["Modelled from the fits at scattered points. 95% intervals are in brackets."])
+    return Table(
+        cells, notes=["Modelled from the fits at scattered points. 95% intervals are in brackets."], stubs=len(keys)
+    )
+
+
+def term_text(term: str, joint: str = ":") -> str:
+    return joint.join(map(name_text, term.split(":")))
 
 
 def limit_text(lowest: float, highest: float) -> str:
@@ -105,7 +130,9 @@ def limit_text(lowest: float, highest: float) -> str:
 
 def _confirmation(row: Mapping[Any, Any]) -> str:
     value, mcse = row["confirmed"], row["confirmed_mcse"]
-    text = with_mcse(value, mcse, supported_decimals([value], [mcse])) or "no value"
+    if mcse == 0 and is_bundled_share(row["measure"]):
+        mcse = adjusted_mcse(value, row["confirmed_replications"] - row["confirmed_failures"])
+    text = with_mcse(value, mcse) or "no value"
     failed = f", and {row['confirmed_failures']:,.0f} of them failed" if row["confirmed_failures"] else ""
     return f"There, {row['confirmed_replications']:,.0f} fresh replications give {text}{failed}."
 
@@ -115,8 +142,16 @@ def _subject(row: Mapping[Any, Any], table: pd.DataFrame) -> str:
     name = label_of(measure)
     name = name[0].lower() + name[1:] if name[1:2].islower() and name != measure else name
     name = name if measure == row["measure"] else f"difference from the reference in {name}"
-    estimand = f" for {row['estimand']}" if table["estimand"].nunique() > 1 else ""
-    return f"{row['estimator']}'s {name}{estimand}"
+    estimand = f" for {estimand_text(row['estimand'])}" if table["estimand"].nunique() > 1 else ""
+    return f"{estimator_text(row['estimator'])}'s {name}{estimand}"
+
+
+def _rule_text(rule: str) -> str:
+    def printed(condition: re.Match[str]) -> str:
+        name, relation, value = condition.groups()
+        return f"{name_text(name)} {relation} {spelled_value_text(name, value)}"
+
+    return _CONDITION.sub(printed, rule)
 
 
 def _remarks(row: Mapping[Any, Any]) -> str:
@@ -130,7 +165,7 @@ def _mark(row: Mapping[Any, Any]) -> str:
 def _from(term: str) -> str:
     if term == _OTHER:
         return "from three or more factors together"
-    return f"from {term.replace(':', ' and ')} together" if ":" in term else f"from {term}"
+    return f"from {term_text(term, ' and ')}" + " together" * (":" in term)
 
 
 def _listed(parts: list[str]) -> str:

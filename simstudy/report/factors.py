@@ -8,8 +8,13 @@ import pandas as pd
 from simstudy.contract import InputError, listed, nearest
 from simstudy.measures.columns import key_columns, measure_columns, own_column, varying, vector_columns, wholes  # noqa: F401
 from simstudy.naming import EXTRA_PREFIX, MEASURE_PREFIX
+from simstudy.report.labels import (
+    name_text,
+    value_text,
+)
 from simstudy.tables import cell_key, cell_text
 
+_PLURALS = {"estimators": "estimator", "estimands": "estimand"}
 LEVELS = "levels"  # In the attrs of a summary at several levels, this names their column.
 
 
@@ -53,8 +58,8 @@ def find_measures(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
 
 def find_factor(summary: pd.DataFrame, name: str) -> str:
     keys = key_columns(summary)
-    for spelling in (name, name.removeprefix("scenario."), f"scenario.{name}", EXTRA_PREFIX + name):
-        if spelling in keys:
+    for spelling in (name, name.removeprefix("scenario."), f"scenario.{name}", EXTRA_PREFIX + name, _PLURALS.get(name)):
+        if spelling and spelling in keys:
             return spelling
     raise InputError(f"There is no factor '{name}'. {nearest(name, keys)}")
 
@@ -117,12 +122,8 @@ def levels(summary: pd.DataFrame, factors: Sequence[str]) -> list[tuple[tuple[ob
     return list(zip(values, (rows for _, rows in summary.groupby(place.to_numpy())), strict=True))
 
 
-def level_text(value: object) -> str:
-    return cell_text(value) or "null"
-
-
 def caption(factors: Sequence[str], values: Sequence[object]) -> str:
-    pairs = zip(factors, map(level_text, values), strict=True)
     return ", ".join(
-        text if name in ("estimator", "estimand", "measure") else f"{name} = {text}" for name, text in pairs
+        f"{name_text(name)} = " * (name not in ("estimator", "estimand", "measure")) + value_text(name, value)
+        for name, value in zip(factors, values, strict=True)
     )

@@ -18,6 +18,12 @@ from simstudy.measures.shares import lacks_an_error, shown_mcse
 from simstudy.measures.summary import COMPARED_WITH
 from simstudy.report.digits import supported_decimals, with_fixed_decimals, with_mcse
 from simstudy.report.factors import decides, each_fit_once, selects
+from simstudy.report.labels import (
+    estimand_text,
+    estimator_text,
+    names_text,
+    relabelled,
+)
 from simstudy.tables import write_table
 
 MCSE_NOTE = "Monte Carlo SEs are in brackets."
@@ -111,12 +117,7 @@ def overview(summary: pd.DataFrame, measures: Sequence[str] | None = None, digit
     measures = measures or usual_measures(summary)
     counts += filter(None, [after_selection(summary, measures)])
     cells = summary[keys + counts].assign(**{name: formatted(summary, name, digits) for name in measures})
-    return Table(cells, notes=footnotes(summary, measures), stubs=len(keys))
-
-
-def write_summary(summary: pd.DataFrame, form: str, measures: Sequence[str] | None = None) -> str:
-    """All of it, unrounded, as CSV or JSON; otherwise an overview."""
-    return write_table(summary, form) if form in ("csv", "json") else overview(summary, measures).write(form)
+    return Table(relabelled(cells, keys), notes=footnotes(summary, measures), stubs=len(keys))
 
 
 def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
@@ -128,18 +129,18 @@ def footnotes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
     rule = FAILURE_RULES[summary["failure_rule"].iloc[0]]
     lines = [f"{MCSE_NOTE} {f'{failures:,} of {total:,} estimates failed.' if failures else 'No fit failed.'} {rule}"]
     if (reference := summary.attrs.get(COMPARED_WITH)) and any(map(_is_comparison, measures)):
-        lines.append(f"Comparisons are with {reference}, on the same data sets.")
+        lines.append(f"Comparisons are with {estimator_text(reference)}, on the same data sets.")
     lines += of_errors
     if averaged:
         lines.append("A vector's bias, SEs, MSE, RMSE and coverage are each the average of its elements'.")
     if over := summary.attrs.get(AVERAGED):
-        lines.append(f"Each measure is the mean of its cells' values over {', '.join(over)}.")
+        lines.append(f"Each measure is the mean of its cells' values over {names_text(over)}.")
     found: Counter[tuple[str, str]] = Counter()
     several = summary["estimand"].nunique() > 1
     shows_relative = any("relative" in name or "percent" in name for name in measures)
     shows_coverage = any("coverage" in name for name in measures)
     for row in summary.loc[summary["notes"] != "", ["estimator", "estimand", "notes"]].itertuples():
-        who = f"{row.estimator}, {row.estimand}" if several else row.estimator
+        who = estimator_text(row.estimator) + f", {estimand_text(row.estimand)}" * several
         for note in read_notes(row.notes):
             if note.text in _OF_MCSES:
                 continue
@@ -165,7 +166,7 @@ def mcse_notes(summary: pd.DataFrame, measures: Sequence[str]) -> list[str]:
         left = summary["notes"].str.contains(left_the_textbook(name), regex=False) & (summary[f"{name}_mcse"] > 0)
         counts = left.groupby(summary["estimator"], sort=False).agg(["sum", "size"])
         if who := [
-            f"{estimator}" + f" ({some:,} of {total:,} values)" * (some < total)
+            estimator_text(estimator) + f" ({some:,} of {total:,} values)" * (some < total)
             for estimator, some, total in counts[counts["sum"] > 0].itertuples()
         ]:
             lines.append(

@@ -18,10 +18,16 @@ from simstudy.measures.marginal import average
 from simstudy.report import attention, figures
 from simstudy.report.description import Provenance, describe_estimands, describe_parameters
 from simstudy.report.explanation import describe_limits, describe_shares
-from simstudy.report.factors import caption, each_fit_once, level_text, select, selects
+from simstudy.report.factors import caption, each_fit_once, select, selects
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.html import embedded, template
-from simstudy.report.layout import after_selection, footnotes, formatted, usual_measures
+from simstudy.report.labels import (
+    estimand_text,
+    estimator_text,
+    name_text,
+    value_texts,
+)
+from simstudy.report.layout import after_selection, footnotes, formatted, usual_measures, with_differences
 from simstudy.report.pivot import table_html
 
 _MOST_ROWS = 5000
@@ -54,10 +60,14 @@ def render_page(subject: Subject, by_element: Subject, cells: Subject, provenanc
     level = subject.options.level
     further = [own_column(summary, name) for name in ("model_se_error", "size", "power")]
     further = [name for name in further if summary.loc[~wholes(summary), name].notna().any()]
-    measures = subject.measures or list(dict.fromkeys([*usual_measures(summary), *filter(None, further)]))
+    measures = with_differences(summary, subject.measures) or list(
+        dict.fromkeys([*usual_measures(summary), *filter(None, further)])
+    )
     threshold = attention.threshold(by_element.summary)
     return template("report.html").render(
         run=provenance,
+        name_text=name_text,
+        estimator_text=estimator_text,
         level=level,
         findings=[
             *attention.caveats(summary, provenance.caveats if provenance else []),
@@ -68,7 +78,7 @@ def render_page(subject: Subject, by_element: Subject, cells: Subject, provenanc
         swept=varying(cells.summary, parameters),
         explanation=_explanation(cells),
         estimands=dict(describe_estimands((cells if subject.options.average_over else by_element).summary)),
-        estimators=list(summary["estimator"].unique()),
+        estimators=list(map(estimator_text, summary["estimator"].unique())),
         measures=[label_of(name) for name in measures],
         table=_table(summary, measures, attention.distances(summary, level) > threshold),
         notes=footnotes(summary, measures),
@@ -129,7 +139,7 @@ def _maps(cells: Subject) -> Iterator[dict[str, str]]:
             continue
         part = replace(cells, summary=exploration.summary, explore=lambda part=exploration: part)  # type: ignore[misc]
         with contextlib.suppress(InputError):  # These estimates lack what it needs.
-            text = f"{estimand}: {_MAP_CAPTIONS[kind]}" if len(estimands) > 1 else _MAP_CAPTIONS[kind]
+            text = f"{estimand_text(estimand)}: {_MAP_CAPTIONS[kind]}" if len(estimands) > 1 else _MAP_CAPTIONS[kind]
             yield {"caption": text, **embedded(figures.draw(kind, part, {}))}
 
 
@@ -148,18 +158,19 @@ def _table(summary: pd.DataFrame, measures: list[str], flagged: pd.DataFrame) ->
     keys = [*varying(summary, key_columns(summary)[:-2]), "estimator", *varying(summary, ["estimand"])]
     columns = []
     for name in (*keys, *measures, *counts):
-        text = formatted(summary, name) if name in measures else shown[name].map(level_text)
+        text = formatted(summary, name) if name in measures else value_texts(shown[name])
         numbers = (
             shown[name].astype(float).replace([np.inf, -np.inf], [1e308, -1e308])
             if shown[name].dtype.kind in "iuf"
             else None
         )
         order = [""] * len(shown) if numbers is None else ["" if np.isnan(x) else repr(x) for x in numbers.tolist()]
+        order = [number if cell else "" for number, cell in zip(order, text, strict=False)]
         marks = flagged[name] if name in flagged else (shown[name] > 0 if name == "failures" else [False] * len(shown))
         columns.append(list(zip(text, order, marks, strict=False)))
     return {
-        "headings": [*keys, *map(label_of, measures), *counts.values()],
-        "filters": {position: list(shown[name].map(level_text).unique()) for position, name in enumerate(keys)},
+        "headings": [*map(name_text, keys), *map(label_of, measures), *counts.values()],
+        "filters": {position: list(value_texts(shown[name]).unique()) for position, name in enumerate(keys)},
         "rows": list(zip(*columns, strict=True)),
         "total": len(summary),
     }
@@ -176,7 +187,7 @@ def _figures(subject: Subject, by_element: Subject) -> Iterator[dict[str, str]]:
                 figure = figures.draw(kind, part, {})
             except InputError:  # These estimates lack what it needs.
                 continue
-            text = f"{estimand}: {_CAPTIONS[topic]}" if len(estimands) > 1 else _CAPTIONS[topic]
+            text = f"{estimand_text(estimand)}: {_CAPTIONS[topic]}" if len(estimands) > 1 else _CAPTIONS[topic]
             yield {"caption": text, **embedded(figure)}
 
 

@@ -10,7 +10,11 @@ from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.columns import key_columns, varying
 from simstudy.measures.rounding import without_noise
-from simstudy.report.factors import caption, find_factor, level_text, levels, listed, positions
+from simstudy.report.factors import caption, find_factor, levels, listed, positions
+from simstudy.report.labels import (
+    name_text,
+    value_text,
+)
 from simstudy.report.layout import Table, after_selection, check_digits, footnotes, formatted
 from simstudy.tables import cell_text, write_table
 
@@ -95,12 +99,10 @@ def pivot(
 def _spread(long: pd.DataFrame, down: list[str], across: list[str], sparse: bool) -> pd.DataFrame:
     """``sparse`` leaves out a row's label where it repeats the one above."""
     (row, row_levels), (column, column_levels) = positions(long, down), positions(long, across)
-    row_labels, column_labels = (
-        [tuple(map(level_text, values)) for values in side] for side in (row_levels, column_levels)
-    )
-    if len(column_labels) > _MOST_COLUMNS:
-        raise InputError(f"The table would have {len(column_labels):,} columns. Move a factor to rows.")
-    body = [[""] * len(column_labels) for _ in row_labels]
+    row_labels = [tuple(map(value_text, down, values)) for values in row_levels]
+    if len(column_levels) > _MOST_COLUMNS:
+        raise InputError(f"The table would have {len(column_levels):,} columns. Move a factor to rows.")
+    body = [[""] * len(column_levels) for _ in row_labels]
     for i, j, text in zip(row, column, long["\0text"], strict=True):
         body[i][j] = text
     stubs = [list(labels) for labels in row_labels]
@@ -109,10 +111,10 @@ def _spread(long: pd.DataFrame, down: list[str], across: list[str], sparse: bool
             for k in range(len(down) - 1):
                 stubs[i][k] = "" if row_labels[i][: k + 1] == row_labels[i - 1][: k + 1] else stubs[i][k]
     headings = [
-        tuple(caption([name], [text]) for name, text in zip(across, labels, strict=True)) for labels in column_labels
+        tuple(caption([name], [value]) for name, value in zip(across, values, strict=True)) for values in column_levels
     ]
     depth = max(len(across), 1)
-    names = [("",) * (depth - 1) + (name,) for name in down] + [heading or ("",) for heading in headings]
+    names = [("",) * (depth - 1) + (name_text(name),) for name in down] + [heading or ("",) for heading in headings]
     return pd.DataFrame(
         [stub + cells for stub, cells in zip(stubs, body, strict=True)],
         columns=pd.MultiIndex.from_tuples(names),

@@ -7,8 +7,12 @@ import pandas as pd
 from simstudy.measures.columns import varying
 from simstudy.measures.shares import adjusted_mcse, is_bundled_share
 from simstudy.report.digits import rounded, with_mcse
+from simstudy.report.labels import (
+    estimator_text,
+    name_text,
+    value_text,
+)
 from simstudy.report.layout import MCSE_NOTE, SHARE_NOTE, Table
-from simstudy.tables import cell_text
 
 
 def published_tables(figures: pd.DataFrame) -> list[Table]:
@@ -28,7 +32,7 @@ def verdict(figures: pd.DataFrame, skipped: int) -> list[str]:
     return [
         sentence,
         *(
-            f"Disagrees: row {figure.row}, {figure.measure} of {figure.compare_with} is "
+            f"Disagrees: row {figure.row}, {figure.measure} of {estimator_text(figure.compare_with)} is "
             f"{_ours(figure, figure.value, figure.mcse).replace('(', '(MCSE ') or 'missing'}, "
             f"not {figure.published:g} ± {figure.tolerance:.2g}."
             for figure in wrong.itertuples()
@@ -51,28 +55,32 @@ def _table(name: str, figures: pd.DataFrame, parameters: list[str]) -> Table:
         by_source: dict[str, dict[tuple[str, str], Any]] = {"simstudy": {}}
         printed = {}
         for figure in rows.itertuples():
-            column = (figure.estimator, figure.measure)
+            column = (estimator_text(figure.estimator), figure.measure)
             source = "simstudy"
             if figure.compare_with != figure.estimator:
                 by_source[source][column] = _ours(figure, figure.named_value, figure.named_mcse)
-                source = f"as {figure.compare_with}"
+                source = f"as {estimator_text(figure.compare_with)}"
             by_source.setdefault(source, {})[column] = _ours(figure, figure.value, figure.mcse)
             mark = "" if figure.agrees else " †" if figure.erratum else " *"
             # Padded so that, aligned to the right, its digits stand under ours.
             printed[column] = (rounded(figure.published, figure.digits) + mark).ljust(
                 len(rounded(figure.published, figure.digits)) + figure.digits + 7
             )
-        labels = {("", key): value for key, value in zip(keys, values, strict=True)}
+        labels: dict[tuple[str, str], str | None] = {
+            ("", name_text(key)): value_text(key, value) for key, value in zip(keys, values, strict=True)
+        }
         for source, cells in {**by_source, "published": printed}.items():
             lines.append({**labels, ("", "source"): source, **cells})
             labels = dict.fromkeys(labels)
     order = [
-        (estimator, measure) for estimator in figures["estimator"].unique() for measure in figures["measure"].unique()
+        (estimator_text(estimator), measure)
+        for estimator in figures["estimator"].unique()
+        for measure in figures["measure"].unique()
     ]
-    columns = pd.MultiIndex.from_tuples([*(("", key) for key in (*keys, "source")), *order])
+    columns = pd.MultiIndex.from_tuples([*(("", key) for key in (*map(name_text, keys), "source")), *order])
     cells = pd.DataFrame([[line.get(column) for column in columns] for line in lines], columns=columns, dtype=object)
     fixed = figures[[key for key in (*parameters, "estimand") if key not in keys]].astype(object).iloc[0]
-    title = ", ".join(f"{key} = {cell_text(value)}" for key, value in fixed.items())
+    title = ", ".join(f"{name_text(str(key))} = {value_text(str(key), value)}" for key, value in fixed.items())
     return Table(cells, f"Table {name}: {title}" if name else title, _notes(figures), len(keys) + 1)
 
 
@@ -88,7 +96,8 @@ def _notes(figures: pd.DataFrame) -> list[str]:
         if row.erratum:
             notes.append(f"† Erratum in the published table. {note}".strip())
         elif row.compare_with != row.estimator:
-            notes.append(f"The published {row.estimator} is compared with {row.compare_with}. {note}".strip())
+            named, used = estimator_text(row.estimator), estimator_text(row.compare_with)
+            notes.append(f"The published {named} is compared with {used}. {note}".strip())
         elif note:
             notes.append(note)
     if (~figures["agrees"] & ~figures["erratum"]).any():

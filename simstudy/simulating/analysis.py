@@ -5,18 +5,25 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import numpy as np
 import pandas as pd
+from annotated_types import Ge, Le
 
 from simstudy.contract import InputError, listed
 from simstudy.measures.catalogue import bundled_measure
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.limits import read_limit
-from simstudy.measures.options import OPTION_NAMES, Measures
-from simstudy.report.layout import overview, usual_measures
+from simstudy.measures.options import OPTION_NAMES, Measures, by_name
+from simstudy.measures.rounding import SCALE_MEASURES
+from simstudy.measures.shares import adjusted_mcse, is_bundled_share
+from simstudy.report.factors import find_measures
+from simstudy.report.layout import Table, overview, usual_measures, with_differences
 from simstudy.report.pivot import Tables, pivot, table_html
+from simstudy.simulating.spellings import take_measures, take_selection
 from simstudy.simulating.summaries import Summaries
+from simstudy.study.signature import conform
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +31,7 @@ if TYPE_CHECKING:
     from simstudy.report.description import Provenance
     from simstudy.report.figures import Subject
 
+_FIGURE_FORMATS = (".png", ".pdf", ".svg")
 _CONFIRMING = 2000  # replications, which give a coverage an MCSE of 0.011 at the most
 
 
@@ -43,8 +51,9 @@ class Analysis(Summaries):
 
     def summary(
         self,
-        *,
         measures: Measures | None = None,
+        *,
+        where: Mapping[str, object] | None = None,
         level: float | Sequence[float] | None = None,
         null: float | None = None,
         reference: str | None = None,
@@ -65,6 +74,8 @@ class Analysis(Summaries):
         measures
             Names of bundled measures and of extras, and functions of your own, in a list or by name. By default, all
             the bundled measures and the extras.
+        where
+            For some factors, the value or values to keep.
         level
             Of the intervals that are judged, and 1 − α for tests. By default, the study's. With several, the
             summary has a column ``level``.
@@ -91,15 +102,16 @@ class Analysis(Summaries):
         average_over
             Parameters to average each measure over. The Monte Carlo SEs allow for common random numbers.
         **unknown
-            Any other keyword is an error that names the nearest option.
+            ``estimators`` and ``estimands`` select, as in ``where``. Any other keyword is an error.
 
         Returns
         -------
         pandas.DataFrame
             A row for each cell, estimator and estimand. A vector has one as a whole, before its elements'.
         """
+        where = take_selection(where, unknown)
         options = {
-            "measures": measures,
+            "measures": take_measures(measures, unknown),
             "null": null,
             "reference": reference,
             "failures": failures,
@@ -111,7 +123,8 @@ class Analysis(Summaries):
             "elements": elements,
             "average_over": average_over,
         }
-        return self._at_levels(level, lambda one: self._summarized(self._options(options | unknown | {"level": one})))
+        summary = self._selected(where, level, lambda one: self._options(options | unknown | {"level": one}), True)
+        return summary.reset_index(drop=True)
 
     def table(
         self,
@@ -120,6 +133,7 @@ class Analysis(Summaries):
         columns: str | Sequence[str] | None = None,
         digits: int | None = None,
         where: Mapping[str, object] | None = None,
+        labels: Mapping[str, object] | None = None,
         **options: Any,
     ) -> Tables:
         """Lay out measures for a paper.
@@ -134,6 +148,8 @@ class Analysis(Summaries):
             Decimals. By default, as many as the Monte Carlo SEs support.
         where
             For some factors, the value or values to keep.
+        labels
+            Printed names, laid over the study's, as in ``{"n": "Sample size", "errors": {"t": "Heavy tails"}}``.
         **options
             Those of :meth:`summary`.
 
@@ -142,9 +158,10 @@ class Analysis(Summaries):
         Tables
             Its ``write`` gives text, Markdown, LaTeX, CSV or JSON.
         """
-        summary, names = self._measured(measures, where, options)
-        names += [f"{name}_difference" for name in names if f"{name}_difference" in set(summary) - set(names)]
-        return pivot(summary, names or usual_measures(summary), rows, columns, digits)
+        measures, where = take_measures(measures, options), take_selection(where, options)
+        with self._labelled(labels):
+            summary, names = self._measured(measures, where, options)
+            return pivot(summary, with_differences(summary, names) or usual_measures(summary), rows, columns, digits)
 
     def explain(
         self, measures: Measures | None = None, where: Mapping[str, object] | None = None, **options: Any
@@ -166,12 +183,13 @@ class Analysis(Summaries):
             A row for each ``measure``, ``estimator``, ``estimand`` and ``term``, with its ``share`` as a fraction. A
             pair's term is ``a:b``, and the rest is ``(other)``. ``sd`` is the SD of the measure over the design.
         """
+        measures, where = take_measures(measures, options), take_selection(where, options)
         exploration, names = self._explored(measures, where, options)
         return unless_empty(exploration.shares(exploration.explained(names)), names)
 
     def limits(
         self,
-        measure: str = "coverage",
+        measure: str | None = None,
         limit: Sequence[float | None] | None = None,
         where: Mapping[str, object] | None = None,
         confirm: bool | int = False,
@@ -182,7 +200,7 @@ class Analysis(Summaries):
         Parameters
         ----------
         measure
-            The one to judge.
+            The one to judge. The default is coverage.
         limit
             The lowest and the highest value to allow, with None for no limit. For coverage and size, the default is
             Bradley's liberal band.
@@ -199,7 +217,10 @@ class Analysis(Summaries):
             A row for each estimator and estimand: the ``share`` of the design that meets the limit, a ``rule`` for the
             rest, and the ``worst`` value with its ``point``. ``confirm`` adds ``confirmed``.
         """
+        measure, where = take_measures(measure, options) or "coverage", take_selection(where, options)
         exploration, names = self._explored(measure, where, options)
+        if len(listed(measure)) > 1:
+            raise InputError("A limit is for one measure.")
         return self._limits(exploration, names[0], limit, confirm)
 
     def predict(
@@ -230,10 +251,18 @@ class Analysis(Summaries):
         """
         from simstudy.simulating.predicting import predict
 
+        where = take_selection(where, options)
         return predict(*self._explored(measures, where, options), at)
 
     def plot(
-        self, kind: str, measures: Measures | None = None, where: Mapping[str, object] | None = None, **options: Any
+        self,
+        kind: str,
+        measures: Measures | None = None,
+        where: Mapping[str, object] | None = None,
+        labels: Mapping[str, object] | None = None,
+        output: str | os.PathLike[str] | None = None,
+        dpi: int = 300,
+        **options: Any,
     ) -> "Figure":
         """Draw a figure.
 
@@ -245,6 +274,10 @@ class Analysis(Summaries):
             Those to draw, for a kind that shows measures.
         where
             For some factors, the value or values to keep.
+        labels
+            Printed names, laid over the study's, as in ``{"n": "Sample size", "errors": {"t": "Heavy tails"}}``.
+        output, dpi
+            A PNG, PDF or SVG file to save it in, and its resolution.
         **options
             Those of the kind, such as ``x``, ``facet``, ``width`` and ``height``, and those of :meth:`summary`.
 
@@ -255,14 +288,25 @@ class Analysis(Summaries):
         from simstudy.report import figures
 
         kind = figures.find_kind(kind)
+        measures, where = take_measures(measures, options), take_selection(where, options)
+        dpi = conform(dpi, Annotated[int, Ge(30), Le(1200)], "dpi")
+        if output and Path(output).suffix.lower() not in _FIGURE_FORMATS:
+            raise InputError(f"output must end in {', '.join(_FIGURE_FORMATS)}.")
         summarising = {name: options.pop(name) for name in OPTION_NAMES if name in options}
         if kind in figures.OF_ESTIMATES:
             summarising["elements"] = True
         is_of_models = kind in figures.MODELLED or kind == "explain"
-        subject = self._subject(measures or options.pop("measure", None), where, summarising, is_of_models)
+        subject = self._subject(measures, where, summarising, is_of_models)
         if subject.measures and kind in figures.OF_ESTIMATES:
             raise InputError(f"The {kind} figure shows estimates, and takes no measures.")
-        return figures.draw(kind, subject, options)
+        with self._labelled(labels):
+            figure = figures.draw(kind, subject, options)
+        if output:
+            try:
+                figure.savefig(output, dpi=dpi)
+            except OSError as error:
+                raise InputError(f"Cannot write {output}: {error.strerror}.") from None
+        return figure
 
     def report(
         self,
@@ -279,7 +323,7 @@ class Analysis(Summaries):
         format
             LaTeX and Markdown describe the study in the ADEMP scheme. By default ``output`` tells, or else it is HTML.
         **options
-            ``where`` as for :meth:`table`, and the options of :meth:`summary`.
+            ``where`` and ``labels`` as for :meth:`table`, and the options of :meth:`summary`.
 
         Returns
         -------
@@ -291,32 +335,40 @@ class Analysis(Summaries):
 
         form, suffix = report_format(format, output)
         path = Path(output) if output else self._default_output(f"report{suffix}")
-        measures, where = options.pop("measures", None), options.pop("where", None)
+        measures, where = take_measures(None, options), take_selection(options.pop("where", None), options)
+        labelled = self._labelled(options.pop("labels", None))
         exploration = self._explored(None, where, options | {"average_over": None})[0]
         options["average_over"] = options.get("average_over") or list(exploration.ranges)
         subject = self._subject(measures, where, options)
         if form != "html":
             about = exploration.summary, subject.summary, subject.measures, exploration.ranges, subject.options
-            return save(describe(*about, self._provenance(), form), path, form)
+            with labelled:
+                return save(describe(*about, self._provenance(), form), path, form)
         by_element = self._subject(None, where, options | {"elements": True}) if self._has_vectors else subject
         cells = self._subject(None, where, options | {"average_over": None}, is_of_models=True)
-        page = render_page(subject, by_element, replace(cells, explore=lambda: exploration), self._provenance())
+        with labelled:
+            page = render_page(subject, by_element, replace(cells, explore=lambda: exploration), self._provenance())
         return save(page, path)
 
     def __repr__(self) -> str:
-        return overview(self._brief_summary()).write()
+        return self._overview().write()
 
     def _repr_html_(self) -> str:
-        return table_html(overview(self._brief_summary()))
+        return table_html(self._overview())
 
-    def _brief_summary(self, names: Sequence[str] = ()) -> pd.DataFrame:
-        """Averaged over any ranges. With vectors, it has no row for each element, and only the measures shown."""
-        summary = self.summary()
-        averaged = list(self._stated_ranges)
-        if not self._has_vectors:
-            return self.summary(average_over=averaged) if averaged else summary
-        measures = [*usual_measures(summary), *names, "mean_estimate", "bias"]
-        return self.summary(elements=False, measures=measures, average_over=averaged)
+    def _overview(
+        self, measures: Measures | None = None, digits: int | None = None, labels: object = None, **options: Any
+    ) -> Table:
+        """A row for each cell, estimator and estimand. With no options, it is averaged over any ranges."""
+        options = options or {"elements": False, "average_over": list(self._stated_ranges)}
+        wanted = by_name(measures)
+        if not wanted and self._has_vectors and options.keys() == {"elements", "average_over"}:
+            measures = [*usual_measures(self.summary()), *SCALE_MEASURES]  # Only these need computing again.
+        elif wanted:
+            measures = wanted | {name: name for name in SCALE_MEASURES if name not in wanted}
+        with self._labelled(labels):
+            summary = self.summary(measures or None, **options)
+            return overview(summary, with_differences(summary, find_measures(summary, list(wanted))), digits)
 
     def _limits(
         self, exploration: Exploration, column: str, limit: Sequence[float | None] | None, confirm: bool | int
@@ -327,6 +379,11 @@ class Analysis(Summaries):
         if not (isinstance(confirm, int) and confirm >= 0):
             raise InputError(f"confirm must be true, false or a number of replications, not {confirm}.")
         table = unless_empty(exploration.limits(column, allowed), [column])
+        if is_bundled_share(column):  # Its worst cell may be at 0 or 1, where the textbook error is 0.
+            reach = 1.96 * adjusted_mcse(0.0, exploration.summary["used"].median())
+            reach *= table["worst_lower"] == table["worst_upper"]
+            table["worst_lower"] -= np.minimum(reach, table["worst_lower"].clip(lower=0))
+            table["worst_upper"] += np.minimum(reach, (1 - table["worst_upper"]).clip(lower=0))
         return self._confirmed(table, exploration, _CONFIRMING if confirm is True else confirm) if confirm else table
 
     def _confirmed(self, limits: pd.DataFrame, exploration: Exploration, replications: int) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """The comparison with published figures that a study's ``published`` key asks for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,9 @@ from simstudy.measures.published import compare, read_published
 from simstudy.measures.rounding import without_noise
 from simstudy.measures.summary import SUMMARY_COLUMNS
 from simstudy.naming import EXTRA_PREFIX
+from simstudy.report.labels import (
+    labelled,
+)
 from simstudy.report.layout import Table
 from simstudy.report.published import published_tables, verdict
 from simstudy.store.parquet import column_names
@@ -27,6 +30,7 @@ from simstudy.tables import read_table, write_table
 class Comparison:
     figures: pd.DataFrame  # a row for each published figure that lies inside the run
     skipped: int  # published rows that do not
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def agrees(self) -> bool:
@@ -34,12 +38,14 @@ class Comparison:
         return self.figures.empty or bool((self.figures["agrees"] | self.figures["erratum"]).all())
 
     def tables(self) -> list[Table]:
-        return [] if self.figures.empty else published_tables(self.figures)
+        with labelled(self.labels):
+            return [] if self.figures.empty else published_tables(self.figures)
 
     def verdict(self) -> list[str]:
         if self.figures.empty:
             return [f"All {self.skipped} published rows lie outside this run, so none is compared."]
-        return verdict(self.figures, self.skipped)
+        with labelled(self.labels):
+            return verdict(self.figures, self.skipped)
 
     def write(self, form: str = "text") -> str:
         if form in ("csv", "json"):
@@ -77,7 +83,7 @@ class Publication:
             if name not in figures.parameters
         }
         self.figures = replace(figures, rows=figures.rows.assign(**pinned), parameters=[*figures.parameters, *pinned])
-        self.level = design.level
+        self.level, self.labels = design.level, design.labels
 
     def compare(self, summarize: Callable[..., pd.DataFrame]) -> Comparison:
         """``summarize`` is a run's ``summary``."""
@@ -90,7 +96,9 @@ class Publication:
                     raise InputError(f"published has a column {name}, but no fit gave that extra.")
                 summary = summary.assign(**{name + end: summary.get(plain + end, np.nan) for end in ("", "_mcse")})
         figures = compare(without_noise(summary), published, self.settings.tolerance, self.level)
-        return Comparison(figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()))
+        return Comparison(
+            figures, len(self.figures.rows) - (0 if figures.empty else figures["row"].nunique()), self.labels
+        )
 
 
 def stored_publication(study_file: Path, design: Design) -> Publication | None:

@@ -108,6 +108,7 @@ class Run:
                 stack.enter_context(self.execution)
                 if self._is_already_done(folder, main):
                     self.progress.say("Every replication is already done.")
+                    self._keep_labels(folder)
                     return True
                 self._take_over(folder, main)
                 if self.shard:
@@ -160,6 +161,14 @@ class Run:
             return self.has_every_row(journal, before.design, only_tables)
         current = same_origins(before.origins, journal.origins_of(before.design))
         return current and self.has_every_row(journal, before.design, only_tables) and not folder.lost_tables(before)
+
+    def _keep_labels(self, folder: Folder) -> None:
+        """They change no row, so finished results take new ones as they are."""
+        stored = folder.read_manifest()
+        if stored.design.labels != self.design.labels:
+            folder.write_text(folder.study, dump_study(self.study.config))
+            design = replace(stored.design, labels=self.design.labels)
+            folder.write_text(folder.manifest, replace(stored, design=design).to_text())
 
     def _take_over(self, folder: Folder, journal: Journal) -> None:
         """Make the folder this design's, and say what that changes."""

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simstudy.report.labels import (
+    names_text,
+)
 from simstudy.store.folder import Folder
 from simstudy.store.manifest import Manifest
 from simstudy.study.values import label
@@ -55,7 +58,7 @@ def provenance(manifest: Manifest, folder: Folder | None, caveats: list[str]) ->
     count = f"{design.replications:,} in each of {len(design.cells):,} cell(s)"
     count += ", and as many again for each time that a point recurs" if design.repeats else ""
     precision = ", ".join(f"{name} {value:g}" for name, value in design.precision.items())
-    shared = ", ".join(design.common_random_numbers)
+    shared = names_text(design.common_random_numbers)
     sharing = f" Cells that differ only in {shared} share their random numbers." if shared else ""
     facts = {
         "Replications": f"Up to {count}" if precision else count,

@@ -18,6 +18,7 @@ from simstudy.contract import InputError
 from simstudy.measures.exploration import Exploration
 from simstudy.measures.groups import Grouped
 from simstudy.report.factors import select
+from simstudy.report.labels import labels_in_use
 from simstudy.simulating.analysis import Analysis
 from simstudy.simulating.comparison import Comparison, stored_publication
 from simstudy.simulating.provenance import provenance
@@ -67,6 +68,7 @@ class Results(Analysis):
         ranges = {manifest.columns[name]: scattered for name, scattered in design.ranges.items()}
         sharing = [manifest.columns[name] for name in design.common_random_numbers]
         super().__init__(self._groups, design.level, manifest.extras, bool(manifest.vectors), summary, ranges, sharing)
+        self._labels = design.labels
         self._rows, self._folder = rows, folder
         self.study: Study | None = None  # with its code, if it was run in this process
         self.comparison: Comparison | None = None  # from a run whose study names published figures
@@ -173,7 +175,10 @@ class Results(Analysis):
             return replace(
                 known, verdict=["The table of published figures that the study names can no longer be read."]
             )
-        return replace(known, published=comparison.tables(), verdict=comparison.verdict()) if comparison else known
+        if not comparison:
+            return known
+        comparison = replace(comparison, labels=labels_in_use())
+        return replace(known, published=comparison.tables(), verdict=comparison.verdict())
 
     def _incidents(self, failed: bool) -> pd.DataFrame:
         rows: list[dict[str, object]] = [

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from simstudy.contract import Estimators, InputError, StudySource
 from simstudy.engine.progress import Progress
+from simstudy.report.labels import check_labels
 from simstudy.simulating.comparison import Publication
 from simstudy.simulating.life_cycle import Run
 from simstudy.simulating.precision import check_precision
@@ -94,7 +95,7 @@ def run(
         Whether to show progress on standard error.
     **settings
         Any other key of a study file: ``cells``, ``exclude``, ``prepare``, ``setup``, ``published``, ``backend``,
-        ``shard``, ``blas_threads``, ``modules``, ``name`` and ``description``.
+        ``shard``, ``blas_threads``, ``modules``, ``labels``, ``name`` and ``description``.
 
     Returns
     -------
@@ -149,5 +150,9 @@ def run_study(study: Study, output: str | None, progress: Progress, from_python:
 
 def check_before_running(study: Study) -> Publication | None:
     """The checks that need to know the measures."""
-    check_precision(study.design)
+    design = study.design
+    check_precision(design)
+    if design.labels:
+        levels = {name: [(design.fixed | cell)[name] for cell in design.cells] for name in design.parameters}
+        check_labels(design.labels, {**levels, "estimator": design.estimator_keys, "estimand": []}, is_whole=False)
     return Publication(study.settings.published, study.design) if study.settings.published else None

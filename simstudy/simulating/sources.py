@@ -15,6 +15,7 @@ from simstudy.simulating.imported import from_estimates
 from simstudy.simulating.results import load
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str] | Analysis
+_SELECTING = ("measure", "where", "estimators", "estimands")
 
 
 def summarize(
@@ -53,7 +54,7 @@ def summarize(
     """
     roles = {"estimate": estimate, "se": se, "truth": truth, "estimator": estimator, "by": by}
     keywords |= {role: value for role, value in roles.items() if value is not None}
-    options = {name: keywords.pop(name) for name in OPTION_NAMES if name in keywords}
+    options = {name: keywords.pop(name) for name in (*OPTION_NAMES, *_SELECTING) if name in keywords}
     return open_source(source, keywords).summary(**options)
 
 

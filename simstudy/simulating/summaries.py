@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,14 +14,17 @@ from simstudy.measures.columns import key_columns, own_column
 from simstudy.measures.exploration import Exploration, scattered_ranges
 from simstudy.measures.extras import split_by
 from simstudy.measures.groups import Grouped
-from simstudy.measures.marginal import average
+from simstudy.measures.marginal import AVERAGED, average
 from simstudy.measures.noise import Noise
 from simstudy.measures.options import OPTION_NAMES, Measures, Options, by_name
+from simstudy.measures.rounding import without_noise
 from simstudy.measures.statistic import Floats
 from simstudy.measures.summary import summarize_parts
-from simstudy.naming import free_name
+from simstudy.naming import EXTRA_PREFIX, free_name
 from simstudy.ranges import Range
 from simstudy.report.factors import LEVELS, find_factor, find_measures, names_an_element, select, split_held
+from simstudy.report.labels import check_labels, labelled
+from simstudy.study.labels import read_labels
 
 if TYPE_CHECKING:
     from simstudy.measures.models.space import Space
@@ -46,10 +50,37 @@ class Summaries:
         self._summary = summary
         self._stated_ranges = dict(ranges or {})
         self._sharing = sharing  # the parameters across which random numbers are shared, if that is known
+        self._labels: Mapping[str, str] = {}  # the study's own
         self._spaces: dict[str, Space] = {}
 
     def _options(self, options: Mapping[str, Any]) -> Options:
         return Options.read(self._level, self._extras, **options)
+
+    def _labelled(self, given: object = None) -> AbstractContextManager[None]:
+        """Print inside this. The ``given`` labels are laid over the study's."""
+        if not (labels := {} if given is None else read_labels(given)):
+            return labelled(self._labels)
+        summary = self._summarized(self._options({}))
+        levels = {name: summary[name].drop_duplicates().tolist() for name in key_columns(summary)}
+        # An extra's values are known only once it has split a summary.
+        own = {key: text for key, text in labels.items() if not key.startswith(EXTRA_PREFIX)}
+        check_labels(own, levels)
+        check_labels({**self._labels, **labels}, levels, is_whole=False)
+        return labelled({**self._labels, **labels})
+
+    def _selected(
+        self, where: Mapping[str, object], level: Any, choose: Callable[[Any], Options], as_stored: bool
+    ) -> pd.DataFrame:
+        """The rows that ``where`` keeps. ``choose`` gives the options at one level."""
+
+        def summarize(one: Any) -> pd.DataFrame:
+            chosen = choose(one)
+            return self._averaged(chosen, where) if chosen.average_over else self._summarized(chosen, as_stored)
+
+        summary = self._at_levels(level, summarize)
+        if summary.attrs.get(AVERAGED):  # Its cells were selected before they were averaged.
+            where = {name: value for name, value in where.items() if name in _own_factors(summary)}
+        return select(summary, where)
 
     def _at_levels(self, level: Any, summarize: Callable[[Any], pd.DataFrame]) -> pd.DataFrame:
         """With several levels, their summaries one below another, and the level as a key."""
@@ -120,7 +151,7 @@ class Summaries:
         if (key := repr(options)) not in self._spaces:
 
             def summarize(measures: Measures) -> pd.DataFrame:
-                return self._summarized(self._options(options | {"measures": measures}))
+                return without_noise(self._summarized(self._options(options | {"measures": measures})))
 
             of_cells = self._options(options | {"measures": ["mean_estimate", "power"]})
             noise = functools.cache(lambda: self._noise(of_cells, self._summarized(of_cells)))
@@ -140,23 +171,16 @@ class Summaries:
         if options.get("elements") is None:
             options = options | {"elements": names_an_element(where)}
 
-        def summarize(level: float | None) -> pd.DataFrame:
+        def choose(level: float | None) -> Options:
             named = self._options(options | {"level": level, "measures": wanted})
             chosen = self._options(options | {"level": level})
             added = tuple(m for m in named.measures if m.is_own or (m.of == "vector" and not self._has_vectors))
             if any(not measure.is_own for measure in added):
                 name = next(measure.name for measure in added if not measure.is_own)
                 raise InputError(f"{name} is a measure of a vector, and no estimand here is one.")
-            chosen = replace(chosen, measures=chosen.measures + added)
-            return self._averaged(chosen, where) if chosen.average_over else self._summarized(chosen, as_stored=False)
+            return replace(chosen, measures=chosen.measures + added)
 
-        summary = self._at_levels(options.get("level"), summarize)
-        if options.get("average_over"):  # The parameters have been selected by already.
-            summary = select(summary, {name: value for name, value in where.items() if name in _own_factors(summary)})
-        elif held := [name for name in where if name.removeprefix("scenario.") in self._stated_ranges]:
-            raise InputError(f"{held[0]} has a range, so its values are scattered. For one of them, use predict.")
-        else:
-            summary = select(summary, where)
+        summary = without_noise(self._selected(where, options.get("level"), choose, as_stored=False))
         if options.get("given") in wanted:
             raise InputError(f"{options['given']} splits the rows, so it cannot also be a measure.")
         return summary, find_measures(summary, list(wanted))

@@ -87,6 +87,7 @@ def build_study(config: Config, importer: Importer) -> Study:
         seed=settings.seed,
         level=settings.level,
         timeout=settings.timeout,
+        labels=settings.labels,
         ranges=ranges,
         repeats={key: count for key, count in Counter(key for key, _ in keyed).items() if count > 1 and ranges},
     )

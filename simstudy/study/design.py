@@ -63,6 +63,8 @@ class Design:
     def replications_of(self, cell: int) -> int:
         return self.replications * self.repeats.get(self.cell_keys[cell], 1)
 
+    labels: dict[str, str] = field(default_factory=dict)  # printed names, which change no row
+
     @property
     def common_random_numbers(self) -> list[str]:
         """Cells that differ only in these parameters share their random numbers."""

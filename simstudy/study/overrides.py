@@ -1,24 +1,29 @@
 """Step 2, override: changes to a Config, from the command line or from Python. None is ever ignored."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from simstudy.contract import InputError, nearest
 from simstudy.study.checking import Scenario, split_option
 from simstudy.study.config import Config, as_range, as_section, as_sweep, load_group
 from simstudy.study.grammar import Sweep, parse_value, split_list, split_words
-from simstudy.study.settings import KEYS
+from simstudy.study.labels import is_a_label, parse_labels, read_labels
+from simstudy.study.settings import KEYS, NAME_LISTS
 from simstudy.study.signature import REQUIRED
 from simstudy.study.targets import Importer
 
 _LITERAL = {"output", "published", "published.file", "name", "description", "modules", "backend.address", "shard"}
-_LISTS = {"estimators", "estimands", "common_random_numbers"}
+_LISTS = {"estimators", *NAME_LISTS}
 _SECTIONS = {"backend": "name", "published": "file", "precision": ""}  # with the key that a bare value sets
 
 
 def parse_overrides(words: Iterable[str]) -> dict[str, object]:
     overrides: dict[str, object] = {}
-    for key, text in split_words(words).items():
-        if text == "null":
+    texts = split_words(re.sub("^measure=", "measures=", word) for word in words)
+    for key, text in texts.items():
+        if is_a_label(key) and texts.get("labels") != "null":
+            overrides["labels"] = parse_labels(texts)
+        elif text == "null":
             overrides[key] = None
         elif key in _LITERAL:
             overrides[key] = text
@@ -31,7 +36,7 @@ def parse_overrides(words: Iterable[str]) -> dict[str, object]:
 
 def apply_overrides(config: Config, overrides: Mapping[str, object], importer: Importer) -> None:
     """Change ``config`` in place. A :class:`Sweep` makes an axis, and one value replaces an axis."""
-    had_ranges = bool(config.ranges)
+    had_ranges, estimators = bool(config.ranges), set(config.estimators)
     # Whole sections first, so that the keys inside them apply to the new ones.
     for key in sorted(overrides, key=lambda key: ("." in key, not key.endswith("_target_"))):
         value = overrides[key]
@@ -51,6 +56,8 @@ def apply_overrides(config: Config, overrides: Mapping[str, object], importer: I
                 _set_range(config, str(name), entry, overrides)
         elif section == "ranges" and inner:
             _set_range(config, inner, value, overrides)
+        elif key == "labels" and value is not None:
+            config.set(key, read_labels(config.settings.get(key) or {}) | read_labels(value))
         elif section not in KEYS or (inner and section not in _SECTIONS):
             raise InputError(f"Unknown key '{key}'. {_nearest_key(key, config, importer)}")
         elif isinstance(value, Sweep):
@@ -65,6 +72,12 @@ def apply_overrides(config: Config, overrides: Mapping[str, object], importer: I
             config.set(key, value)
     if not config.ranges and "points" not in overrides and had_ranges:
         config.settings.pop("points", None)
+    if (gone := estimators - set(config.estimators)) and (labels := config.settings.get("labels")):
+        config.settings["labels"] = {
+            key: text
+            for key, text in read_labels(labels).items()
+            if re.split(r"[\[(]", key.removeprefix("estimator."))[0] not in gone
+        }
 
 
 def _set_range(config: Config, key: str, value: object, overrides: Mapping[str, object]) -> None:

@@ -1,18 +1,20 @@
 """The keys of a study other than its scenario, estimators and cells."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from annotated_types import Ge, Gt, Le, Lt
 
 from simstudy.contract import InputError, nearest
+from simstudy.study.labels import read_labels
 from simstudy.study.signature import conform
 
 MAX_REPLICATIONS = 100_000_000
 # They say where and how a study runs and change no row, so study.yaml leaves them out.
 RUNTIME = ("workers", "output", "shard", "backend", "audit", "retry")
+NAME_LISTS = ("estimands", "common_random_numbers", "measures")
 _WITH_RANGES: dict[str, object] = {"points": 1000, "replications": 10}
 
 Section = TypeVar("Section")
@@ -49,6 +51,7 @@ class Settings:
     published: Published | None = None
     figures: list[dict[str, Any]] = field(default_factory=list)  # the options of each plot that the command writes
     measures: list[str] = field(default_factory=list)  # those that the run command prints
+    labels: dict[str, str] = field(default_factory=dict)  # printed names, by NAME or NAME.VALUE
     modules: str | None = None  # the folder that holds the study's own modules
     blas_threads: Annotated[int, Ge(1)] = 1
     workers: Annotated[int, Ge(1), Le(1024)] | None = None
@@ -72,7 +75,13 @@ def read_settings(config: Mapping[str, object], has_ranges: bool) -> Settings:
         given = _WITH_RANGES | given
     if given.get("workers") == -1:  # joblib's spelling of "all cores"
         del given["workers"]
-    readers = {"shard": _shard, "precision": _positive_numbers, "backend": _backend, "published": _published}
+    readers: dict[str, Callable[[object, str], object]] = {
+        "shard": _shard,
+        "precision": _positive_numbers,
+        "backend": _backend,
+        "published": _published,
+    }
+    readers |= {"labels": read_labels, **dict.fromkeys(NAME_LISTS, _names)}
     given |= {key: read(given[key], key) for key, read in readers.items() if key in given}
     figures = given.get("figures", ())
     if not isinstance(figures, Iterable) or not all(isinstance(item, Mapping) and "kind" in item for item in figures):
@@ -88,6 +97,11 @@ def _section(kind: type[Section], given: Mapping[str, object], prefix: str) -> S
         if key not in annotations:
             raise InputError(f"Unknown key '{prefix}{key}'. {nearest(key, annotations)}")
     return kind(**{key: conform(value, annotations[key], prefix + key) for key, value in given.items()})
+
+
+def _names(given: object, key: str) -> object:
+    """One name needs no list."""
+    return [given] if isinstance(given, str) else given
 
 
 def _backend(given: object, key: str) -> BackendSettings:

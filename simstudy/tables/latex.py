@@ -26,7 +26,7 @@ _LATEX = {
 # Widths are in ems. These are the line's at each size, in the standard classes at 10 to 12 points.
 _LINE = {"normalsize": 32.5, "footnotesize": 38.5, "scriptsize": 42.5, "tiny": 50.0}
 _USUAL_GAP, _NARROW_GAP = 1.2, 0.7  # between columns
-_LONGEST_UNWRAPPED = 14.0
+_SHORT_HEADING, _LONGEST_UNWRAPPED = 6.0, 14.0
 _LINES_ON_A_PAGE = {"normalsize": 32, "footnotesize": 40, "scriptsize": 50, "tiny": 60}
 _WIDTHS = {
     **dict.fromkeys("0123456789$*_aceghknopqrsuvxyzbd", 0.52),
@@ -52,9 +52,9 @@ def latex_table(
     headers: list[list[str]], rows: list[list[str]], right: list[bool], title: str, notes: Sequence[str], stubs: int
 ) -> str:
     """The first ``stubs`` columns name the rows. A name that is left blank is the one above it."""
-    columns = [
-        _column(headings, [row[j] for row in rows], right[j]) for j, headings in enumerate(zip(*headers, strict=True))
-    ]
+    columns = _columns(headers, rows, right, wrapping=False)
+    if _total(columns) > _LINE["footnotesize"]:
+        columns = _columns(headers, rows, right, wrapping=True)
     names, body = columns[:stubs], columns[stubs:]
     size = _size(names, body)
     parts = []
@@ -79,25 +79,38 @@ def latex_text(text: str) -> str:
     return "$-$" + escaped[1:] if text.startswith("-") and NUMERIC.fullmatch(text) else escaped
 
 
-def _column(headings: tuple[str, ...], cells: list[str], is_numeric: bool) -> _Column:
-    widest = max(map(_width, set(cells)), default=0.0)
-    wraps = widest > _LONGEST_UNWRAPPED and not is_numeric
-    words = [_width(word) for heading in headings for word in _words(heading)]
-    # A heading takes about two lines, unless its cells leave room for it on one.
-    for_heading = min(max(*words, 0.6 * _width(headings[-1]), 0.0), _LONGEST_UNWRAPPED)
-    return _Column(headings, cells, is_numeric, max(_LONGEST_UNWRAPPED if wraps else widest, for_heading), wraps)
+def _columns(headers: list[list[str]], rows: list[list[str]], right: list[bool], wrapping: bool) -> list[_Column]:
+    """With ``wrapping``, long text takes several lines, and a heading about two unless its cells leave it room."""
+    widths = [0.0] * len(right)
+    for level in range(len(headers)):
+        for text, first, count in spans(headers, level):
+            needed = _width(text)
+            if wrapping and needed > _SHORT_HEADING:
+                needed = min(max(0.6 * needed, *map(_width, _words(text))), _LONGEST_UNWRAPPED)
+            # Each column of the lowest level has its own heading, even if its neighbour's is the same.
+            share = needed if level == len(headers) - 1 else (needed + _NARROW_GAP) / count - _NARROW_GAP
+            widths[first : first + count] = [max(width, share) for width in widths[first : first + count]]
+    columns = []
+    for j, headings in enumerate(zip(*headers, strict=True)):
+        cells = [row[j] for row in rows]
+        widest = max(map(_width, set(cells)), default=0.0)
+        wraps = wrapping and widest > _LONGEST_UNWRAPPED and not right[j]
+        columns.append(
+            _Column(headings, cells, right[j], max(_LONGEST_UNWRAPPED if wraps else widest, widths[j]), wraps)
+        )
+    return columns
 
 
 def _size(names: list[_Column], body: list[_Column]) -> str:
     """The largest at which the whole table fits; or else at which each part has room beside the names."""
     if _total([*names, *body], _USUAL_GAP) <= _LINE["normalsize"]:
         return "normalsize"
-    for needed in (body, max(_groups(body), key=_total, default=[]), body[:3]):
+    widest = sorted(body, key=lambda column: -column.width)
+    for needed in (body, max([widest[:3], *_groups(body)], key=_total), widest[:3], widest[:2]):
         for size in ("footnotesize", "scriptsize"):
             if _total([*names, *needed]) <= _LINE[size]:
                 return size
-    widest = sorted(body, key=lambda column: column.width)[-1:]
-    return "scriptsize" if _total([*names, *widest]) <= _LINE["scriptsize"] else "tiny"
+    return "tiny"
 
 
 def _groups(body: list[_Column], level: int = 0) -> list[list[_Column]]:
@@ -182,6 +195,8 @@ def _stacked(text: str, width: float, side: str, baseline: str = "b") -> str:
 
 
 def _wrapped(text: str, width: float) -> list[str]:
+    if _width(text) <= width + 1e-6:
+        return [text]
     lines = [""]
     for word in _words(text):
         if lines[-1] and _width((lines[-1] + word).rstrip()) > width + 1e-6:

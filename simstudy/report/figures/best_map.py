@@ -8,6 +8,9 @@ from simstudy.report.best import NOBODY, best_estimators, rule
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.figures.tiles import Tiling
+from simstudy.report.labels import (
+    value_texts,
+)
 from simstudy.report.layout import formatted
 
 
@@ -18,8 +21,9 @@ def best_map(subject: Subject) -> style.Figure:
     tiling = Tiling(best, cell_factors(best))
     colours = {name: to_rgba(look["color"], 0.5) for name, look in canvas.estimator_styles(subject.summary).items()}
     colours[NOBODY] = to_rgba("0.92")
+    names = value_texts(best["estimator"])
     written, (rows, columns) = len(best) <= 80, tiling.shape
-    width = max(map(len, best["estimator"])) / 16 + 0.15
+    width = max(map(len, names)) / 16 + 0.15
     tile = (max(width, 0.95), 0.45) if written else (min(0.3, 6 / columns), min(0.25, 5 / rows))
     figure = style.new_figure(
         max(0.9 + tiling.margins(written)[0] + columns * tile[0], 4.5),
@@ -32,7 +36,7 @@ def best_map(subject: Subject) -> style.Figure:
             ax.text(
                 tiling.column[label],
                 tiling.row[label],
-                f"{best.loc[label, 'estimator']}\n{text}".strip(),
+                f"{names[label]}\n{text}".strip(),
                 ha="center",
                 va="center",
                 fontsize=7,

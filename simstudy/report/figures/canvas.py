@@ -15,6 +15,10 @@ from simstudy.measures.catalogue import target_of
 from simstudy.measures.marginal import AVERAGED
 from simstudy.report.factors import caption, each_fit_once
 from simstudy.report.figures.subject import Subject
+from simstudy.report.labels import (
+    estimator_text,
+    names_text,
+)
 
 PAGE_WIDTH = 7.2  # inches: two columns of a journal
 _CHARACTERS_PER_INCH = 14.5
@@ -70,12 +74,13 @@ def estimator_styles(summary: pd.DataFrame) -> dict[str, dict[str, Any]]:
 
 def legend(figure: style.Figure, entries: dict[str, dict[str, Any]]) -> None:
     """Above the panels, where it hides no data."""
-    widest = max(map(len, entries)) / _CHARACTERS_PER_INCH + 0.55
+    texts = [wrapped(estimator_text(name), 60) for name in entries]  # Most entries are estimators.
+    widest = min(max(map(len, texts)), 60) / _CHARACTERS_PER_INCH + 0.55
     columns = max(1, min(len(entries), int(figure.get_figwidth() / widest)))
     handles = [Line2D([], [], **look) for look in entries.values()]
     # A label that starts with an underscore would be left out, so the text is set afterwards.
     made = figure.legend(handles, ["x"] * len(handles), loc="outside upper center", ncols=columns)
-    for text, label in zip(made.get_texts(), entries, strict=True):
+    for text, label in zip(made.get_texts(), texts, strict=True):
         text.set_text(label)
     figure.set_figheight(figure.get_figheight() + 0.17 * math.ceil(len(entries) / columns))
 
@@ -85,9 +90,9 @@ def footnote(figure: style.Figure, subject: Subject, drawn: pd.DataFrame, *sente
     summary = subject.summary
     absent = [name for name in summary["estimator"].unique() if name not in set(drawn["estimator"])]
     if absent:
-        sentences += (f"Nothing to show for {', '.join(absent)}.",)
+        sentences += (f"Nothing to show for {', '.join(map(estimator_text, absent))}.",)
     if averaged := summary.attrs.get(AVERAGED):
-        sentences += (f"Averaged over {', '.join(averaged)}.",)
+        sentences += (f"Averaged over {names_text(averaged)}.",)
     summary = each_fit_once(summary)
     failures = summary["failures"].sum()
     failed = f"{failures:,} of {summary['replications'].sum():,} estimates failed." if failures else ""

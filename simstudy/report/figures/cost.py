@@ -5,6 +5,9 @@ from simstudy.measures.catalogue import label_of
 from simstudy.report.factors import find_measures, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject, cell_factors, with_any
+from simstudy.report.labels import (
+    name_text,
+)
 
 
 def cost(subject: Subject, x: str = "seconds") -> style.Figure:
@@ -39,7 +42,7 @@ def cost(subject: Subject, x: str = "seconds") -> style.Figure:
         subject,
         summary,
         "Bars are 95% Monte Carlo intervals.",
-        f"Lines join the values of {along}." if along else "",
+        f"Lines join the values of {name_text(along)}." if along else "",
         f"Shows {len(parts)} of {estimands:,} estimands." if estimands > len(parts) else "",
     )
     return figure

@@ -13,6 +13,9 @@ from simstudy.measures.statistic import Column
 from simstudy.report.factors import levels
 from simstudy.report.figures import canvas, panels
 from simstudy.report.figures.subject import BAND, Subject, with_any
+from simstudy.report.labels import (
+    estimand_text,
+)
 
 _MOST_TICKS = 12
 _TRUTH: dict[str, Any] = {"color": "black", "linewidth": 1.0, "linestyle": "--"}
@@ -47,7 +50,7 @@ def curve(subject: Subject) -> style.Figure:
         for ax in below:
             ax.axhline(subject.options.level, **style.TARGET)
             ax.set_ylim(max(ax.get_ylim()[0], -0.02), 1.02)
-        [top, *below][-1].set_xlabel(f"Element of {rows['estimand'].iloc[0]}")
+        [top, *below][-1].set_xlabel(f"Element of {estimand_text(rows['estimand'].iloc[0])}")
     for ax, text in zip(axes[:: len(parts)], ("Estimate", "Coverage"), strict=False):
         ax.set_ylabel(text)
     entries = {name: {"color": looks[name]["color"]} for name in shown["estimator"].unique()}

@@ -15,6 +15,10 @@ from simstudy.measures.statistic import Matrix
 from simstudy.report.factors import levels
 from simstudy.report.figures import canvas, panels
 from simstudy.report.figures.subject import Subject, cell_factors, with_any
+from simstudy.report.labels import (
+    estimator_text,
+)
+from simstudy.report.layout import formatted
 
 _MOST_POINTS = 4000  # beyond which a panel shows their density
 _MOST_INTERVALS = 500
@@ -32,7 +36,7 @@ def zip_plot(subject: Subject) -> style.Figure:
         summary, summary["estimator"].nunique(), -(summary["coverage"] - level).abs()
     )
     figure, axes, parts = panels.grid(shown, [*factors, "estimator"], sharey=True)
-    data = subject.replications(shown.index)
+    data, coverages = subject.replications(shown.index), formatted(shown, "coverage")
     for ax, rows in zip(axes, parts, strict=True):
         r, _ = data[rows.index[0]]
         lower, upper, error = ((values - r.truth)[r.judged] for values in (*r.interval, r.estimate))
@@ -60,13 +64,12 @@ def zip_plot(subject: Subject) -> style.Figure:
                 linewidth=width,
                 rasterized=True,
             )
-        coverage, mcse = rows["coverage"].iloc[0], rows["coverage_mcse"].iloc[0]
         ax.axvline(0, color="black", linewidth=0.6)
         ax.axhline(100 * level, **_TARGET_ON_TOP)
         ax.text(
             0.98,
             0.03,
-            f"{coverage:.3f} ({mcse:.3f})",
+            coverages[rows.index[0]],
             transform=ax.transAxes,
             ha="right",
             fontsize=7,
@@ -202,8 +205,12 @@ def _paired(
         pair = np.array([getattr(own, of)[0, left], getattr(other, of)[0, right]])
         if (complete := np.isfinite(pair).all(axis=0)).any():
             draw(ax, *pair[:, complete])
-    others = [name for name in shown["estimator"].unique() if name != reference]
-    names = {"what": _NAMES[of], "reference": reference, "own": others[0] if len(others) == 1 else "the estimator"}
+    others = [estimator_text(name) for name in shown["estimator"].unique() if name != reference]
+    names = {
+        "what": _NAMES[of],
+        "reference": estimator_text(reference),
+        "own": others[0] if len(others) == 1 else "the estimator",
+    }
     panels.label(axes, *(text.format(**names, What=_capital(_NAMES[of])) for text in (x, y)))
     canvas.footnote(figure, subject, shown, explanation, _CLIPPED, note and f"{note}.")
     return figure

@@ -10,12 +10,16 @@ from matplotlib.colors import Colormap, ListedColormap, Normalize
 from simstudy import style
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
+from simstudy.measures.shares import shown_mcse
 from simstudy.report.digits import rounded, supported_decimals
 from simstudy.report.factors import levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import Subject, cell_factors
 from simstudy.report.figures.tiles import Tiling
-from simstudy.report.layout import formatted
+from simstudy.report.labels import (
+    estimator_text,
+)
+from simstudy.report.layout import formatted, mcse_notes
 
 _MOST_WRITTEN = 200  # tiles, for each to carry its value
 
@@ -29,7 +33,11 @@ def heat_map(subject: Subject) -> style.Figure:
     tiling = Tiling(summary, cell_factors(summary), ["estimator"])
     parts = levels(summary, [] if tiling.across == ["estimator"] else ["estimator"])
     written, (down, across) = len(summary) <= _MOST_WRITTEN, tiling.shape
-    tile_width, tile_height = (0.62, 0.34) if written else (min(0.3, 3.3 / across), min(0.25, 4 / down))
+    texts = formatted(summary, measure)
+    longest = max(map(len, " ".join(texts).split()), default=0)
+    tile_width, tile_height = (
+        (max(0.62, longest / 19), 0.34) if written else (min(0.3, 3.3 / across), min(0.25, 4 / down))
+    )
     panel_width, (left, below) = max(tile_width * across, 1.4), tiling.margins(written)
     columns = max(1, min(len(parts), int(7.5 / panel_width)))
     rows = math.ceil(len(parts) / columns)
@@ -37,7 +45,6 @@ def heat_map(subject: Subject) -> style.Figure:
     figure = style.new_figure(1.5 + left + columns * panel_width, rows * (max(tile_height * down, 1.2) + below))
     axes = list(figure.subplots(rows, columns, squeeze=False, sharey=True).flat)
     colours, scale = colours_for(summary[measure], canvas.target(subject, measure))
-    texts = formatted(summary, measure)
     for ax, (values, part) in zip(axes, parts, strict=False):
         image = ax.imshow(
             tiling.fill(part, part[measure]), cmap=colours, norm=scale, aspect="auto", interpolation="nearest"
@@ -49,17 +56,18 @@ def heat_map(subject: Subject) -> style.Figure:
                 text = texts[label].replace(" ", "\n")
                 ax.text(*place, text, ha="center", va="center", fontsize=6.5, color="white" if dark else "black")
         tiling.label(ax, written)
-        ax.set_title("".join(map(str, values)))
+        ax.set_title(canvas.wrapped("".join(map(estimator_text, values)), int(15 * panel_width)))
     for ax in axes[len(parts) :]:
         ax.set_visible(False)
     figure.colorbar(image, ax=axes, label=label_of(measure), aspect=30, shrink=1 / rows**0.5)
-    errors = summary[f"{measure}_mcse"]
+    errors = shown_mcse(summary, measure)
     largest = rounded(errors.max(), supported_decimals([], errors))
     canvas.footnote(
         figure,
         subject,
         summary,
         "Monte Carlo SEs are in brackets." if written else f"Monte Carlo SEs are at most {largest}.",
+        *(mcse_notes(summary, [measure]) if written else ()),
     )
     return figure
 

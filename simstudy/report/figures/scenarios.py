@@ -8,9 +8,13 @@ from matplotlib.axes import Axes
 
 from simstudy import style
 from simstudy.measures.catalogue import label_of
-from simstudy.report.factors import caption, level_text, positions
+from simstudy.report.factors import caption, positions
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject, cell_factors
+from simstudy.report.labels import (
+    name_text,
+    value_text,
+)
 
 _MOST_LABELLED_ROWS = 48
 
@@ -93,14 +97,14 @@ def _with_factor_strip(
         ax.tick_params(bottom=False)
         ax.spines["bottom"].set_visible(False)
     for depth, name in enumerate(factors):
-        codes, texts = pd.factorize(pd.Series([level_text(values[depth]) for values in cells]))
+        codes, texts = pd.factorize(pd.Series([value_text(name, values[depth]) for values in cells]))
         steps = -depth - 0.92 + 0.45 * codes / max(len(texts) - 1, 1)
         strip.stairs(steps, np.arange(len(cells) + 1) - 0.5, baseline=None, color=style.GREY, linewidth=0.6)
         shown = list(texts) if len(texts) <= 10 else [*texts[:3], "…", texts[-1]]
         strip.text(
             -0.5,
             -depth - 0.42,
-            textwrap.shorten(f"{name}: {', '.join(shown)}", 110, placeholder=" …"),
+            textwrap.shorten(f"{name_text(name)}: {', '.join(shown)}", 110, placeholder=" …"),
             fontsize=7,
             va="bottom",
         )

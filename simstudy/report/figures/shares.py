@@ -6,10 +6,13 @@ from simstudy import style
 from simstudy.contract import InputError
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.columns import varying
-from simstudy.report.explanation import SMALLEST_SHOWN
+from simstudy.report.explanation import SMALLEST_SHOWN, term_text
 from simstudy.report.factors import caption, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject
+from simstudy.report.labels import (
+    estimator_text,
+)
 
 _MOST_TERMS = 10
 _MOST_PANELS = 12
@@ -40,12 +43,12 @@ def explain(subject: Subject) -> style.Figure:
             places = np.arange(len(shown)) - 0.4 + thickness * (estimators.index(estimator) + 0.5)
             reach = {"xerr": 100 * BAND * bars["share_mcse"], "error_kw": {"linewidth": 0.7}}
             ax.barh(places, 100 * bars["share"], thickness, color=looks[str(estimator)]["color"], **reach)
-        ax.set_yticks(range(len(shown)), [canvas.wrapped(term.replace(":", " × "), 28) for term in shown])
+        ax.set_yticks(range(len(shown)), [canvas.wrapped(term_text(term, " × "), 28) for term in shown])
         ax.set(xlim=(0, 100), ylim=(len(shown) - 0.5, -0.5), xlabel="Share of the variation (%)")
         ax.set_title(", ".join(filter(None, [label_of(str(measure)), caption(factors[1:], estimand)])))
     canvas.legend(figure, {name: {"color": looks[name]["color"], "linewidth": 6} for name in estimators})
     flat = shares[shares["share"].isna()].drop_duplicates(["measure", "estimator"])
-    without = "; ".join(f"{row.estimator}, {label_of(str(row.measure))}" for row in flat.itertuples())
+    without = "; ".join(f"{estimator_text(row.estimator)}, {label_of(str(row.measure))}" for row in flat.itertuples())
     canvas.footnote(
         figure,
         subject,

@@ -17,6 +17,10 @@ from simstudy.measures.statistic import Floats
 from simstudy.report.factors import caption, find_factor, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import Subject
+from simstudy.report.labels import (
+    name_text,
+    names_text,
+)
 
 MOST_PANELS = 48
 Panel = tuple[dict[str, Any], pd.DataFrame]  # the values that tell it apart, and its rows of the space's groups
@@ -95,7 +99,7 @@ class Slices:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5) if scattered.high < 50 * scattered.low else (1,)))
             axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axis.set_label_text(name if is_shown else "")
+        axis.set_label_text(canvas.wrapped(name_text(name), 26) if is_shown else "")
 
     def footnote(self, figure: style.Figure, drawn: pd.DataFrame, moved: Sequence[str], *sentences: str) -> None:
         held = {name: value for name, value in self.held.items() if name not in moved}
@@ -107,6 +111,6 @@ class Slices:
             "Modelled from the fits at scattered points.",
             *sentences,
             f"Unless on an axis, {caption(list(held), list(held.values()))}." * bool(held),
-            f"Averaged over {', '.join(self.averaged)}." * bool(self.averaged),
+            f"Averaged over {names_text(self.averaged)}." * bool(self.averaged),
             f"Note that {remarks}." * bool(remarks),
         )

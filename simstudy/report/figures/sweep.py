@@ -12,9 +12,14 @@ from simstudy import style
 from simstudy.contract import InputError, listed
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.statistic import Matrix
-from simstudy.report.factors import caption, find_factor, level_text, levels
+from simstudy.report.factors import caption, find_factor, levels
 from simstudy.report.figures import canvas
 from simstudy.report.figures.subject import BAND, Subject, cell_factors
+from simstudy.report.labels import (
+    has_labelled_values,
+    name_text,
+    value_texts,
+)
 
 _MOST_PANELS = 100
 _MOST_TICKS = 6
@@ -81,7 +86,7 @@ def sweep(subject: Subject, x: str | None = None, facet: str | Sequence[str] | N
             lowest = position + columns >= len(parts) and (
                 side_by_side or number == len(measures) - 1 or slots > columns
             )
-            ax.set_xlabel(x if lowest else "")
+            ax.set_xlabel(canvas.wrapped(name_text(x), 20 if columns > 3 else 30) if lowest else "")
             ax.tick_params(labelbottom=lowest, labelleft=position % columns == 0)
         limits = [ax.get_ylim() for ax in block[: len(parts)]]
         for position, ax in enumerate(block):
@@ -113,13 +118,13 @@ class _Places:
     """Where a parameter's values lie on the axis: to scale, on a log scale, or evenly if they are not numbers."""
 
     def __init__(self, column: pd.Series) -> None:
-        self.numeric = _is_numeric(column)
-        self.values = np.sort(column.unique()) if self.numeric else column.map(level_text).unique()
+        self.numeric = _is_numeric(column) and not has_labelled_values(column)
+        self.values = np.sort(column.unique()) if self.numeric else value_texts(column).unique()
         spread = self.numeric and len(self.values) > 2 and 0 < 10 * self.values[0] <= self.values[-1]
         self.log = spread and np.median(self.values) < 0.7 * (self.values[0] + self.values[-1]) / 2
 
     def of(self, column: pd.Series) -> Any:
-        return column.to_numpy(float) if self.numeric else pd.Index(self.values).get_indexer(column.map(level_text))
+        return column.to_numpy(float) if self.numeric else pd.Index(self.values).get_indexer(value_texts(column))
 
     def mark(self, ax: Axes) -> None:
         if not self.numeric:

@@ -8,8 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from simstudy.report.factors import level_text, positions
+from simstudy.report.factors import positions
 from simstudy.report.figures import canvas
+from simstudy.report.labels import (
+    names_text,
+    value_text,
+)
 
 _MOST_TICKS = 25
 
@@ -27,7 +31,8 @@ class Tiling:
         self.across = factors[cut:] or otherwise or []
         (self.row, rows), (self.column, columns) = positions(summary, self.down), positions(summary, self.across)
         self.row_labels, self.column_labels = (
-            [", ".join(map(level_text, cell)) for cell in side] for side in (rows, columns)
+            [", ".join(map(value_text, names, cell)) for cell in side]
+            for names, side in ((self.down, rows), (self.across, columns))
         )
         self.shape = len(rows), len(columns)
 
@@ -50,7 +55,7 @@ class Tiling:
             step = math.ceil(len(labels) / _MOST_TICKS)
             axis.set_ticks(range(0, len(labels), step), labels[::step])
             if axis is ax.xaxis or ((place := ax.get_subplotspec()) and place.is_first_col()):
-                axis.set_label_text(canvas.wrapped(", ".join(names), 40))
+                axis.set_label_text(canvas.wrapped(names_text(names), 40))
         ax.tick_params(length=0)
         ax.tick_params(axis="x", rotation=90 * self._turned(wide_tiles))
         ax.spines[:].set_visible(False)
