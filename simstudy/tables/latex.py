@@ -6,6 +6,7 @@ each repeat the headings, and pages break between them. Unlike longtable, that a
 
 import itertools
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ _LATEX = {
 # Widths are in ems. These are the line's at each size, in the standard classes at 10 to 12 points.
 _LINE = {"normalsize": 32.5, "footnotesize": 38.5, "scriptsize": 42.5, "tiny": 50.0}
 _USUAL_GAP, _NARROW_GAP = 1.2, 0.7  # between columns
-_SHORT_HEADING, _LONGEST_UNWRAPPED = 6.0, 14.0
+_LONGEST_UNWRAPPED = 12.0
 _LINES_ON_A_PAGE = {"normalsize": 32, "footnotesize": 40, "scriptsize": 50, "tiny": 60}
 _WIDTHS = {
     **dict.fromkeys("0123456789$*_aceghknopqrsuvxyzbd", 0.52),
@@ -80,13 +81,13 @@ def latex_text(text: str) -> str:
 
 
 def _columns(headers: list[list[str]], rows: list[list[str]], right: list[bool], wrapping: bool) -> list[_Column]:
-    """With ``wrapping``, long text takes several lines, and a heading about two unless its cells leave it room."""
+    """With ``wrapping``, long text takes several lines, as does a heading that is wider than its cells."""
     widths = [0.0] * len(right)
     for level in range(len(headers)):
         for text, first, count in spans(headers, level):
             needed = _width(text)
-            if wrapping and needed > _SHORT_HEADING:
-                needed = min(max(0.6 * needed, *map(_width, _words(text))), _LONGEST_UNWRAPPED)
+            if wrapping and text:
+                needed = min(max(0.4 * needed, *(_width(word.rstrip()) for word in _words(text))), _LONGEST_UNWRAPPED)
             # Each column of the lowest level has its own heading, even if its neighbour's is the same.
             share = needed if level == len(headers) - 1 else (needed + _NARROW_GAP) / count - _NARROW_GAP
             widths[first : first + count] = [max(width, share) for width in widths[first : first + count]]
@@ -106,11 +107,11 @@ def _size(names: list[_Column], body: list[_Column]) -> str:
     if _total([*names, *body], _USUAL_GAP) <= _LINE["normalsize"]:
         return "normalsize"
     widest = sorted(body, key=lambda column: -column.width)
-    for needed in (body, max([widest[:3], *_groups(body)], key=_total), widest[:3], widest[:2]):
+    for needed in (body, max([widest[:3], *_groups(body)], key=_total), widest[:3]):
         for size in ("footnotesize", "scriptsize"):
             if _total([*names, *needed]) <= _LINE[size]:
                 return size
-    return "tiny"
+    return "scriptsize" if _total([*names, *widest[:1]]) <= _LINE["scriptsize"] else "tiny"
 
 
 def _groups(body: list[_Column], level: int = 0) -> list[list[_Column]]:
@@ -206,9 +207,9 @@ def _wrapped(text: str, width: float) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    """Each with the space after it. One that is too long for any column may break anywhere."""
-    words = [word + " " for word in text.split()]
-    return [piece for word in words for piece in (word if _width(word) > _LONGEST_UNWRAPPED else [word])]
+    """Each with the space, hyphen or underscore after it. One that is too long for any column may break anywhere."""
+    words = re.split(r"(?<= )(?=\S)|(?<=[^\W\d][-_])(?=[^\W\d]{3})", text)
+    return [piece for word in words for piece in (word if _width(word.rstrip()) > _LONGEST_UNWRAPPED else [word])]
 
 
 def _total(columns: list[_Column], gap: float = _NARROW_GAP) -> float:
