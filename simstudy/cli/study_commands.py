@@ -16,7 +16,7 @@ from simstudy.engine.processes import output_to_stderr
 from simstudy.engine.progress import Progress
 from simstudy.measures.options import OneMeasure
 from simstudy.report.best import best_table
-from simstudy.report.digits import supported_decimals
+from simstudy.report.digits import rounded_alike, supported_decimals
 from simstudy.report.labels import (
     labelled,
 )
@@ -143,7 +143,9 @@ def solve_command(source: str, words: Iterable[str], form: str) -> str:
     table = solve(source, overrides=[f"{key}={text}" for key, text in given.items()], **arguments)
     if form not in ("csv", "json"):
         decimals = supported_decimals(table["value"], (table["upper"] - table["lower"]) / 4)
-        table = table.round(dict.fromkeys(("value", "lower", "upper"), decimals))
+        ends = ["value", "lower", "upper"]
+        texts = [rounded_alike(row, decimals) for row in table[ends].to_numpy(float).tolist()]
+        table[ends] = pd.DataFrame(texts, table.index, ends)
     note = "{measure} reaches {target:g} at value; lower and upper bound its Monte Carlo error.".format(**arguments)
     return write_table(table, form, notes=[note])
 

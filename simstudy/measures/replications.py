@@ -134,7 +134,8 @@ class Replications:
         scale = np.zeros(len(size))
         if len(rows := np.flatnonzero(((size > 0) & (size < _SMALL_TRUTH)).any(axis=1))):
             # A high quantile, since a sparse estimator is mostly 0, and an unstable one sometimes vast.
-            scale[rows] = np.nan_to_num(Ranked(np.fmax(np.abs(self.estimate[rows]), self.se[rows])).quantile(0.9).value)
+            ranked = Ranked(np.fmax(np.abs(self.estimate[rows]), self.se[rows]))
+            scale[rows] = np.nan_to_num(ranked.at(np.floor(0.9 * (ranked.sizes - 1))))
         # What is left of numbers near 1 is rounding error even beside quite small estimates.
         is_zero: Matrix = size <= np.clip(_LAST_PLACES, _ROUNDING * scale, 1e-8 * scale)[:, None]
         return is_zero & (size < _SMALL_TRUTH)
