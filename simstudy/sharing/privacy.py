@@ -63,7 +63,9 @@ def _home() -> str:
 
 
 def _without_folders(path: str) -> str:
-    return "<path>/" + re.split(r"[\\/]", path)[-1]
+    """A file's name helps in a traceback. A folder's may be a person's."""
+    name = re.split(r"[\\/]", path)[-1]
+    return f"<path>/{name}" if "." in name else "<path>"
 
 
 def _as_a_word(text: str) -> str:

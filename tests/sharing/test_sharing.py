@@ -369,6 +369,7 @@ def test_format_1_is_verified_but_not_archived(here):
     [
         ('File "/srv/lab/study/fit.py", line 3', 'File "./fit.py", line 3'),
         ("cannot open /srv/lab/study-2/a.csv", "cannot open <path>/a.csv"),
+        ("not in /home/somebody", "not in <path>"),
         ("No such file: '/mnt/ward 7/a.csv'", "No such file: '<path>/a.csv'"),
         (r"C:\Users\somebody\a.csv is locked", "<path>/a.csv is locked"),
         (f"{USER}_scratch refused {TOKEN}", "<user>_scratch refused <$TRIAL_TOKEN>"),
