@@ -59,8 +59,9 @@ class Slices:
             raise InputError(f"This figure needs {len(named)} parameter(s) with a range that are free to vary.")
         if 0 < named.count(None) < len(others):
             # By the estimator for which it matters most, so that none's weak point is held at the middle.
-            shares = self.exploration.shares([measure]).groupby("term")["share"].max().fillna(0.0)
-            others.sort(key=lambda name: -shares.get(name, 0.0))
+            shares = self.exploration.shares([measure])
+            variances = (shares["share"] * shares["sd"] ** 2).groupby(shares["term"]).max().fillna(0.0)
+            others.sort(key=lambda name: -variances.get(name, 0.0))
         return [name or others.pop(0) for name in named]
 
     def along(self, name: str, count: int) -> Floats:
