@@ -21,8 +21,9 @@ from simstudy.report.figures import KINDS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)(?: file=(\S+))?\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SLOW_PAGES = ("fitting.md", "r.md", "ranges.md", "sharing.md")
 WITH_EXAMPLES = [
-    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "sharing.md" else [])
+    pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
     for page in PAGES
     if re.search("```(sh|python)", page.read_text("utf-8"))
 ]
