@@ -247,5 +247,9 @@ def _launch(shipment: Shipment, hash_seed: int) -> subprocess.Popen[bytes]:
 
 def _kill(process: subprocess.Popen[bytes] | None) -> None:
     if process and process.poll() is None:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):  # Or a fit that waits for a child would go on, and give a row.
+            psutil.Process(process.pid).suspend()
         kill_children(process.pid)
         process.kill()
