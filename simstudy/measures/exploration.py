@@ -18,6 +18,7 @@ from simstudy.ranges import Range
 
 if TYPE_CHECKING:
     from simstudy.measures.models.space import Space
+    from simstudy.measures.variation import Shares
 
 MODELLED = "modelled"
 SHARE_COLUMNS = ("measure", "estimator", "estimand", "term", "share", "share_mcse", "sd", "notes")
@@ -35,6 +36,7 @@ class Exploration:
     held: Mapping[str, float]  # the parameters with a range that are held at one value
     open_space: Callable[[], "Space"]  # It imports SciPy's optimisers, which is slow.
     _fields: dict[str, list[tuple[Field, Field | None]]] = field(default_factory=dict)
+    _shares: dict[str, list["Shares"]] = field(default_factory=dict)  # A report asks for them several times.
 
     @functools.cached_property
     def space(self) -> "Space":
@@ -49,7 +51,7 @@ class Exploration:
 
     def of_estimands(self, names: Sequence[str]) -> "Exploration":
         kept = self.summary["estimand"].isin(names)
-        return self if kept.all() else replace(self, summary=self.summary[kept], _fields={})
+        return self if kept.all() else replace(self, summary=self.summary[kept], _fields={}, _shares={})
 
     def usual(self) -> list[str]:
         """The measures to explain when the caller names none."""
@@ -77,8 +79,10 @@ class Exploration:
 
         rows = []
         for column in columns:
-            for one, _ in self.fields(column):
-                found = shares_of(one)
+            fields = [one for one, _ in self.fields(column)]
+            if column not in self._shares:
+                self._shares[column] = list(map(shares_of, fields))
+            for one, found in zip(fields, self._shares[column], strict=True):
                 about = column, one.estimator, one.estimand
                 terms = zip(found.terms, found.shares, found.mcses, strict=True)
                 rows += [(*about, *term, found.sd, _marked(one, found.note)) for term in terms]

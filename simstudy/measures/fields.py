@@ -9,6 +9,8 @@ import pandas as pd
 from simstudy.measures.statistic import Floats
 from simstudy.ranges import Range
 
+OTHER = "(other)"  # the term for the variation that no factor and no pair explains
+
 
 @dataclass(frozen=True)
 class Field:

@@ -13,11 +13,10 @@ import pandas as pd
 from numpy.polynomial.legendre import legvander
 from scipy.sparse import csr_array
 
-from simstudy.measures.fields import Field
+from simstudy.measures.fields import OTHER, Field
 from simstudy.measures.groups import numbered
 from simstudy.measures.statistic import Flags, Floats, Integers
 
-OTHER = "(other)"
 FLAT = "it does not vary beyond Monte Carlo error"
 UNBALANCED = "the design is not a full grid, so what two terms explain together is split between them"
 _DEGREE_ALONE, _DEGREE_OF_A_PAIR = 32, 12  # of the polynomials in a range

@@ -11,6 +11,7 @@ import pandas as pd
 from simstudy.measures.catalogue import label_of
 from simstudy.measures.columns import key_columns
 from simstudy.measures.exploration import MODELLED
+from simstudy.measures.fields import OTHER
 from simstudy.measures.shares import adjusted_mcse, is_bundled_share
 from simstudy.report.digits import rounded_alike, supported_decimals, with_fixed_decimals, with_mcse
 from simstudy.report.factors import caption
@@ -27,7 +28,6 @@ SMALLEST_SHOWN = 0.01
 _SMALLEST_NAMED = 0.05
 _LEAST_ERROR = 1e-9  # A share is estimated even where one term has it all, so its error is a bound and not 0.
 _MOST_NAMED = 4
-_OTHER = "(other)"
 _CONDITION = re.compile(r"([\w.]+) (=|>=|<=|is not) (.+?)(?=\)?(?:[,;]? (?:and|or) |$))")
 
 
@@ -94,7 +94,7 @@ def shares_table(shares: pd.DataFrame) -> Table:
     cells = relabelled(cells[[*keys, *estimators]].assign(term=cells["term"].map(term_text)), keys[1:-1])
     cells = cells.set_axis([*cells.columns[: len(keys)], *map(estimator_text, estimators)], axis="columns")
     notes = [
-        f"{MCSE_NOTE} a:b is what a and b explain only together, and {_OTHER} is what takes three factors or more. "
+        f"{MCSE_NOTE} a:b is what a and b explain only together, and {OTHER} is what takes three factors or more. "
         f"Terms below {SMALLEST_SHOWN:.0%} are left out."
     ]
     notes += ["The shares are modelled."] if shares["notes"].str.startswith(MODELLED).any() else []
@@ -163,7 +163,7 @@ def _mark(row: Mapping[Any, Any]) -> str:
 
 
 def _from(term: str) -> str:
-    if term == _OTHER:
+    if term == OTHER:
         return "from three or more factors together"
     return f"from {term_text(term, ' and ')}" + " together" * (":" in term)
 
